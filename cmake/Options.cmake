@@ -1,0 +1,14 @@
+# What every target of ours is compiled with. None of it reaches the library's users.
+function(oarlock_set_options target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  # Kernels ask for each fused multiply-add by name, so that their bits are not the optimiser's choice.
+  if(MSVC)
+    target_compile_options(${target} PRIVATE /W3 /clang:-ffp-contract=off)
+  else()
+    target_compile_options(${target} PRIVATE -Wall -Wextra -ffp-contract=off)
+  endif()
+  if(OARLOCK_WARNINGS_AS_ERRORS)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+endfunction()

@@ -1,0 +1,64 @@
+// Attention over any set of (query, key) pairs, with its gradients.
+//
+//   const auto [out, lse] = sparse_attention(q, k, v, Pattern::causal(1024));
+//   const auto [dq, dk, dv] = sparse_attention_backward(grad, q, k, v, out, lse, pattern);
+//
+// q is [B, H, Lq, D], k is [B, Hkv, Lk, D] and v is [B, Hkv, Lk, Dv], all float32 or all float64.
+// Hkv divides H. B, or B and H, may be left out. A query with no key gives zeros.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "oarlock/export.h"
+#include "oarlock/pattern.h"
+#include "oarlock/tensor.h"
+
+namespace oarlock {
+
+/// The largest D, and the largest Dv.
+inline constexpr int64_t kMaxHeadSize = 16384;
+
+struct AttentionOptions {
+  /// What multiplies each q·k. The default is 1/√D.
+  std::optional<double> scale{};
+  /// [B, Lk], of booleans or integers. A key whose entry is zero is hidden, and is never read.
+  std::optional<TensorView> key_mask{};
+};
+
+template <class T>
+struct AttentionOutputs {
+  T out;  ///< [B, H, Lq, Dv]
+  T lse;  ///< [B, H, Lq]: the natural log of each row's sum of exp(score)
+};
+
+template <class T>
+struct AttentionGradients {
+  T dq;
+  T dk;
+  T dv;
+};
+
+OARLOCK_API AttentionOutputs<Tensor> sparse_attention(const TensorView& q, const TensorView& k,
+                                                      const TensorView& v, const Pattern& pattern,
+                                                      const AttentionOptions& options = {});
+
+/// The same, into the caller's memory.
+OARLOCK_API void sparse_attention_into(const AttentionOutputs<MutableTensorView>& outputs,
+                                       const TensorView& q, const TensorView& k,
+                                       const TensorView& v, const Pattern& pattern,
+                                       const AttentionOptions& options = {});
+
+/// The gradients, given `grad` for `out`. All else is as the forward call took and gave it.
+OARLOCK_API AttentionGradients<Tensor> sparse_attention_backward(
+    const TensorView& grad, const TensorView& q, const TensorView& k, const TensorView& v,
+    const TensorView& out, const TensorView& lse, const Pattern& pattern,
+    const AttentionOptions& options = {});
+
+/// The same, into the caller's memory.
+OARLOCK_API void sparse_attention_backward_into(
+    const AttentionGradients<MutableTensorView>& gradients, const TensorView& grad,
+    const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
+    const TensorView& lse, const Pattern& pattern, const AttentionOptions& options = {});
+
+}  // namespace oarlock

@@ -1,0 +1,44 @@
+// Element types.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <type_traits>
+
+#include "oarlock/export.h"
+
+namespace oarlock {
+
+struct DType {
+  /// The numbers are DLPack's.
+  enum class Kind : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBFloat = 4, kComplex = 5, kBool = 6 };
+
+  Kind kind = Kind::kFloat;
+  uint8_t bits = 32;
+
+  [[nodiscard]] constexpr int64_t bytes() const { return bits / 8; }
+  [[nodiscard]] constexpr bool is_integer() const {
+    return kind == Kind::kInt || kind == Kind::kUInt;
+  }
+  constexpr bool operator==(const DType&) const = default;
+};
+
+template <class T>
+constexpr DType dtype_of() {
+  static_assert(std::is_arithmetic_v<T>, "a tensor holds numbers");
+  constexpr auto kBits = static_cast<uint8_t>(8 * sizeof(T));
+  if (std::is_same_v<std::remove_cv_t<T>, bool>) return {DType::Kind::kBool, kBits};
+  if (std::is_floating_point_v<T>) return {DType::Kind::kFloat, kBits};
+  return {std::is_signed_v<T> ? DType::Kind::kInt : DType::Kind::kUInt, kBits};
+}
+
+inline constexpr DType kBool = dtype_of<bool>();
+inline constexpr DType kInt32 = dtype_of<int32_t>();
+inline constexpr DType kInt64 = dtype_of<int64_t>();
+inline constexpr DType kFloat32 = dtype_of<float>();
+inline constexpr DType kFloat64 = dtype_of<double>();
+
+/// NumPy's name for the type, such as "float32".
+OARLOCK_API std::string to_string(DType dtype);
+
+}  // namespace oarlock

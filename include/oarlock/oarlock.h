@@ -1,0 +1,10 @@
+// The whole public interface.
+#pragma once
+
+#include "oarlock/attention.h"
+#include "oarlock/error.h"
+#include "oarlock/operator.h"
+#include "oarlock/pattern.h"
+#include "oarlock/registry.h"
+#include "oarlock/runtime.h"
+#include "oarlock/tensor.h"

@@ -1,0 +1,44 @@
+// Calling operators by name: the one way down to a kernel.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "oarlock/export.h"
+#include "oarlock/operator.h"
+#include "oarlock/tensor.h"
+
+namespace oarlock {
+
+/// Operators, and the back ends that run them. It never changes, so any thread may use it.
+class OARLOCK_API Registry {
+ public:
+  /// A call goes to the first of `backends` that has a kernel for its device and element type.
+  Registry(std::vector<Operator> operators, std::vector<Backend> backends);
+
+  [[nodiscard]] const std::vector<Operator>& operators() const { return operators_; }
+  [[nodiscard]] const std::vector<Backend>& backends() const { return backends_; }
+  [[nodiscard]] const Operator& find(std::string_view name) const;
+
+  /// The same operators on one back end alone, to test or to time it.
+  [[nodiscard]] Registry only(std::string_view backend) const;
+
+  /// Checks the arguments, allocates the outputs and runs the kernel.
+  [[nodiscard]] std::vector<Tensor> call(std::string_view name, const Arguments& arguments) const;
+
+  /// The same, into outputs of any strides that share no memory with an input or each other.
+  void call(std::string_view name, const Arguments& arguments,
+            std::span<const MutableTensorView> outputs) const;
+
+ private:
+  [[nodiscard]] const Kernel& choose_kernel(const Operator& op, const Arguments& arguments) const;
+
+  std::vector<Operator> operators_;
+  std::vector<Backend> backends_;
+};
+
+/// The built-in operators, on every back end that this machine can run, best first.
+OARLOCK_API const Registry& registry();
+
+}  // namespace oarlock

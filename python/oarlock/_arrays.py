@@ -1,0 +1,61 @@
+"""Arrays on their way in and out."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oarlock import _core
+
+# Ordinary and pinned memory.
+_DLPACK_HOST_DEVICES = (1, 3, 11)
+
+
+def as_array(who: str, name: str, value: Any) -> NDArray[Any]:
+    """A NumPy view of `value`. Only lists, and misaligned or byte-swapped data, are copied."""
+    array = value if type(value) is np.ndarray else _to_numpy(who, name, value)
+    dtype = array.dtype
+    if dtype.kind not in "biufc" or dtype.char in "gG":
+        came = dtype if isinstance(value, np.ndarray) else f"a {type(value).__name__} of {dtype}"
+        raise TypeError(f"{who}: {name} is {came}, but must be an array of numbers up to 64 bits")
+    if array.ndim > _core.MAX_RANK:
+        raise ValueError(f"{who}: {name} has {array.ndim} dimensions, above {_core.MAX_RANK}")
+    if dtype.isnative and array.flags.aligned:
+        return array
+    return array.astype(dtype.newbyteorder("="))
+
+
+def as_indices(who: str, name: str, value: Any) -> NDArray[Any]:
+    """As `as_array`, except that an empty list, which NumPy takes for floats, holds integers."""
+    array = as_array(who, name, value)
+    return array.astype(np.int64) if array.size == 0 else array
+
+
+def like(model: Any, result: NDArray[Any]) -> Any:
+    """`result` in the array type of the library that `model` comes from, without a copy."""
+    if isinstance(model, np.ndarray):
+        return result
+    if hasattr(model, "__array_namespace__"):
+        return model.__array_namespace__().from_dlpack(result)
+    for base in type(model).__mro__:
+        library = sys.modules.get(base.__module__.partition(".")[0])
+        if library is not None and hasattr(library, "from_dlpack"):
+            return library.from_dlpack(result)
+    return result
+
+
+def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
+    if np.ma.is_masked(value):
+        raise TypeError(f"{who}: {name} has masked entries, but must be a plain array")
+    exchanges = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+    if exchanges and value.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES:
+        device = getattr(value, "device", value.__dlpack_device__())
+        raise _core.DeviceError(f"{who}: {name} is on {device}, but must be on the CPU")
+    try:
+        if not exchanges:
+            return np.asarray(value)
+        # PyTorch negates lazily, and DLPack would lose the sign.
+        return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(f"{who}: {name} cannot be read as an array: {error}") from error

@@ -1,0 +1,36 @@
+"""Numbers as the extension takes them, with errors that name the argument."""
+
+import numbers
+import operator
+from typing import Any
+
+
+def integer(who: str, name: str, value: Any) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{who}: {name} is {value!r}, but must be an integer") from None
+    if number.bit_length() > 63:
+        raise ValueError(f"{who}: {name} is {number}, but must fit in 64 bits")
+    return number
+
+
+def integer_pair(who: str, name: str, value: Any) -> tuple[int, int]:
+    """Sizes for queries and for keys, where one number stands for both."""
+    try:
+        sizes = list(value)
+    except TypeError:
+        sizes = [value, value]
+    if len(sizes) != 2:
+        raise ValueError(f"{who}: {name} is {value!r}, but must be one size, or (queries, keys)")
+    return integer(who, name, sizes[0]), integer(who, name, sizes[1])
+
+
+def real(who: str, name: str, value: Any) -> float:
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, numbers.Real):
+        raise TypeError(f"{who}: {name} is {value!r}, but must be a real number")
+    try:
+        return float(number)
+    except OverflowError:
+        raise ValueError(f"{who}: {name} is {value!r}, but must fit in a float") from None

@@ -1,0 +1,41 @@
+add_library(oarlock
+  base/cpu_features.cc
+  base/cpu_quota.cc
+  base/memory.cc
+  base/parallel.cc
+  base/thread_count.cc
+  base/thread_pool.cc
+  base/version.cc
+  core/contract.cc
+  core/given_outputs.cc
+  core/integers.cc
+  core/layout.cc
+  core/registry.cc
+  core/tensor.cc
+  core/pattern/combine.cc
+  core/pattern/expand.cc
+  core/pattern/from_indices.cc
+  core/pattern/from_masks.cc
+  core/pattern/from_rules.cc
+  core/pattern/key_sorter.cc
+  core/pattern/pattern.cc
+  core/pattern/storage.cc
+  ops/attention/attention.cc
+  ops/attention/definition.cc
+  ops/attention/problem.cc
+  ops/attention/reference.cc
+  backends/builtins.cc)
+add_library(oarlock::oarlock ALIAS oarlock)
+
+find_package(Threads REQUIRED)
+oarlock_set_options(oarlock)
+target_link_libraries(oarlock PRIVATE Threads::Threads)
+target_include_directories(oarlock INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_definitions(oarlock PRIVATE OARLOCK_BUILDING OARLOCK_VERSION="${PROJECT_VERSION}")
+if(BUILD_SHARED_LIBS)
+  target_compile_definitions(oarlock PUBLIC OARLOCK_SHARED)
+endif()
+
+add_subdirectory(backends/cpu)

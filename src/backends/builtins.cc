@@ -1,0 +1,24 @@
+// The list of built-in operators and back ends.
+#include "backends/cpu/backends.h"
+#include "oarlock/registry.h"
+#include "ops/attention/definition.h"
+#include "ops/attention/reference.h"
+
+namespace oarlock {
+namespace {
+
+Registry make_registry() {
+  std::vector<Backend> backends = cpu::tuned_backends();
+  backends.push_back({.name = "reference", .kernels = attention::reference_kernels()});
+  return {{attention::forward_definition(), attention::backward_definition()}, std::move(backends)};
+}
+
+}  // namespace
+
+const Registry& registry() {
+  // Never destroyed, as another thread may be in a call when the process exits.
+  static const Registry* const builtins = new Registry(make_registry());
+  return *builtins;
+}
+
+}  // namespace oarlock

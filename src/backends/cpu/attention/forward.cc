@@ -1,0 +1,223 @@
+// The forward pass.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "backends/cpu/attention/kernels.h"
+#include "backends/cpu/attention/scores.h"
+#include "backends/cpu/attention/softmax.h"
+#include "base/parallel.h"
+
+OARLOCK_BEGIN_TARGET
+namespace {
+
+/// Rows part way through softmax: each output is its sums divided by its total.
+template <class T>
+struct RunningRows {
+  RunningRows(int64_t rows, int width) : tops(rows), totals(rows), sums(rows, width) {}
+
+  void copy(int64_t first, int count, RunningRows& to, int64_t to_first) const {
+    std::copy_n(&tops[first], count, &to.tops[to_first]);
+    std::copy_n(&totals[first], count, &to.totals[to_first]);
+    std::copy(sums[first], sums[first + count], to.sums[to_first]);
+  }
+
+  /// Takes into `row` the keys that another row has seen.
+  void merge(int64_t row, int64_t other) {
+    const Vec<T> top = max(splat(tops[row]), splat(tops[other]));
+    const Vec<T> own_share = exp_nonpositive(tops[row] - top);
+    const Vec<T> other_share = exp_nonpositive(tops[other] - top);
+    tops[row] = top[0];
+    totals[row] = totals[row] * own_share[0] + totals[other] * other_share[0];
+    for (int column = 0; column < sums.stride(); column += kLanes<T>) {
+      store(sums[row] + column, multiply_add(load(sums[row] + column), own_share,
+                                             load(sums[other] + column) * other_share));
+    }
+  }
+
+  Buffer<T> tops;
+  Buffer<T> totals;
+  PaddedRows<T> sums;
+};
+
+template <class Storage, class T>
+void write_outputs(const attention::ForwardProblem<Storage>& problem, const Place& place,
+                   const RunningRows<T>& running, int64_t first) {
+  for (int row = 0; row < place.group->size(); ++row) {
+    const T total = running.totals[first + row];
+    write_row(running.sums[first + row], problem.value_size, total == 0 ? 0 : 1 / total,
+              place.row_in(problem.out, row));
+    *place.row_in(problem.lse, row) = running.tops[first + row] + std::log(total);
+  }
+}
+
+/// One thread's scratch, and the walk over a group.
+template <class Storage, class Hook>
+class ForwardWorker {
+ public:
+  using T = SumOf<Storage>;
+
+  explicit ForwardWorker(const attention::ForwardProblem<Storage>& problem)
+      : problem_(problem),
+        keys_(problem.k, problem.head_size, PairBatch::kCapacity),
+        values_(problem.v, problem.value_size, PairBatch::kCapacity),
+        queries_(kMaxGroupRows, problem.head_size),
+        running_(kMaxGroupRows, problem.value_size),
+        query_columns_(queries_.stride() * kPanelRows<T>),
+        sum_columns_(running_.sums.stride() * kPanelRows<T>),
+        scores_(std::max<int64_t>(KeyChunk::kCapacity * kPanelRows<T>, 2 * kPairValues)) {}
+
+  /// Runs the group's rows over the keys in `range`. The result is valid until the next call.
+  const RunningRows<T>& attend(const Place& place, KeyRange range) {
+    place_ = place;
+    const Bundle& bundle = *place.bundle;
+    choice_ = {range, problem_.key_filter(bundle.batch)};
+    keys_.choose_head(bundle.batch, bundle.kv_head);
+    values_.choose_head(bundle.batch, bundle.kv_head);
+    start_rows();
+    for_each_panel<T>(*place.group, [this](int first_row, std::span<const Band> bands) {
+      attend_panel(first_row, bands);
+    });
+    attend_rows();
+    return running_;
+  }
+
+ private:
+  void start_rows() {
+    const int rows = place_.group->size();
+    const int padded = round_up(rows, kPanelRows<T>);
+    for (int row = 0; row < rows; ++row) {
+      read_row(place_.row_in(problem_.q, row), problem_.q.column_stride, problem_.head_size,
+               static_cast<T>(problem_.scale), queries_[row]);
+    }
+    if (!place_.group->bands.empty()) queries_.clear(rows, padded - rows);
+    std::fill_n(running_.tops.data(), padded, kNoTop<T>);
+    std::fill_n(running_.totals.data(), padded, T{0});
+    running_.sums.clear(0, rows);
+  }
+
+  void attend_panel(int first_row, std::span<const Band> bands) {
+    transpose_matrix(queries_[first_row], kPanelRows<T>, queries_.stride(), query_columns_.data());
+    attend_bands<false>(first_row, bands);
+    // A weight of zero does not keep out a value that is NaN or infinite, but a mask does.
+    if (!sums_are_finite()) attend_bands<true>(first_row, bands);
+    transpose_matrix(sum_columns_.data(), running_.sums.stride(), kPanelRows<T>,
+                     running_.sums[first_row]);
+  }
+
+  template <bool kUseMasks>
+  void attend_bands(int first_row, std::span<const Band> bands) {
+    std::fill_n(sum_columns_.data(), running_.sums.stride() * kPanelRows<T>, T{0});
+    std::fill_n(&running_.tops[first_row], kPanelRows<T>, kNoTop<T>);
+    std::fill_n(&running_.totals[first_row], kPanelRows<T>, T{0});
+    for (const Band& band : bands) {
+      if (band.rows > kLanes<T>) {
+        attend_band<kPanelVectors, kUseMasks>(band);
+      } else {
+        attend_band<1, kUseMasks>(band);
+      }
+    }
+  }
+
+  template <int kVectors, bool kUseMasks>
+  void attend_band(const Band& band) {
+    const int lane = band.first_row % kPanelRows<T>;
+    T* scores = scores_.data();
+    for (ChunkReader reader(*place_.group, band, choice_); reader.read(chunk_);) {
+      const T* const* keys = keys_.load_rows(chunk_.keys.data(), chunk_.count);
+      const T* const* values = values_.load_rows(chunk_.keys.data(), chunk_.count);
+      Vec<T> keep[kVectors];
+      score_chunk<kVectors>(place_, band, chunk_, keys, &query_columns_[lane], problem_.head_size,
+                            hook_, scores);
+      absorb_chunk<kVectors>(chunk_, scores, &running_.tops[band.first_row],
+                             &running_.totals[band.first_row], keep);
+      add_to_panel<kVectors>(scores, values, chunk_.count, masks_of<kUseMasks>(chunk_, 0), keep,
+                             &sum_columns_[lane], problem_.value_size);
+    }
+  }
+
+  [[nodiscard]] bool sums_are_finite() const {
+    Vec<T> probe{};
+    for (int64_t column = 0; column < problem_.value_size; ++column) {
+      const T* line = &sum_columns_[column * kPanelRows<T>];
+      probe += nan_unless_finite(load(line) + load(line + kLanes<T>));
+    }
+    return !any_nonzero(probe);
+  }
+
+  void attend_rows() {
+    T* scores = scores_.data();
+    T* weights = scores + kPairValues;
+    for (PairReader reader(*place_.group, choice_); reader.read(batch_);) {
+      const T* const* keys = keys_.load_rows(batch_.keys.data(), batch_.count);
+      const T* const* values = values_.load_rows(batch_.keys.data(), batch_.count);
+      score_pairs(place_, batch_, keys, queries_, problem_.head_size, hook_, scores);
+      absorb_pairs(batch_, scores, weights, running_.tops.data(), running_.totals.data(),
+                   keep_.data());
+      add_to_rows(batch_, weights, values, keep_.data(), running_.sums, problem_.value_size);
+    }
+  }
+
+  const attention::ForwardProblem<Storage>& problem_;
+  Hook hook_;
+  Place place_;
+  KeyChoice choice_;
+  RowLoader<Storage> keys_;
+  RowLoader<Storage> values_;
+  PaddedRows<T> queries_;
+  RunningRows<T> running_;
+  Buffer<T> query_columns_;
+  Buffer<T> sum_columns_;
+  Buffer<T> scores_;
+  KeyChunk chunk_;
+  PairBatch batch_;
+  std::array<T, PairBatch::kMaxSegments> keep_;
+};
+
+}  // namespace
+
+template <class Storage>
+void attention_forward(const KernelCall& call) {
+  using T = SumOf<Storage>;
+  const attention::ForwardProblem<Storage> problem(call);
+  const Schedule schedule(problem, kLanes<T>);
+  const std::span<const Bundle> bundles = schedule.bundles();
+  const int threads = schedule.threads(2);
+  RunningRows<T> partial(schedule.partial_rows(), problem.value_size);
+
+  parallel_workers(schedule.pieces(), threads, [&](TaskQueue& queue) {
+    ForwardWorker<Storage, PlainScores> worker(problem);
+    while (queue.take()) {
+      const Bundle& bundle = schedule.bundle_of_piece(queue.task());
+      const Piece& piece = bundle.plan->pieces[queue.task() - bundle.first_piece];
+      const Place place{&bundle, &bundle.plan->groups[piece.group]};
+      const RunningRows<T>& running = worker.attend(place, piece.keys);
+      if (piece.partial_row < 0) {
+        write_outputs(problem, place, running, 0);
+      } else {
+        running.copy(0, place.group->size(), partial, bundle.first_partial_row + piece.partial_row);
+      }
+    }
+  });
+
+  if (schedule.partial_rows() == 0) return;
+  const double merge_cycles = static_cast<double>(schedule.partial_rows()) * problem.value_size;
+  parallel_for(std::ssize(bundles), threads_for(merge_cycles), [&](int64_t index) {
+    const Bundle& bundle = bundles[index];
+    for (const SplitGroup& split : bundle.plan->split_groups) {
+      const Place place{&bundle, &bundle.plan->groups[split.group]};
+      const int64_t first = bundle.first_partial_row + split.partial_row;
+      const int64_t rows = place.group->size();
+      for (int64_t other = rows; other < rows * split.pieces; ++other) {
+        partial.merge(first + other % rows, first + other);
+      }
+      write_outputs(problem, place, partial, first);
+    }
+  });
+}
+
+template void attention_forward<float>(const KernelCall&);
+template void attention_forward<double>(const KernelCall&);
+
+OARLOCK_END_TARGET

@@ -1,0 +1,164 @@
+#include "backends/cpu/attention/group_planner.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace oarlock::cpu {
+namespace {
+
+// In pairs, as the costs of keys are: transposing a panel in and out, starting one more band, and
+// starting a row on the row path.
+constexpr int kPanelCost = 32;
+constexpr int kBandCost = 16;
+constexpr int kRowCost = 3;
+
+constexpr KeyRange kNoKeys{kMaxLength, 0};
+
+void widen(KeyRange& bounds, KeyRange other) {
+  bounds = {std::min(bounds.first, other.first), std::max(bounds.end, other.end)};
+}
+
+KeyRange bounds_of(const KeyRun& run) {
+  return {run.start, run.last() + 1};
+}
+
+/// Makes `next` part of `run`, if its keys go on at an even step.
+bool absorb(KeyRun& run, const KeyRun& next) {
+  const int32_t gap = next.start - run.last();
+  if (gap <= 0 || (run.count > 1 && gap != run.step) || (next.count > 1 && gap != next.step)) {
+    return false;
+  }
+  run = {run.start, run.count + next.count, gap};
+  return true;
+}
+
+}  // namespace
+
+GroupPlanner::Half GroupPlanner::half_of(uint32_t rows) const {
+  if (rows >> lanes_ == 0) return kLow;
+  return rows % (1U << lanes_) == 0 ? kHigh : kBoth;
+}
+
+int GroupPlanner::key_cost(uint32_t rows) const {
+  // A narrow panel cannot hold many rows, and its row path has few lanes to work with as well.
+  return std::min(half_of(rows) == kBoth ? kWholePanelKeyCost : kHalfPanelKeyCost,
+                  half_of(rows) == kBoth ? lanes_ + 1 : lanes_ / 2 + 1);
+}
+
+const Group& GroupPlanner::plan(int64_t head, int32_t dilation, std::span<const PlanRow> rows) {
+  group_.rows.assign(rows.begin(), rows.end());
+  group_.bands.clear();
+  group_.spans.clear();
+  group_.runs.clear();
+  group_.run_starts.assign(1, 0);
+
+  std::array<std::span<const KeyRun>, kMaxGroupRows> keys;
+  for (int row = 0; row < group_.size(); ++row) {
+    keys[row] = pattern_.row(head * pattern_.queries + rows[row].query);
+  }
+  for (int first = 0; first < group_.size(); first += kPanelVectors * lanes_) {
+    const int count = std::min(kPanelVectors * lanes_, group_.size() - first);
+    plan_panel(first, std::span(keys).subspan(first, count), dilation);
+  }
+  measure();
+  return group_;
+}
+
+void GroupPlanner::plan_panel(int first_row, std::span<const std::span<const KeyRun>> rows,
+                              int32_t dilation) {
+  const std::span<const Span> all = union_.of(rows, pattern_.keys, dilation);
+  int64_t saved = 0;
+  int64_t lost = 0;
+  uint32_t thin_rows = 0;
+  for (const Span& span : all) {
+    const int64_t gain = int64_t{std::popcount(span.rows) - key_cost(span.rows)} * span.keys.count;
+    saved += std::max<int64_t>(gain, 0);
+    lost += std::max<int64_t>(-gain, 0);
+    thin_rows |= gain < 0 ? span.rows : 0;
+  }
+
+  const int64_t row_starts = kRowCost * std::ssize(rows);
+  const int64_t thin_starts = int64_t{kRowCost} * std::popcount(thin_rows);
+  if (saved + row_starts - std::min(lost, thin_starts) <= kPanelCost) {
+    for (const std::span<const KeyRun> runs : rows) {
+      group_.runs.insert(group_.runs.end(), runs.begin(), runs.end());
+      group_.run_starts.push_back(std::ssize(group_.runs));
+    }
+    return;
+  }
+  // The few thin keys at a window's edges cost less here than starting the row path for them.
+  const bool keep_thin = lost <= 2 * thin_starts;
+  shared_.clear();
+  thin_.clear();
+  for (const Span& span : all) {
+    (keep_thin || std::popcount(span.rows) >= key_cost(span.rows) ? shared_ : thin_).push_back(span);
+  }
+  add_bands(first_row, static_cast<int>(rows.size()));
+  add_thin_rows(static_cast<int>(rows.size()));
+}
+
+void GroupPlanner::add_bands(int first_row, int rows) {
+  std::array<int64_t, 3> keys{};
+  for (const Span& span : shared_) {
+    keys[half_of(span.rows)] += span.keys.count;
+  }
+  const auto band_of = [&](const Span& span) {
+    const Half half = half_of(span.rows);
+    const bool pays = keys[half] * (kWholePanelKeyCost - kHalfPanelKeyCost) > kBandCost;
+    return pays || keys[kBoth] == 0 ? half : kBoth;
+  };
+
+  for (const Half half : {kLow, kBoth, kHigh}) {
+    const int skipped = half == kHigh ? lanes_ : 0;
+    const auto first_span = static_cast<uint32_t>(group_.spans.size());
+    KeyRange bounds = kNoKeys;
+    for (const Span& span : shared_) {
+      if (band_of(span) != half) continue;
+      widen(bounds, bounds_of(span.keys));
+      const uint32_t attending = span.rows >> skipped;
+      const bool like_last = group_.spans.size() > first_span && group_.spans.back().rows == attending;
+      if (like_last && absorb(group_.spans.back().keys, span.keys)) continue;
+      group_.spans.push_back({span.keys, attending});
+    }
+    if (group_.spans.size() == first_span) continue;
+    group_.bands.push_back({.first_row = first_row + skipped,
+                            .rows = half == kLow ? std::min(rows, lanes_) : rows - skipped,
+                            .first_span = first_span,
+                            .end_span = static_cast<uint32_t>(group_.spans.size()),
+                            .bounds = bounds});
+  }
+}
+
+void GroupPlanner::add_thin_rows(int rows) {
+  thin_rows_.resize(std::max<size_t>(rows, thin_rows_.size()));
+  for (const Span& span : thin_) {
+    for (uint32_t bits = span.rows; bits != 0; bits &= bits - 1) {
+      std::vector<KeyRun>& runs = thin_rows_[std::countr_zero(bits)];
+      if (runs.empty() || !absorb(runs.back(), span.keys)) runs.push_back(span.keys);
+    }
+  }
+  for (int row = 0; row < rows; ++row) {
+    group_.runs.insert(group_.runs.end(), thin_rows_[row].begin(), thin_rows_[row].end());
+    group_.run_starts.push_back(std::ssize(group_.runs));
+    thin_rows_[row].clear();
+  }
+}
+
+void GroupPlanner::measure() {
+  group_.bounds = kNoKeys;
+  group_.work = int64_t{kRowCost} * group_.size();
+  for (const Band& band : group_.bands) {
+    widen(group_.bounds, band.bounds);
+    const int64_t cost = band.rows > lanes_ ? kWholePanelKeyCost : kHalfPanelKeyCost;
+    for (const Span& span : group_.spans_of(band)) {
+      group_.work += span.keys.count * cost;
+    }
+  }
+  for (const KeyRun& run : group_.runs) {
+    widen(group_.bounds, bounds_of(run));
+    group_.work += run.count;
+  }
+}
+
+}  // namespace oarlock::cpu

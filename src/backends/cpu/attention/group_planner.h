@@ -1,0 +1,45 @@
+// Deciding, for each key of a group's panels, which path it takes.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/attention/key_union.h"
+#include "backends/cpu/attention/plan.h"
+
+namespace oarlock::cpu {
+
+// Measured costs, in pairs on the row path. They change little with head size or instruction set,
+// since a key in a panel and a pair on the row path both scale with them.
+inline constexpr int kWholePanelKeyCost = 6;
+inline constexpr int kHalfPanelKeyCost = 4;
+
+/// Keeps its scratch from one group to the next.
+class GroupPlanner {
+ public:
+  GroupPlanner(const PatternStorage& pattern, int lanes) : pattern_(pattern), lanes_(lanes) {}
+
+  /// The result is valid until the next call.
+  const Group& plan(int64_t head, int32_t dilation, std::span<const PlanRow> rows);
+
+ private:
+  enum Half { kBoth, kLow, kHigh };
+
+  void plan_panel(int first_row, std::span<const std::span<const KeyRun>> rows, int32_t dilation);
+  void add_bands(int first_row, int rows);
+  void add_thin_rows(int rows);
+  void measure();
+  [[nodiscard]] Half half_of(uint32_t rows) const;
+  [[nodiscard]] int key_cost(uint32_t rows) const;
+
+  const PatternStorage& pattern_;
+  int lanes_;
+  KeyUnion union_;
+  std::vector<Span> shared_;
+  std::vector<Span> thin_;
+  std::vector<std::vector<KeyRun>> thin_rows_;
+  Group group_;
+};
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,108 @@
+#include "backends/cpu/attention/key_union.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+namespace oarlock::cpu {
+namespace {
+
+// An event is a place, then a flag, then a row's number. Without the flag the row starts or stops
+// attending at that place. With it, the row attends to that place alone.
+constexpr int kRowBits = 5;
+constexpr uint64_t kAlone = 1U << kRowBits;
+constexpr int kPlaceShift = kRowBits + 1;
+
+constexpr int kDigitBits = 8;
+constexpr size_t kLeastEventsForRadix = 96;
+
+/// Orders keys by remainder and then by quotient, which makes a dilated run an interval.
+class Places {
+ public:
+  Places(int64_t keys, int32_t dilation)
+      : dilation_(dilation), class_size_(static_cast<uint32_t>(keys / dilation + 2)) {}
+
+  [[nodiscard]] uint64_t place_of(uint32_t key) const {
+    return dilation_ == 1 ? key : uint64_t{key % dilation_} * class_size_ + key / dilation_;
+  }
+  [[nodiscard]] int32_t key_at(uint64_t place) const {
+    return static_cast<int32_t>(
+        dilation_ == 1 ? place : place % class_size_ * dilation_ + place / class_size_);
+  }
+
+ private:
+  uint32_t dilation_;
+  uint32_t class_size_;
+};
+
+}  // namespace
+
+void KeyUnion::sort_events() {
+  if (events_.size() < kLeastEventsForRadix) return std::sort(events_.begin(), events_.end());
+  uint64_t differing = 0;
+  for (const uint64_t event : events_) {
+    differing |= event ^ events_[0];
+  }
+  sorted_.resize(events_.size());
+  for (int shift = kPlaceShift; differing >> shift != 0; shift += kDigitBits) {
+    const auto digit = [shift](uint64_t event) { return (event >> shift) % (1U << kDigitBits); };
+    std::array<size_t, 1U << kDigitBits> starts{};
+    for (const uint64_t event : events_) {
+      ++starts[digit(event)];
+    }
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), size_t{0});
+    for (const uint64_t event : events_) {
+      sorted_[starts[digit(event)]++] = event;
+    }
+    events_.swap(sorted_);
+  }
+}
+
+std::span<const Span> KeyUnion::of(std::span<const std::span<const KeyRun>> rows, int64_t keys,
+                                   int32_t dilation) {
+  const Places places(keys, dilation);
+  events_.clear();
+  for (uint64_t row = 0; row < rows.size(); ++row) {
+    for (const KeyRun run : rows[row]) {
+      if (run.step == dilation && run.count > 2) {
+        const uint64_t first = places.place_of(run.start);
+        events_.push_back(first << kPlaceShift | row);
+        events_.push_back((first + run.count) << kPlaceShift | row);
+        continue;
+      }
+      for (int32_t i = 0; i < run.count; ++i) {
+        events_.push_back(places.place_of(run.start + i * run.step) << kPlaceShift | kAlone | row);
+      }
+    }
+  }
+  sort_events();
+
+  spans_.clear();
+  uint64_t end_of_last = 0;
+  const auto add = [&](uint64_t first, uint64_t end, uint32_t attending) {
+    if (attending == 0 || first == end) return;
+    const auto count = static_cast<int32_t>(end - first);
+    if (first == end_of_last && !spans_.empty() && spans_.back().rows == attending) {
+      spans_.back().keys.count += count;
+    } else {
+      spans_.push_back({{places.key_at(first), count, dilation}, attending});
+    }
+    end_of_last = end;
+  };
+  uint32_t open = 0;
+  uint64_t done = 0;
+  for (auto event = events_.begin(); event != events_.end();) {
+    const uint64_t place = *event >> kPlaceShift;
+    add(done, place, open);
+    uint32_t alone = 0;
+    for (; event != events_.end() && *event >> kPlaceShift == place; ++event) {
+      const uint32_t bit = 1U << (*event % kAlone);
+      ((*event & kAlone) != 0 ? alone : open) ^= bit;
+    }
+    done = place + 1;
+    add(place, done, open | alone);
+  }
+  return spans_;
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,163 @@
+#include "backends/cpu/attention/plan.h"
+
+#include <algorithm>
+
+#include "backends/cpu/attention/group_planner.h"
+#include "base/arithmetic.h"
+#include "base/parallel.h"
+
+namespace oarlock::cpu {
+namespace {
+
+// Enough tasks in one head to keep a machine busy, where the head has the rows for it.
+constexpr int64_t kGroupsPerHead = 16;
+// Splitting depends on the plan alone, so that results do not depend on the number of threads.
+constexpr int64_t kMostPiecesPerHead = 64;
+// A piece costs a copy of its rows' sums, which this much work hides.
+constexpr int64_t kLeastPieceWorkPerRow = 192;
+constexpr int64_t kLeastPieceWork = 1024;
+
+constexpr int64_t kSamplesPerPart = 16;
+constexpr double kPlanningCyclesPerRun = 60;
+
+/// The step of a dilated pattern, in which rows share keys with the rows one step away and not
+/// with their neighbours. It is 1 unless most pairs are like that.
+int32_t find_dilation(const PatternStorage& pattern, int64_t head) {
+  int32_t leader = 1;
+  int64_t lead = 0;
+  int32_t previous_start = 0;
+  for (int64_t query = 0; query < pattern.queries; ++query) {
+    KeyRun longest;
+    int64_t pairs = 0;
+    for (const KeyRun& run : pattern.row(head * pattern.queries + query)) {
+      pairs += run.count;
+      if (run.count > longest.count) longest = run;
+    }
+    const bool dilated = longest.count > 3 && 2 * int64_t{longest.count} > pairs &&
+                         (query == 0 || (longest.start - previous_start) % longest.step != 0);
+    previous_start = longest.start;
+    // Boyer and Moore's majority vote, weighted by pairs.
+    const int32_t vote = dilated ? longest.step : 1;
+    lead += vote == leader ? pairs : -pairs;
+    if (lead < 0) {
+      leader = vote;
+      lead = -lead;
+    }
+  }
+  return leader;
+}
+
+/// The query at `place`, when they are ordered by remainder and then by quotient.
+int64_t query_at(int64_t place, int64_t queries, int64_t dilation) {
+  if (dilation == 1) return place;
+  const int64_t few = queries / dilation;
+  const int64_t in_full_classes = queries % dilation * (few + 1);
+  if (place < in_full_classes) return place % (few + 1) * dilation + place / (few + 1);
+  place -= in_full_classes;
+  return place % few * dilation + queries % dilation + place / few;
+}
+
+void cut_pieces(HeadPlan& plan) {
+  for (const Group& group : plan.groups) {
+    plan.work += group.work;
+  }
+  for (int64_t index = 0; index < std::ssize(plan.groups); ++index) {
+    const Group& group = plan.groups[index];
+    const int64_t piece_work = std::max(
+        {plan.work / kMostPiecesPerHead, group.size() * kLeastPieceWorkPerRow, kLeastPieceWork});
+    // An eighth is the heaviest group of a causal pattern, which is better left whole.
+    if (group.work <= std::max(plan.work / 8, 2 * piece_work)) {
+      plan.pieces.push_back({.group = index, .keys = {}});
+      continue;
+    }
+    const std::vector<KeyRange> ranges =
+        split_keys({&group, 1}, static_cast<int>(group.work / piece_work));
+    plan.split_groups.push_back({index, plan.partial_rows, static_cast<int>(ranges.size())});
+    for (const KeyRange keys : ranges) {
+      plan.pieces.push_back({index, keys, plan.partial_rows});
+      plan.partial_rows += group.size();
+    }
+  }
+  // Threads finish together if the light tasks come last, and causal groups grow heavier.
+  if (!plan.groups.empty() && plan.split_groups.empty() &&
+      2 * plan.groups.back().work * std::ssize(plan.groups) > 3 * plan.work) {
+    std::reverse(plan.pieces.begin(), plan.pieces.end());
+  }
+}
+
+Plan make_plan(const PatternStorage& pattern, int lanes, int64_t bundle) {
+  const int64_t rows = pattern.queries * bundle;
+  const int64_t panel_rows = int64_t{kPanelVectors} * lanes;
+  const int64_t group_rows =
+      std::clamp<int64_t>(rows / kGroupsPerHead / panel_rows * panel_rows, panel_rows, kMaxGroupRows);
+  const int64_t groups = ceil_div(rows, group_rows);
+  const int threads = threads_for(static_cast<double>(pattern.runs.shape()[0] * bundle) *
+                                  kPlanningCyclesPerRun);
+
+  Plan plan(pattern.heads);
+  std::vector<int32_t> dilations(pattern.heads);
+  parallel_for(pattern.heads, threads, [&](int64_t head) {
+    plan[head].groups.resize(groups);
+    dilations[head] = find_dilation(pattern, head);
+  });
+  parallel_workers(pattern.heads * groups, threads, [&](TaskQueue& queue) {
+    GroupPlanner planner(pattern, lanes);
+    std::vector<PlanRow> members;
+    while (queue.take()) {
+      const int64_t head = queue.task() / groups;
+      const int64_t index = queue.task() % groups;
+      members.clear();
+      for (int64_t row = index * group_rows; row < std::min((index + 1) * group_rows, rows); ++row) {
+        const int64_t query = query_at(row / bundle, pattern.queries, dilations[head]);
+        members.push_back({static_cast<int32_t>(query), static_cast<int32_t>(row % bundle)});
+      }
+      plan[head].groups[index] = planner.plan(head, dilations[head], members);
+    }
+  });
+  parallel_for(pattern.heads, threads, [&](int64_t head) { cut_pieces(plan[head]); });
+  return plan;
+}
+
+}  // namespace
+
+const Plan& plan_for(const PatternStorage& pattern, int lanes, int64_t bundle) {
+  return pattern.plans.find_or_make<Plan>({"cpu attention", {lanes, bundle}},
+                                          [&] { return make_plan(pattern, lanes, bundle); });
+}
+
+std::vector<KeyRange> split_keys(std::span<const Group> groups, int parts) {
+  int64_t work = 0;
+  for (const Group& group : groups) {
+    work += group.work;
+  }
+  // Sampling at an odd interval keeps clear of the periods that patterns have.
+  const int64_t interval = work / (parts * kSamplesPerPart) | 1;
+  std::vector<int32_t> samples;
+  int64_t until_next = interval / 2;
+  const auto sample = [&](const KeyRun& run, int64_t cost) {
+    for (; until_next < run.count * cost; until_next += interval) {
+      samples.push_back(run.start + static_cast<int32_t>(until_next / cost) * run.step);
+    }
+    until_next -= run.count * cost;
+  };
+  for (const Group& group : groups) {
+    for (const Span& span : group.spans) {
+      sample(span.keys, kWholePanelKeyCost);
+    }
+    for (const KeyRun& run : group.runs) {
+      sample(run, 1);
+    }
+  }
+
+  std::sort(samples.begin(), samples.end());
+  std::vector<KeyRange> ranges(1);
+  for (size_t part = 1; part < static_cast<size_t>(parts) && !samples.empty(); ++part) {
+    const int32_t cut = samples[part * samples.size() / parts];
+    if (cut == ranges.back().first) continue;
+    ranges.back().end = cut;
+    ranges.push_back({.first = cut});
+  }
+  return ranges;
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,101 @@
+// How the CPU kernels walk a pattern.
+//
+// A row is one query of one head. Rows go in panels of two vectors' worth, one row to a lane. Keys
+// that many of a panel's rows share take the panel path, which is a small matrix product with a mask.
+// The rest take the row path, pair by pair. A few panels make a group, which one thread takes whole.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/pattern/storage.h"
+#include "oarlock/pattern.h"
+
+namespace oarlock::cpu {
+
+inline constexpr int kPanelVectors = 2;
+inline constexpr int kMaxGroupRows = 128;
+
+/// The keys from `first` up to, and without, `end`.
+struct KeyRange {
+  int32_t first = 0;
+  int32_t end = kMaxLength;
+
+  [[nodiscard]] bool holds(int32_t key) const { return first <= key && key < end; }
+  [[nodiscard]] bool covers(KeyRange other) const { return first <= other.first && other.end <= end; }
+  [[nodiscard]] bool meets(KeyRange other) const { return first < other.end && other.first < end; }
+};
+
+struct PlanRow {
+  int32_t query;
+  int32_t head;  ///< counted from the first of the heads that are planned together
+};
+
+/// Keys, and a bit for each row of a band that attends to all of them.
+struct Span {
+  KeyRun keys;
+  uint32_t rows;
+};
+
+/// A panel's keys that need both of its vectors, or those that need only one.
+struct Band {
+  int first_row;  ///< in the group
+  int rows;
+  uint32_t first_span;
+  uint32_t end_span;
+  KeyRange bounds;
+};
+
+struct Group {
+  [[nodiscard]] int size() const { return static_cast<int>(rows.size()); }
+  [[nodiscard]] std::span<const Span> spans_of(const Band& band) const {
+    return std::span(spans).subspan(band.first_span, band.end_span - band.first_span);
+  }
+
+  std::vector<PlanRow> rows;
+  /// The panel path, panel by panel.
+  std::vector<Band> bands;
+  std::vector<Span> spans;
+  /// The row path: row i has the runs from run_starts[i] to run_starts[i + 1].
+  std::vector<KeyRun> runs;
+  std::vector<int64_t> run_starts;
+  KeyRange bounds;
+  /// Work is counted in pairs on the row path.
+  int64_t work = 0;
+};
+
+/// A task of the forward pass: a group, or some of the keys of a heavy one.
+struct Piece {
+  int64_t group;
+  KeyRange keys;
+  /// Where its rows' unfinished sums go, among its head's. Negative for a whole group.
+  int64_t partial_row = -1;
+};
+
+/// A group in several pieces, whose unfinished sums lie one after another.
+struct SplitGroup {
+  int64_t group;
+  int64_t partial_row;
+  int pieces;
+};
+
+struct HeadPlan {
+  std::vector<Group> groups;
+  std::vector<Piece> pieces;
+  std::vector<SplitGroup> split_groups;
+  int64_t partial_rows = 0;
+  int64_t work = 0;
+};
+
+/// A HeadPlan for each head of the pattern.
+using Plan = std::vector<HeadPlan>;
+
+/// The pattern's plan for vectors of `lanes`, made on first use. `bundle` heads that have the same
+/// keys and pattern are planned together, so that they share panels and read each key once.
+const Plan& plan_for(const PatternStorage& pattern, int lanes, int64_t bundle);
+
+/// Cuts the keys into at most `parts` ranges, on each of which these groups do about equal work.
+std::vector<KeyRange> split_keys(std::span<const Group> groups, int parts);
+
+}  // namespace oarlock::cpu

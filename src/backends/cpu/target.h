@@ -1,0 +1,46 @@
+// Compiling one source for several instruction sets.
+//
+// Code between OARLOCK_BEGIN_TARGET and OARLOCK_END_TARGET gets the instruction set, and a namespace
+// named after it. A flag such as -mavx2 would also reach the inline functions that the builds share
+// (std::min, say), and the linker might keep that copy for all. So includes go above the region.
+#pragma once
+
+#if defined(OARLOCK_TARGET_AVX512)
+#define OARLOCK_TARGET avx512
+#define OARLOCK_FEATURES "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl"
+#elif defined(OARLOCK_TARGET_AVX2)
+#define OARLOCK_TARGET avx2
+#define OARLOCK_FEATURES "avx2,fma,f16c"
+#elif defined(OARLOCK_TARGET_NEON)
+#define OARLOCK_TARGET neon
+#else
+#define OARLOCK_TARGET baseline
+#endif
+
+#define OARLOCK_PRAGMA(text) _Pragma(#text)
+
+#if !defined(OARLOCK_FEATURES)
+#define OARLOCK_PUSH_FEATURES(features)
+#define OARLOCK_POP_FEATURES
+#elif defined(__clang__)
+#define OARLOCK_PUSH_FEATURES(features) \
+  OARLOCK_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define OARLOCK_POP_FEATURES OARLOCK_PRAGMA(clang attribute pop)
+#else
+#define OARLOCK_PUSH_FEATURES(features) \
+  OARLOCK_PRAGMA(GCC push_options) OARLOCK_PRAGMA(GCC target(features))
+#define OARLOCK_POP_FEATURES OARLOCK_PRAGMA(GCC pop_options)
+#endif
+
+#define OARLOCK_BEGIN_TARGET              \
+  OARLOCK_PUSH_FEATURES(OARLOCK_FEATURES) \
+  namespace oarlock::cpu::OARLOCK_TARGET {
+#define OARLOCK_END_TARGET \
+  }                        \
+  OARLOCK_POP_FEATURES
+
+#define OARLOCK_INLINE inline __attribute__((always_inline))
+#define OARLOCK_NOINLINE __attribute__((noinline))
+
+// For loops over a tile, whose arrays live in registers only once the loop is gone.
+#define OARLOCK_UNROLL OARLOCK_PRAGMA(GCC unroll 16)

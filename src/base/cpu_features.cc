@@ -1,0 +1,89 @@
+#include "base/cpu_features.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#include "base/message.h"
+#include "oarlock/runtime.h"
+
+namespace oarlock {
+namespace {
+
+struct InstructionSet {
+  std::string_view name;
+  bool present;
+};
+
+#if defined(__x86_64__)
+
+bool has_all(unsigned bits, unsigned wanted) {
+  return (bits & wanted) == wanted;
+}
+
+std::vector<InstructionSet> detect() {
+  unsigned unused = 0;
+  unsigned basic = 0;
+  unsigned extended = 0;
+  __get_cpuid(1, &unused, &unused, &basic, &unused);
+  __get_cpuid_count(7, 0, &unused, &extended, &unused, &unused);
+
+  // The CPU may have registers that the operating system does not save.
+  constexpr unsigned kSavesYmm = 0x06;
+  constexpr unsigned kSavesZmm = 0xe6;
+  unsigned saved = 0;
+  if (has_all(basic, bit_OSXSAVE)) asm volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+
+  const bool avx2 = has_all(saved, kSavesYmm) && has_all(basic, bit_AVX | bit_FMA | bit_F16C) &&
+                    has_all(extended, bit_AVX2);
+  const bool avx512 = avx2 && has_all(saved, kSavesZmm) &&
+                      has_all(extended, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
+  return {{"avx512", avx512}, {"avx2", avx2}, {"baseline", true}};
+}
+
+#elif defined(__aarch64__)
+
+std::vector<InstructionSet> detect() {
+  return {{"neon", true}, {"baseline", true}};
+}
+
+#else
+
+std::vector<InstructionSet> detect() {
+  return {{"baseline", true}};
+}
+
+#endif
+
+std::vector<std::string_view> choose() {
+  const std::vector<InstructionSet> all = detect();
+  auto best = all.begin();
+  if (const char* cap = std::getenv("OARLOCK_ISA"); cap != nullptr && *cap != '\0') {
+    best = std::find_if(all.begin(), all.end(), [cap](const auto& set) { return set.name == cap; });
+    if (best == all.end()) {
+      fail("oarlock", "OARLOCK_ISA is '", cap, "', but this build has ",
+           join(all, ", ", [](const auto& set) { return set.name; }));
+    }
+  }
+  std::vector<std::string_view> usable;
+  for (; best != all.end(); ++best) {
+    if (best->present) usable.push_back(best->name);
+  }
+  return usable;
+}
+
+}  // namespace
+
+const std::vector<std::string_view>& usable_instruction_sets() {
+  static const std::vector<std::string_view> usable = choose();
+  return usable;
+}
+
+std::string_view instruction_set() {
+  return usable_instruction_sets().front();
+}
+
+}  // namespace oarlock

@@ -1,0 +1,34 @@
+// Aligned memory that starts with no particular value.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace oarlock {
+
+inline constexpr int kCacheLineBytes = 64;
+
+struct FreeAligned {
+  size_t alignment = kCacheLineBytes;
+  void operator()(void* memory) const;
+};
+
+using AlignedMemory = std::unique_ptr<void, FreeAligned>;
+
+/// Room for `count` items, on a cache line's boundary. Throws MemoryError with the size.
+AlignedMemory allocate(int64_t count, int64_t item_bytes);
+
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(int64_t count) : memory_(allocate(count, sizeof(T))) {}
+
+  [[nodiscard]] T* data() const { return static_cast<T*>(memory_.get()); }
+  T& operator[](int64_t index) const { return data()[index]; }
+
+ private:
+  AlignedMemory memory_;
+};
+
+}  // namespace oarlock

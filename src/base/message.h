@@ -1,0 +1,61 @@
+// Building the text of an error.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "oarlock/error.h"
+
+namespace oarlock {
+
+/// Joins strings, numbers and anything else that has a to_string.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  const auto append = [&text]<class Part>(const Part& part) {
+    if constexpr (std::is_convertible_v<Part, std::string_view>) {
+      text += part;
+    } else {
+      using std::to_string;
+      text += to_string(part);
+    }
+  };
+  (append(parts), ...);
+  return text;
+}
+
+/// Joins what `describe` says of each item.
+template <class Items, class Describe>
+std::string join(const Items& items, std::string_view separator, Describe describe) {
+  std::string text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text += concat(before, describe(item));
+    before = separator;
+  }
+  return text;
+}
+
+template <class Items>
+std::string join(const Items& items, std::string_view separator) {
+  return join(items, separator, [](const auto& item) { return item; });
+}
+
+/// Throws "who: parts".
+template <class Kind = ValueError, class... Parts>
+[[noreturn]] void fail(std::string_view who, const Parts&... parts) {
+  throw Kind(concat(who, ": ", parts...));
+}
+
+/// Runs `work`, and names `who` in an allocation that fails somewhere below it.
+template <class Work>
+auto allocating_for(std::string_view who, Work work) {
+  try {
+    return work();
+  } catch (const MemoryError& error) {
+    fail<MemoryError>(who, error.what());
+  }
+}
+
+}  // namespace oarlock

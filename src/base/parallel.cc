@@ -1,0 +1,85 @@
+#include "base/parallel.h"
+
+#include <algorithm>
+#include <cfenv>
+#include <exception>
+#include <mutex>
+
+#include "base/thread_pool.h"
+#include "oarlock/runtime.h"
+
+namespace oarlock {
+namespace {
+
+// Some ten microseconds: less than this is done before another thread could start on it.
+constexpr double kCyclesPerThread = 40'000;
+
+std::atomic<Executor*> host_executor{nullptr};
+
+// Lends a thread the caller's rounding and flush-to-zero modes, or results would depend on which
+// thread took which task.
+class BorrowedFloatModes {
+ public:
+  explicit BorrowedFloatModes(const std::fenv_t& modes) {
+    std::fegetenv(&own_);
+    std::fesetenv(&modes);
+  }
+  BorrowedFloatModes(const BorrowedFloatModes&) = delete;
+  BorrowedFloatModes& operator=(const BorrowedFloatModes&) = delete;
+  ~BorrowedFloatModes() { std::fesetenv(&own_); }
+
+ private:
+  std::fenv_t own_{};
+};
+
+}  // namespace
+
+void set_executor(Executor* executor) {
+  host_executor = executor;
+}
+
+int threads_for(double cycles) {
+  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, num_threads()));
+}
+
+void parallel_workers(int64_t tasks, int threads, const std::function<void(TaskQueue&)>& worker) {
+  if (tasks == 0) return;
+  std::atomic<int64_t> next{0};
+  if (threads == 1 || tasks == 1) {
+    TaskQueue queue(next, tasks);
+    return worker(queue);
+  }
+
+  std::fenv_t modes{};
+  std::fegetenv(&modes);
+  std::mutex error_mutex;
+  std::exception_ptr error;
+  int64_t failed_task = 0;
+  Executor* host = host_executor;
+  Executor& executor = host != nullptr ? *host : thread_pool();
+  executor.run(static_cast<int>(std::min<int64_t>(threads, tasks)), [&] {
+    const BorrowedFloatModes borrowed(modes);
+    TaskQueue queue(next, tasks);
+    try {
+      worker(queue);
+    } catch (...) {
+      next = tasks;
+      const std::lock_guard lock(error_mutex);
+      if (!error || queue.task() < failed_task) {
+        error = std::current_exception();
+        failed_task = queue.task();
+      }
+    }
+  });
+  if (error) std::rethrow_exception(error);
+}
+
+void parallel_for(int64_t tasks, int threads, const std::function<void(int64_t)>& task) {
+  parallel_workers(tasks, threads, [&task](TaskQueue& queue) {
+    while (queue.take()) {
+      task(queue.task());
+    }
+  });
+}
+
+}  // namespace oarlock

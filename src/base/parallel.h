@@ -1,0 +1,38 @@
+// Sharing numbered tasks among threads.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+
+namespace oarlock {
+
+/// One thread's end of a queue of tasks, which are handed out in rising order.
+class TaskQueue {
+ public:
+  TaskQueue(std::atomic<int64_t>& next, int64_t count) : next_(next), count_(count) {}
+
+  /// Takes a task, if any is left.
+  bool take() {
+    task_ = next_.fetch_add(1, std::memory_order_relaxed);
+    return task_ < count_;
+  }
+  [[nodiscard]] int64_t task() const { return task_; }
+
+ private:
+  std::atomic<int64_t>& next_;
+  int64_t count_;
+  int64_t task_ = -1;
+};
+
+/// How many threads are worth waking for a job of about this many CPU cycles.
+int threads_for(double cycles);
+
+/// Runs `worker` on up to `threads` threads. Each sets up its scratch, then takes tasks until none
+/// is left. If tasks throw, the error is that of the lowest one, whatever the timing.
+void parallel_workers(int64_t tasks, int threads, const std::function<void(TaskQueue&)>& worker);
+
+/// Runs `task` for each number below `tasks`.
+void parallel_for(int64_t tasks, int threads, const std::function<void(int64_t)>& task);
+
+}  // namespace oarlock

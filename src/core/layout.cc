@@ -1,0 +1,63 @@
+#include "core/layout.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/message.h"
+
+namespace oarlock {
+
+Dims operator+(Dims first, const Dims& second) {
+  for (const int64_t value : second) {
+    first.push_back(value);
+  }
+  return first;
+}
+
+std::optional<Dims> broadcast_shapes(const Dims& first, const Dims& second) {
+  if (first.size() < second.size()) return broadcast_shapes(second, first);
+  Dims shape = first;
+  for (int axis = 0; axis < second.size(); ++axis) {
+    int64_t& size = shape[first.size() - second.size() + axis];
+    if (size == 1) size = second[axis];
+    if (second[axis] != 1 && second[axis] != size) return std::nullopt;
+  }
+  return shape;
+}
+
+Dims broadcast_strides(const Dims& shape, const Dims& strides, int rank) {
+  Dims result;
+  for (int axis = shape.size() - rank; axis < shape.size(); ++axis) {
+    result.push_back(axis < 0 || shape[axis] == 1 ? 0 : strides[axis]);
+  }
+  return result;
+}
+
+int64_t offset_of(int64_t flat, const Dims& shape, const Dims& strides) {
+  int64_t offset = 0;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    offset += flat % shape[axis] * strides[axis];
+    flat /= shape[axis];
+  }
+  return offset;
+}
+
+std::string element_name(std::string_view name, int64_t flat, const Dims& shape) {
+  Dims index = shape;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    index[axis] = flat % shape[axis];
+    flat /= shape[axis];
+  }
+  return concat(name, index);
+}
+
+void copy_elements(const TensorView& from, const MutableTensorView& to) {
+  const int64_t size = from.size();
+  const int64_t bytes = from.dtype().bytes();
+  for (int64_t flat = 0; flat < size; ++flat) {
+    std::memcpy(to.bytes() + bytes * offset_of(flat, to.shape(), to.strides()),
+                from.bytes() + bytes * offset_of(flat, from.shape(), from.strides()), bytes);
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,54 @@
+// Arithmetic on shapes and strides.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "oarlock/tensor.h"
+
+namespace oarlock {
+
+Dims operator+(Dims first, const Dims& second);
+
+/// All but the last `trailing` dimensions.
+inline Dims leading_dims(const Dims& shape, int trailing) {
+  return shape.slice(0, shape.size() - trailing);
+}
+
+/// The shape that both broadcast to by NumPy's rule, if there is one.
+std::optional<Dims> broadcast_shapes(const Dims& first, const Dims& second);
+
+/// Strides that read data of this `shape` as if it had `rank` dimensions, repeating it along those
+/// that it lacks or has only once.
+Dims broadcast_strides(const Dims& shape, const Dims& strides, int rank);
+
+template <class View>
+View broadcast_to(const View& view, const Dims& shape) {
+  return view.with_layout(shape, broadcast_strides(view.shape(), view.strides(), shape.size()));
+}
+
+/// Where element number `flat` of a row-major walk lies. Strides past the shape's are ignored.
+int64_t offset_of(int64_t flat, const Dims& shape, const Dims& strides);
+
+/// Maps a row-major index into the shape `to` onto one into `from`, which broadcasts to it.
+class BroadcastIndex {
+ public:
+  BroadcastIndex(const Dims& from, const Dims& to)
+      : to_(to), strides_(broadcast_strides(from, row_major_strides(from), to.size())) {}
+
+  int64_t operator()(int64_t flat) const { return offset_of(flat, to_, strides_); }
+
+ private:
+  Dims to_;
+  Dims strides_;
+};
+
+/// Names element number `flat`, such as "columns[1, 17]".
+std::string element_name(std::string_view name, int64_t flat, const Dims& shape);
+
+/// Copies between CPU views of one shape and type.
+void copy_elements(const TensorView& from, const MutableTensorView& to);
+
+}  // namespace oarlock

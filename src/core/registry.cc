@@ -1,0 +1,83 @@
+#include "oarlock/registry.h"
+
+#include <utility>
+
+#include "base/message.h"
+#include "core/contract.h"
+#include "core/given_outputs.h"
+#include "core/layout.h"
+
+namespace oarlock {
+namespace {
+
+template <class Named>
+const Named& find_by_name(const std::vector<Named>& all, std::string_view what,
+                          std::string_view name) {
+  for (const Named& candidate : all) {
+    if (candidate.name == name) return candidate;
+  }
+  fail("oarlock", "there is no ", what, " '", name, "', only ",
+       join(all, ", ", [](const Named& candidate) { return candidate.name; }));
+}
+
+bool has_contiguous_rows(const MutableTensorView& view) {
+  const int last = view.rank() - 1;
+  return last < 0 || view.shape()[last] <= 1 || view.strides()[last] == 1;
+}
+
+}  // namespace
+
+Registry::Registry(std::vector<Operator> operators, std::vector<Backend> backends)
+    : operators_(std::move(operators)), backends_(std::move(backends)) {}
+
+const Operator& Registry::find(std::string_view name) const {
+  return find_by_name(operators_, "operator", name);
+}
+
+Registry Registry::only(std::string_view backend) const {
+  return {operators_, {find_by_name(backends_, "back end", backend)}};
+}
+
+const Kernel& Registry::choose_kernel(const Operator& op, const Arguments& arguments) const {
+  const auto& first = std::get<TensorView>(arguments.inputs[0]);
+  for (const Backend& backend : backends_) {
+    if (backend.device != first.device().kind) continue;
+    for (const Kernel& kernel : backend.kernels) {
+      if (kernel.dtype == first.dtype() && kernel.op == op.name) return kernel;
+    }
+  }
+  fail<DeviceError>(op.name, op.inputs[0].name, " is on ", first.device(),
+                    ", where no back end has this operator for ", first.dtype());
+}
+
+std::vector<Tensor> Registry::call(std::string_view name, const Arguments& arguments) const {
+  const Operator& op = find(name);
+  const CheckedCall checked(op, arguments);
+  const Kernel& kernel = choose_kernel(op, arguments);
+  return allocating_for(op.name, [&] {
+    std::vector<Tensor> outputs;
+    outputs.reserve(op.outputs.size());
+    for (const auto& [dtype, shape] : checked.output_types()) {
+      outputs.emplace_back(dtype, shape);
+    }
+    kernel.run(checked.for_kernel(std::vector<MutableTensorView>(outputs.begin(), outputs.end())));
+    return outputs;
+  });
+}
+
+void Registry::call(std::string_view name, const Arguments& arguments,
+                    std::span<const MutableTensorView> outputs) const {
+  const Operator& op = find(name);
+  const CheckedCall checked(op, arguments);
+  const Kernel& kernel = choose_kernel(op, arguments);
+  check_given_outputs(op, arguments, checked.output_types(), outputs);
+  if (std::all_of(outputs.begin(), outputs.end(), has_contiguous_rows)) {
+    return allocating_for(op.name, [&] { kernel.run(checked.for_kernel(outputs)); });
+  }
+  const std::vector<Tensor> results = call(name, arguments);
+  for (size_t index = 0; index < results.size(); ++index) {
+    copy_elements(results[index], outputs[index]);
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,110 @@
+// A checked attention call on the CPU, with its parts named.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "core/pattern/storage.h"
+#include "oarlock/operator.h"
+#include "ops/attention/definition.h"
+
+namespace oarlock::attention {
+
+/// A [B, H, L, D] tensor, or a [B, H, L] one.
+template <class T>
+struct Heads {
+  template <class View>
+  explicit Heads(const View& view)
+      : data(view.template data<std::remove_const_t<T>>()),
+        batch_stride(view.strides()[0]),
+        head_stride(view.strides()[1]),
+        row_stride(view.strides()[2]),
+        column_stride(view.rank() > 3 ? view.strides()[3] : 0) {}
+
+  [[nodiscard]] T* row(int64_t batch, int64_t head, int64_t index) const {
+    return data + (batch * batch_stride + head * head_stride + index * row_stride);
+  }
+  [[nodiscard]] T& at(int64_t batch, int64_t head, int64_t index, int64_t column = 0) const {
+    return row(batch, head, index)[column * column_stride];
+  }
+
+  T* data;
+  int64_t batch_stride;
+  int64_t head_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+/// One batch item's key mask.
+struct KeyFilter {
+  const uint8_t* flags = nullptr;  ///< null if no key is hidden
+  int64_t stride = 0;
+
+  [[nodiscard]] bool keeps(int64_t key) const { return flags == nullptr || flags[key * stride] != 0; }
+};
+
+/// All of a call that does not depend on the element type.
+class Geometry {
+ public:
+  explicit Geometry(const KernelCall& call);
+
+  /// Which of the pattern's heads this head of q uses.
+  [[nodiscard]] int64_t pattern_head(int64_t batch, int64_t head) const {
+    return batch * pattern_strides_[0] + head * pattern_strides_[1];
+  }
+  [[nodiscard]] bool heads_share_pattern() const { return pattern_strides_[1] == 0; }
+  [[nodiscard]] KeyFilter key_filter(int64_t batch) const;
+
+  const PatternStorage& pattern;
+  int64_t batches;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t heads_per_kv;
+  int64_t queries;
+  int64_t keys;
+  int head_size;
+  int value_size;
+  double scale;
+
+ private:
+  Dims pattern_strides_;
+  std::optional<TensorView> key_mask_;
+  std::optional<Tensor> narrowed_mask_;
+};
+
+template <class T>
+struct Inputs : Geometry {
+  explicit Inputs(const KernelCall& call)
+      : Geometry(call), q(input(call, kQ)), k(input(call, kK)), v(input(call, kV)) {}
+
+  static Heads<const T> input(const KernelCall& call, InputPlace place) {
+    return Heads<const T>(std::get<TensorView>(call.arguments.inputs[place]));
+  }
+
+  Heads<const T> q, k, v;
+};
+
+template <class T>
+struct ForwardProblem : Inputs<T> {
+  explicit ForwardProblem(const KernelCall& call)
+      : Inputs<T>(call), out(call.outputs[0]), lse(call.outputs[1]) {}
+
+  Heads<T> out, lse;
+};
+
+template <class T>
+struct BackwardProblem : Inputs<T> {
+  explicit BackwardProblem(const KernelCall& call)
+      : Inputs<T>(call),
+        grad(Inputs<T>::input(call, kGrad)),
+        out(Inputs<T>::input(call, kOut)),
+        lse(Inputs<T>::input(call, kLse)),
+        dq(call.outputs[0]),
+        dk(call.outputs[1]),
+        dv(call.outputs[2]) {}
+
+  Heads<const T> grad, out, lse;
+  Heads<T> dq, dk, dv;
+};
+
+}  // namespace oarlock::attention

@@ -1,0 +1,139 @@
+// Attention as it is defined: one row at a time, summed in double.
+#include "ops/attention/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ops/attention/problem.h"
+
+namespace oarlock::attention {
+namespace {
+
+constexpr double kNever = -std::numeric_limits<double>::infinity();
+
+struct Row {
+  int64_t batch, head, kv_head, query;
+};
+
+struct ScoredKey {
+  int64_t key;
+  double score;
+};
+
+template <class T>
+std::vector<ScoredKey> score_row(const Inputs<T>& in, Row row) {
+  const auto [b, h, kv, i] = row;
+  const KeyFilter filter = in.key_filter(b);
+  std::vector<ScoredKey> scored;
+  for (const KeyRun run : in.pattern.row(in.pattern_head(b, h) * in.queries + i)) {
+    for (int64_t j = run.start; j <= run.last(); j += run.step) {
+      if (!filter.keeps(j)) continue;
+      double dot = 0;
+      for (int d = 0; d < in.head_size; ++d) {
+        dot += double{in.q.at(b, h, i, d)} * in.k.at(b, kv, j, d);
+      }
+      scored.push_back({j, dot * in.scale});
+    }
+  }
+  return scored;
+}
+
+/// Visits the rows that attend to one head of keys and values.
+template <class Visit>
+void for_each_row(const Geometry& in, int64_t batch, int64_t kv_head, Visit visit) {
+  for (int64_t head = kv_head * in.heads_per_kv; head < (kv_head + 1) * in.heads_per_kv; ++head) {
+    for (int64_t query = 0; query < in.queries; ++query) {
+      visit(Row{batch, head, kv_head, query});
+    }
+  }
+}
+
+template <class T>
+void store_row(const double* sums, int count, T* row) {
+  std::transform(sums, sums + count, row, [](double sum) { return static_cast<T>(sum); });
+}
+
+template <class T>
+void forward_row(const ForwardProblem<T>& p, Row row) {
+  const auto [b, h, kv, i] = row;
+  const std::vector<ScoredKey> scored = score_row(p, row);
+  double top = std::numeric_limits<double>::lowest();
+  for (const auto [j, score] : scored) {
+    top = std::max(top, score);
+  }
+  double total = 0;
+  for (const auto [j, score] : scored) {
+    total += std::exp(score - top);
+  }
+  std::vector<double> out(p.value_size);
+  for (const auto [j, score] : scored) {
+    const double weight = total == 0 ? 0 : std::exp(score - top) / total;
+    for (int d = 0; d < p.value_size; ++d) {
+      out[d] += weight * p.v.at(b, kv, j, d);
+    }
+  }
+  store_row(out.data(), p.value_size, p.out.row(b, h, i));
+  p.lse.at(b, h, i) = static_cast<T>(top + std::log(total));
+}
+
+template <class T>
+void forward(const KernelCall& call) {
+  const ForwardProblem<T> p(call);
+  for (int64_t unit = 0; unit < p.batches * p.kv_heads; ++unit) {
+    for_each_row(p, unit / p.kv_heads, unit % p.kv_heads, [&](Row row) { forward_row(p, row); });
+  }
+}
+
+template <class T>
+void backward_row(const BackwardProblem<T>& p, Row row, double* dk, double* dv) {
+  const auto [b, h, kv, i] = row;
+  const double lse = p.lse.at(b, h, i);
+  double mean = 0;
+  for (int d = 0; d < p.value_size; ++d) {
+    mean += double{p.grad.at(b, h, i, d)} * p.out.at(b, h, i, d);
+  }
+  std::vector<double> dq(p.head_size);
+  for (const auto [j, score] : score_row(p, row)) {
+    // A rounded lse can fall below a huge score, but no weight is above 1.
+    const double weight = lse == kNever ? 0 : std::exp(std::min(score - lse, 0.0));
+    double dweight = 0;
+    for (int d = 0; d < p.value_size; ++d) {
+      dweight += double{p.grad.at(b, h, i, d)} * p.v.at(b, kv, j, d);
+      dv[j * p.value_size + d] += weight * p.grad.at(b, h, i, d);
+    }
+    const double ddot = weight * (dweight - mean) * p.scale;
+    for (int d = 0; d < p.head_size; ++d) {
+      dq[d] += ddot * p.k.at(b, kv, j, d);
+      dk[j * p.head_size + d] += ddot * p.q.at(b, h, i, d);
+    }
+  }
+  store_row(dq.data(), p.head_size, p.dq.row(b, h, i));
+}
+
+template <class T>
+void backward(const KernelCall& call) {
+  const BackwardProblem<T> p(call);
+  for (int64_t unit = 0; unit < p.batches * p.kv_heads; ++unit) {
+    const int64_t b = unit / p.kv_heads;
+    const int64_t kv = unit % p.kv_heads;
+    std::vector<double> dk(p.keys * p.head_size);
+    std::vector<double> dv(p.keys * p.value_size);
+    for_each_row(p, b, kv, [&](Row row) { backward_row(p, row, dk.data(), dv.data()); });
+    for (int64_t j = 0; j < p.keys; ++j) {
+      store_row(dk.data() + j * p.head_size, p.head_size, p.dk.row(b, kv, j));
+      store_row(dv.data() + j * p.value_size, p.value_size, p.dv.row(b, kv, j));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Kernel> reference_kernels() {
+  return {{kForward, kFloat32, forward<float>},
+          {kForward, kFloat64, forward<double>},
+          {kBackward, kFloat32, backward<float>},
+          {kBackward, kFloat64, backward<double>}};
+}
+
+}  // namespace oarlock::attention

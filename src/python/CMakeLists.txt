@@ -1,0 +1,9 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS arrays.cc module.cc operators.cc pattern.cc)
+oarlock_set_options(_core)
+target_link_libraries(_core PRIVATE oarlock)
+install(TARGETS _core LIBRARY DESTINATION oarlock)

@@ -1,0 +1,38 @@
+#include "python/arrays.h"
+
+#include <algorithm>
+#include <array>
+
+namespace oarlock::python {
+namespace {
+
+template <class Array, class View>
+Array wrap(const View& view, nb::handle owner) {
+  std::array<size_t, kMaxRank> shape{};
+  std::copy(view.shape().begin(), view.shape().end(), shape.begin());
+  const nb::dlpack::dtype dtype{static_cast<uint8_t>(view.dtype().kind), view.dtype().bits, 1};
+  return Array(view.bytes(), view.rank(), shape.data(), owner, view.strides().begin(), dtype);
+}
+
+}  // namespace
+
+TensorView view_of(const InputArray& array) {
+  return {array.data(),
+          0,
+          Device{static_cast<Device::Kind>(array.device_type()), array.device_id()},
+          DType{static_cast<DType::Kind>(array.dtype().code), array.dtype().bits},
+          Dims(std::span(array.shape_ptr(), array.ndim())),
+          Dims(std::span(array.stride_ptr(), array.ndim()))};
+}
+
+OutputArray to_numpy(const Tensor& tensor) {
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  return wrap<OutputArray>(tensor, owner);
+}
+
+ReadOnlyArray borrow(const TensorView& view, nb::handle owner) {
+  return wrap<ReadOnlyArray>(view, owner);
+}
+
+}  // namespace oarlock::python

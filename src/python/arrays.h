@@ -1,0 +1,32 @@
+// Python's arrays as views, and tensors as NumPy arrays, without copies.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include "oarlock/tensor.h"
+
+namespace oarlock::python {
+
+namespace nb = nanobind;
+
+using InputArray = nb::ndarray<nb::ro>;
+using OutputArray = nb::ndarray<nb::numpy>;
+using ReadOnlyArray = nb::ndarray<nb::numpy, nb::ro>;
+
+/// Valid for as long as `array` lives.
+TensorView view_of(const InputArray& array);
+
+OutputArray to_numpy(const Tensor& tensor);
+
+/// An array that keeps `owner` alive.
+ReadOnlyArray borrow(const TensorView& view, nb::handle owner);
+
+/// Lets other Python threads run during `work`.
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+}  // namespace oarlock::python

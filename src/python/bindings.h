@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace oarlock::python {
+
+void bind_pattern(nanobind::module_& module);
+void bind_operators(nanobind::module_& module);
+
+}  // namespace oarlock::python

@@ -1,0 +1,68 @@
+// One binding for every operator, driven by its definition.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "oarlock/registry.h"
+#include "python/arrays.h"
+#include "python/bindings.h"
+
+namespace oarlock::python {
+namespace {
+
+using GivenInputs = std::map<std::string, std::variant<InputArray, const Pattern*>>;
+using GivenAttributes = std::map<std::string, double>;
+
+Arguments in_order(const Operator& op, const GivenInputs& inputs, const GivenAttributes& attributes) {
+  Arguments arguments;
+  arguments.inputs.reserve(op.inputs.size());
+  for (const Operand& operand : op.inputs) {
+    Input& input = arguments.inputs.emplace_back();
+    const auto given = inputs.find(operand.name);
+    if (given == inputs.end()) continue;
+    if (const auto* array = std::get_if<InputArray>(&given->second)) {
+      input = view_of(*array);
+    } else {
+      input = *std::get<const Pattern*>(given->second);
+    }
+  }
+  for (const std::string& name : op.attributes) {
+    const auto given = attributes.find(name);
+    arguments.attributes.push_back(given == attributes.end() ? Attribute() : given->second);
+  }
+  return arguments;
+}
+
+std::vector<OutputArray> call(std::string_view name, const GivenInputs& inputs,
+                              const GivenAttributes& attributes) {
+  const Arguments arguments = in_order(registry().find(name), inputs, attributes);
+  std::vector<OutputArray> outputs;
+  for (const Tensor& output : without_gil([&] { return registry().call(name, arguments); })) {
+    outputs.push_back(to_numpy(output));
+  }
+  return outputs;
+}
+
+std::map<std::string, std::vector<std::string>> backends_by_device() {
+  std::map<std::string, std::vector<std::string>> names;
+  for (const Backend& backend : registry().backends()) {
+    names[to_string(Device{backend.device})].push_back(backend.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+void bind_operators(nb::module_& module) {
+  module.def("call", call, nb::arg("name"), nb::arg("inputs"), nb::arg("attributes"));
+  module.def("backends_by_device", backends_by_device);
+}
+
+}  // namespace oarlock::python

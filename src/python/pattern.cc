@@ -1,0 +1,85 @@
+#include "oarlock/pattern.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+#include <vector>
+
+#include "python/arrays.h"
+#include "python/bindings.h"
+
+namespace oarlock::python {
+namespace {
+
+using Pair = std::pair<int64_t, int64_t>;
+using Array = const InputArray&;
+
+Extent extent(Pair pair) {
+  return {pair.first, pair.second};
+}
+
+template <class Maker>
+void bind_maker(nb::class_<Pattern>& type, const char* name, Maker maker) {
+  type.def_static(name, maker, nb::call_guard<nb::gil_scoped_release>());
+}
+
+void bind_makers(nb::class_<Pattern>& type) {
+  bind_maker(type, "from_csr", [](Array offsets, Array columns, Pair shape) {
+    return Pattern::from_csr(view_of(offsets), view_of(columns), extent(shape));
+  });
+  bind_maker(type, "from_mask", [](Array mask) { return Pattern::from_mask(view_of(mask)); });
+  bind_maker(type, "from_edges", [](Array queries, Array keys, Pair shape) {
+    return Pattern::from_edges(view_of(queries), view_of(keys), extent(shape));
+  });
+  bind_maker(type, "from_runs", [](Array offsets, Array runs, const std::vector<int64_t>& shape) {
+    return Pattern::from_runs(view_of(offsets), view_of(runs), Dims(shape));
+  });
+  bind_maker(type, "causal", [](Pair shape) { return Pattern::causal(extent(shape)); });
+  bind_maker(type, "window", [](Pair shape, int64_t left, int64_t right, int64_t dilation) {
+    return Pattern::window(extent(shape), left, right, dilation);
+  });
+  bind_maker(type, "global_tokens", [](Pair shape, Array tokens) {
+    return Pattern::global_tokens(extent(shape), view_of(tokens));
+  });
+  bind_maker(type, "blocks", [](Array mask, Pair size) {
+    return Pattern::blocks(view_of(mask), extent(size));
+  });
+  bind_maker(type, "cropped_blocks", [](Array mask, Pair size, Pair shape) {
+    return Pattern::blocks(view_of(mask), extent(size), extent(shape));
+  });
+  bind_maker(type, "documents", [](Array lengths) { return Pattern::documents(view_of(lengths)); });
+  bind_maker(type, "stack", [](const std::vector<Pattern>& all) { return Pattern::stack(all); });
+}
+
+}  // namespace
+
+void bind_pattern(nb::module_& module) {
+  using Self = const Pattern&;
+  nb::class_<Pattern> type(module, "Pattern");
+  bind_makers(type);
+  type.def("union", &Pattern::operator|, nb::call_guard<nb::gil_scoped_release>());
+  type.def("intersection", &Pattern::operator&, nb::call_guard<nb::gil_scoped_release>());
+  type.def("equals", &Pattern::operator==);
+  type.def("describe", [](Self self) { return to_string(self); });
+  type.def("shape", [](Self self) { return std::vector(self.shape().begin(), self.shape().end()); });
+  type.def("nnz", &Pattern::nnz);
+  type.def("to_csr", [](Self self) {
+    const PatternCsr csr = without_gil([&] { return self.to_csr(); });
+    return std::pair(to_numpy(csr.offsets), to_numpy(csr.columns));
+  });
+  type.def("to_mask", [](Self self) { return to_numpy(without_gil([&] { return self.to_mask(); })); });
+  type.def("index", [](Self self, Array queries, Array keys) {
+    return to_numpy(without_gil([&] { return self.index(view_of(queries), view_of(keys)); }));
+  });
+  type.def("density", [](Self self, Pair cells) {
+    return to_numpy(without_gil([&] { return self.density(extent(cells)); }));
+  });
+  type.def("to_runs", [](Self self) {
+    const nb::object owner = nb::find(self);
+    return std::pair(borrow(self.run_offsets(), owner), borrow(self.runs(), owner));
+  });
+}
+
+}  // namespace oarlock::python
