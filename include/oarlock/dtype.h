@@ -11,7 +11,14 @@ namespace oarlock {
 
 struct DType {
   /// The numbers are DLPack's.
-  enum class Kind : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBFloat = 4, kComplex = 5, kBool = 6 };
+  enum class Kind : uint8_t {
+    kInt = 0,
+    kUInt = 1,
+    kFloat = 2,
+    kBFloat = 4,
+    kComplex = 5,
+    kBool = 6
+  };
 
   Kind kind = Kind::kFloat;
   uint8_t bits = 32;

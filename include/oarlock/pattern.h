@@ -61,7 +61,8 @@ class OARLOCK_API Pattern {
   /// queries [n], keys [n]: the pairs (queries[i], keys[i]).
   static Pattern from_edges(const TensorView& queries, const TensorView& keys, Extent shape);
   /// The inverse of run_offsets() and runs(). Checks everything, so stored data is safe here.
-  static Pattern from_runs(const TensorView& run_offsets, const TensorView& runs, const Dims& shape);
+  static Pattern from_runs(const TensorView& run_offsets, const TensorView& runs,
+                           const Dims& shape);
 
   /// Each query attends to itself and to all before it.
   static Pattern causal(Extent shape);
@@ -98,7 +99,8 @@ class OARLOCK_API Pattern {
   /// queries [n], keys [n] -> int64 [..., n]: each pair's place in to_csr()'s columns.
   /// Throws for a pair that some head lacks.
   [[nodiscard]] Tensor index(const TensorView& queries, const TensorView& keys) const;
-  /// float32 [..., rows, columns]: a picture of at most `cells`, each the share of its pairs present.
+  /// float32 [..., rows, columns]: a picture of at most `cells`, each the share of its pairs
+  /// present.
   [[nodiscard]] Tensor density(Extent cells) const;
 
   /// One query's keys, rising. `head` counts through the leading dimensions, row-major.

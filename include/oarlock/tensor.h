@@ -117,9 +117,8 @@ class BasicTensorView {
   /// A mutable view can stand wherever a read-only one does.
   template <class Other, class = std::enable_if_t<std::is_convertible_v<Other*, Void*>>>
   BasicTensorView(const BasicTensorView<Other>& other)
-      : BasicTensorView(other.handle(),
-                        other.byte_offset(), other.device(), other.dtype(), other.shape(),
-                        other.strides()) {}
+      : BasicTensorView(other.handle(), other.byte_offset(), other.device(), other.dtype(),
+                        other.shape(), other.strides()) {}
 
   [[nodiscard]] Void* handle() const { return handle_; }
   [[nodiscard]] int64_t byte_offset() const { return byte_offset_; }
@@ -131,7 +130,9 @@ class BasicTensorView {
   [[nodiscard]] int64_t size() const { return element_count(shape_); }
 
   /// The address of the first element, for a view on the CPU.
-  [[nodiscard]] auto* bytes() const { return static_cast<Element<std::byte>*>(handle_) + byte_offset_; }
+  [[nodiscard]] auto* bytes() const {
+    return static_cast<Element<std::byte>*>(handle_) + byte_offset_;
+  }
 
   /// The first element. Throws unless the view is on the CPU and holds T.
   template <class T>

@@ -64,7 +64,9 @@ class Pattern:
         if not hasattr(mask, "tocsr"):
             return _wrap(_core.Pattern.from_mask(as_indices(who, "mask", mask)))
         if mask.ndim != 2:
-            raise ValueError(f"{who}: mask is {list(mask.shape)}, but a sparse one must be [Lq, Lk]")
+            raise ValueError(
+                f"{who}: mask is {list(mask.shape)}, but a sparse one must be [Lq, Lk]"
+            )
         csr = mask.tocsr()
         return Pattern.from_csr(csr.indptr, csr.indices, csr.shape)
 

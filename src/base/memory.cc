@@ -1,13 +1,16 @@
 #include "base/memory.h"
 
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <new>
+#include <utility>
 
 #if defined(__linux__)
 #include <sys/mman.h>
 #endif
 
+#include "base/arithmetic.h"
 #include "oarlock/error.h"
 
 namespace oarlock {
@@ -25,25 +28,86 @@ constexpr double kImpossibleBytes = 0x1p48;
   throw MemoryError(text.data());
 }
 
+bool is_large(size_t bytes) {
+  return bytes >= kHugePageBytes;
+}
+
+std::align_val_t alignment_of(size_t bytes) {
+  return std::align_val_t(is_large(bytes) ? kHugePageBytes : kCacheLineBytes);
+}
+
+// The system wipes every page that it hands out, which costs a sparse pattern a tenth of its time.
+// A model asks for the same sizes in each layer, so the last few large blocks are kept.
+class RecentBlocks {
+ public:
+  void* take(size_t bytes) {
+    if (busy_.test_and_set()) return nullptr;
+    void* memory = nullptr;
+    for (Block& block : blocks_) {
+      if (block.bytes != bytes) continue;
+      memory = std::exchange(block, {}).memory;
+      break;
+    }
+    busy_.clear();
+    return memory;
+  }
+
+  bool keep(void* memory, size_t bytes) {
+    if (bytes > kMostKeptBytes || busy_.test_and_set()) return false;
+    std::array<Block, kMostKeptBlocks> newest{Block{memory, bytes}};
+    size_t count = 1;
+    for (const Block& block : blocks_) {
+      if (block.memory != nullptr && count < newest.size() &&
+          bytes + block.bytes <= kMostKeptBytes) {
+        newest[count++] = block;
+        bytes += block.bytes;
+      } else {
+        ::operator delete(block.memory, alignment_of(block.bytes));
+      }
+    }
+    blocks_ = newest;
+    busy_.clear();
+    return true;
+  }
+
+ private:
+  static constexpr size_t kMostKeptBlocks = 8;
+  static constexpr size_t kMostKeptBytes = size_t{128} << 20;
+
+  struct Block {
+    void* memory = nullptr;
+    size_t bytes = 0;
+  };
+
+  // Nobody waits for this, so neither a crowd of threads nor a fork can get stuck on it.
+  std::atomic_flag busy_;
+  std::array<Block, kMostKeptBlocks> blocks_;
+};
+
+RecentBlocks recent_blocks;
+
 }  // namespace
 
-void FreeAligned::operator()(void* memory) const {
-  ::operator delete(memory, std::align_val_t(alignment));
+void Release::operator()(void* memory) const {
+  if (is_large(bytes) && recent_blocks.keep(memory, bytes)) return;
+  ::operator delete(memory, alignment_of(bytes));
 }
 
 AlignedMemory allocate(int64_t count, int64_t item_bytes) {
   const double wanted = static_cast<double>(count) * static_cast<double>(item_bytes);
   if (wanted > kImpossibleBytes) refuse(wanted);
-  const auto bytes = static_cast<size_t>(count * item_bytes);
-  const bool large = bytes >= 2 * kHugePageBytes;
-  const size_t alignment = large ? kHugePageBytes : kCacheLineBytes;
-  void* memory = ::operator new(bytes, std::align_val_t(alignment), std::nothrow);
+  auto bytes = static_cast<size_t>(count * item_bytes);
+  if (is_large(bytes)) {
+    bytes = round_up(bytes, kHugePageBytes);
+    if (void* kept = recent_blocks.take(bytes)) return {kept, Release{bytes}};
+  }
+  void* memory = ::operator new(bytes, alignment_of(bytes), std::nothrow);
   if (memory == nullptr) refuse(wanted);
 #if defined(MADV_HUGEPAGE)
   // First touch is several times faster on huge pages. It is only advice, so it may fail.
-  if (large) madvise(memory, bytes, MADV_HUGEPAGE);
+  if (is_large(bytes)) madvise(memory, count * item_bytes, MADV_HUGEPAGE);
 #endif
-  return {memory, FreeAligned{alignment}};
+  return {memory, Release{bytes}};
 }
 
 }  // namespace oarlock

@@ -9,12 +9,12 @@ namespace oarlock {
 
 inline constexpr int kCacheLineBytes = 64;
 
-struct FreeAligned {
-  size_t alignment = kCacheLineBytes;
+struct Release {
+  size_t bytes = 0;
   void operator()(void* memory) const;
 };
 
-using AlignedMemory = std::unique_ptr<void, FreeAligned>;
+using AlignedMemory = std::unique_ptr<void, Release>;
 
 /// Room for `count` items, on a cache line's boundary. Throws MemoryError with the size.
 AlignedMemory allocate(int64_t count, int64_t item_bytes);

@@ -14,6 +14,8 @@ namespace {
 // Some ten microseconds: less than this is done before another thread could start on it.
 constexpr double kCyclesPerThread = 40'000;
 
+constexpr int64_t kMostTasksInARow = 16;
+
 std::atomic<Executor*> host_executor{nullptr};
 
 // Lends a thread the caller's rounding and flush-to-zero modes, or results would depend on which
@@ -34,6 +36,15 @@ class BorrowedFloatModes {
 
 }  // namespace
 
+bool TaskQueue::take() {
+  if (++task_ < held_end_) return true;
+  const int64_t left = count_ - next_.load(std::memory_order_relaxed);
+  const int64_t taken = std::clamp<int64_t>(left / (4 * threads_), 1, kMostTasksInARow);
+  task_ = next_.fetch_add(taken, std::memory_order_relaxed);
+  held_end_ = std::min(task_ + taken, count_);
+  return task_ < count_;
+}
+
 void set_executor(Executor* executor) {
   host_executor = executor;
 }
@@ -46,7 +57,7 @@ void parallel_workers(int64_t tasks, int threads, const std::function<void(TaskQ
   if (tasks == 0) return;
   std::atomic<int64_t> next{0};
   if (threads == 1 || tasks == 1) {
-    TaskQueue queue(next, tasks);
+    TaskQueue queue(next, tasks, 1);
     return worker(queue);
   }
 
@@ -59,7 +70,7 @@ void parallel_workers(int64_t tasks, int threads, const std::function<void(TaskQ
   Executor& executor = host != nullptr ? *host : thread_pool();
   executor.run(static_cast<int>(std::min<int64_t>(threads, tasks)), [&] {
     const BorrowedFloatModes borrowed(modes);
-    TaskQueue queue(next, tasks);
+    TaskQueue queue(next, tasks, threads);
     try {
       worker(queue);
     } catch (...) {

@@ -8,21 +8,25 @@
 namespace oarlock {
 
 /// One thread's end of a queue of tasks, which are handed out in rising order.
+///
+/// While many are left a thread takes several in a row, as neighbours tend to share memory.
 class TaskQueue {
  public:
-  TaskQueue(std::atomic<int64_t>& next, int64_t count) : next_(next), count_(count) {}
+  TaskQueue(std::atomic<int64_t>& next, int64_t count, int threads)
+      : next_(next), count_(count), threads_(threads) {}
 
   /// Takes a task, if any is left.
-  bool take() {
-    task_ = next_.fetch_add(1, std::memory_order_relaxed);
-    return task_ < count_;
-  }
+  bool take();
   [[nodiscard]] int64_t task() const { return task_; }
+  /// Whether task() + 1 will be this thread's too.
+  [[nodiscard]] bool holds_next() const { return task_ + 1 < held_end_; }
 
  private:
   std::atomic<int64_t>& next_;
   int64_t count_;
+  int64_t threads_;
   int64_t task_ = -1;
+  int64_t held_end_ = 0;
 };
 
 /// How many threads are worth waking for a job of about this many CPU cycles.

@@ -87,7 +87,8 @@ void check_given_outputs(const Operator& op, const Arguments& arguments,
     if (output.dtype() != dtype) {
       fail<TypeError>(op.name, name, " is ", output.dtype(), ", but must be ", dtype);
     }
-    if (output.shape() != shape) fail(op.name, name, " is ", output.shape(), ", but must be ", shape);
+    if (output.shape() != shape)
+      fail(op.name, name, " is ", output.shape(), ", but must be ", shape);
     if (output.size() == 0) continue;
 
     Footprint footprint(output);

@@ -20,7 +20,8 @@ namespace {
 using GivenInputs = std::map<std::string, std::variant<InputArray, const Pattern*>>;
 using GivenAttributes = std::map<std::string, double>;
 
-Arguments in_order(const Operator& op, const GivenInputs& inputs, const GivenAttributes& attributes) {
+Arguments in_order(const Operator& op, const GivenInputs& inputs,
+                   const GivenAttributes& attributes) {
   Arguments arguments;
   arguments.inputs.reserve(op.inputs.size());
   for (const Operand& operand : op.inputs) {

@@ -43,9 +43,8 @@ void bind_makers(nb::class_<Pattern>& type) {
   bind_maker(type, "global_tokens", [](Pair shape, Array tokens) {
     return Pattern::global_tokens(extent(shape), view_of(tokens));
   });
-  bind_maker(type, "blocks", [](Array mask, Pair size) {
-    return Pattern::blocks(view_of(mask), extent(size));
-  });
+  bind_maker(type, "blocks",
+             [](Array mask, Pair size) { return Pattern::blocks(view_of(mask), extent(size)); });
   bind_maker(type, "cropped_blocks", [](Array mask, Pair size, Pair shape) {
     return Pattern::blocks(view_of(mask), extent(size), extent(shape));
   });
@@ -63,13 +62,15 @@ void bind_pattern(nb::module_& module) {
   type.def("intersection", &Pattern::operator&, nb::call_guard<nb::gil_scoped_release>());
   type.def("equals", &Pattern::operator==);
   type.def("describe", [](Self self) { return to_string(self); });
-  type.def("shape", [](Self self) { return std::vector(self.shape().begin(), self.shape().end()); });
+  type.def("shape",
+           [](Self self) { return std::vector(self.shape().begin(), self.shape().end()); });
   type.def("nnz", &Pattern::nnz);
   type.def("to_csr", [](Self self) {
     const PatternCsr csr = without_gil([&] { return self.to_csr(); });
     return std::pair(to_numpy(csr.offsets), to_numpy(csr.columns));
   });
-  type.def("to_mask", [](Self self) { return to_numpy(without_gil([&] { return self.to_mask(); })); });
+  type.def("to_mask",
+           [](Self self) { return to_numpy(without_gil([&] { return self.to_mask(); })); });
   type.def("index", [](Self self, Array queries, Array keys) {
     return to_numpy(without_gil([&] { return self.index(view_of(queries), view_of(keys)); }));
   });

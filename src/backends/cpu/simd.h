@@ -233,6 +233,15 @@ OARLOCK_INLINE V min(V a, V b) {
 #endif
 #endif
 
+/// Keeps the compiler from putting off the work on `vector` until it is used.
+template <class V>
+OARLOCK_INLINE V in_order(V vector) {
+#if defined(__x86_64__) && !defined(__clang__)
+  asm volatile("" : "+v"(vector));
+#endif
+  return vector;
+}
+
 /// The first `count` lanes from a, the rest from b. `count` may be more than there are.
 template <class V>
 OARLOCK_INLINE V select_first(int count, V a, V b) {

@@ -64,16 +64,17 @@ OARLOCK_INLINE V add_neighbours(V a, V b) {
   return shuffle<Alternate<kBlock, false>>(a, b) + shuffle<Alternate<kBlock, true>>(a, b);
 }
 
-/// Writes the sum of each of four vectors. A sum's bits do not depend on its place among the four.
+/// Writes, or adds, the sum of each of four vectors. A sum's bits do not depend on its place.
 template <class T>
-OARLOCK_INLINE void store_four_sums(T* to, const Vec<T>* vectors) {
+OARLOCK_INLINE void store_four_sums(T* to, const Vec<T>* vectors, bool add) {
   const Vec<T> first = add_neighbours<1>(vectors[0], vectors[1]);
   const Vec<T> second = add_neighbours<1>(vectors[2], vectors[3]);
   if constexpr (kLanes<T> == 2) {
-    store(to, first);
-    store(to + 2, second);
+    store(to, add ? load(to) + first : first);
+    store(to + 2, add ? load(to + 2) + second : second);
   } else {
-    const Vec<T> sums = sum_across<4>(add_neighbours<2>(first, second));
+    Vec<T> sums = sum_across<4>(add_neighbours<2>(first, second));
+    if (add) sums += load_first(to, 4);
     std::memcpy(to, &sums, 4 * sizeof(T));
   }
 }
@@ -107,27 +108,77 @@ inline constexpr auto kExp2Series = [] {
   }
 }();
 
-/// e^x for x <= 0. It is exactly 1 at 0, and 0 below the normal numbers, and it keeps NaN.
-template <class V>
-OARLOCK_INLINE V exp_nonpositive(V x) {
+/// Sets each x <= 0 to e^x: exactly 1 at 0, and 0 below the normal numbers. NaN stays.
+///
+/// Each step is taken for all the vectors before the next. One vector's steps are a chain of some
+/// 50 cycles, which is further than the CPU looks ahead by itself.
+template <class V, int kCount>
+OARLOCK_INLINE void exp_each(V (&x)[kCount]) {
   using T = Lane<V>;
   constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
   constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
   // Adding this rounds to an integer, and leaves that as a biased exponent in the lowest bits.
   constexpr T kRounder = T{1.5} * static_cast<T>(uint64_t{1} << kFractionBits) + kBias;
   constexpr T kLog2e = std::numbers::log2e_v<T>;
+  constexpr auto& kSeries = kExp2Series<T>;
 
-  x = max(splat(-kBias / kLog2e), x);
-  const V rounded = multiply_add(x, splat(kLog2e), splat(kRounder));
-  const V rest = multiply_add(x, splat(kLog2e), kRounder - rounded);
-  V series = splat(kExp2Series<T>.back());
+  V rounded[kCount];
+  V series[kCount];
   OARLOCK_UNROLL
-  for (int power = static_cast<int>(kExp2Series<T>.size()) - 2; power >= 0; --power) {
-    series = multiply_add(series, rest, splat(kExp2Series<T>[power]));
+  for (int i = 0; i < kCount; ++i) {
+    x[i] = max(splat(-kBias / kLog2e), x[i]);
+    rounded[i] = in_order(multiply_add(x[i], splat(kLog2e), splat(kRounder)));
   }
-  const auto power_of_two =
-      reinterpret_cast<V>(reinterpret_cast<WordsOf<V>>(rounded) << kFractionBits);
-  return multiply_add(series, rest, splat(T{1})) * power_of_two;
+  OARLOCK_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    x[i] = in_order(multiply_add(x[i], splat(kLog2e), kRounder - rounded[i]));
+    series[i] = splat(kSeries.back());
+  }
+  OARLOCK_UNROLL
+  for (int power = static_cast<int>(kSeries.size()) - 1; power >= 0; --power) {
+    const V coefficient = splat(power > 0 ? kSeries[power - 1] : T{1});
+    OARLOCK_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      series[i] = in_order(multiply_add(series[i], x[i], coefficient));
+    }
+  }
+  OARLOCK_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    x[i] =
+        series[i] * reinterpret_cast<V>(reinterpret_cast<WordsOf<V>>(rounded[i]) << kFractionBits);
+  }
+}
+
+template <class V>
+OARLOCK_INLINE V exp_nonpositive(V x) {
+  V one[] = {x};
+  exp_each(one);
+  return one[0];
+}
+
+/// The natural log of a positive, normal number: exactly 0 at 1. NaN stays.
+template <class V>
+OARLOCK_INLINE V log_normal(V x) {
+  using T = Lane<V>;
+  using Words = WordsOf<V>;
+  constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
+  constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
+  // An integer written into this number's lowest bits adds to its value.
+  constexpr auto kCarrier = static_cast<T>(uint64_t{1} << kFractionBits);
+  constexpr int kTerms = sizeof(T) == 4 ? 5 : 11;
+
+  // x = m * 2^n, with m between √½ and √2. Then log m = 2 atanh r, whose series is short.
+  const Words biased = reinterpret_cast<Words>(x * std::numbers::sqrt2_v<T>) >> kFractionBits;
+  const V n =
+      reinterpret_cast<V>(biased | reinterpret_cast<Words>(splat(kCarrier))) - (kCarrier + kBias);
+  const V m = x / reinterpret_cast<V>(biased << kFractionBits);
+  const V r = (m - 1) / (m + 1);
+  V series{};
+  OARLOCK_UNROLL
+  for (int term = kTerms - 1; term >= 0; --term) {
+    series = multiply_add(series, r * r, splat(T{2} / static_cast<T>(2 * term + 1)));
+  }
+  return multiply_add(n, splat(std::numbers::ln2_v<T>), series * r);
 }
 
 OARLOCK_END_TARGET

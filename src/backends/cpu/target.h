@@ -1,8 +1,9 @@
 // Compiling one source for several instruction sets.
 //
-// Code between OARLOCK_BEGIN_TARGET and OARLOCK_END_TARGET gets the instruction set, and a namespace
-// named after it. A flag such as -mavx2 would also reach the inline functions that the builds share
-// (std::min, say), and the linker might keep that copy for all. So includes go above the region.
+// Code between OARLOCK_BEGIN_TARGET and OARLOCK_END_TARGET gets the instruction set, and a
+// namespace named after it. A flag such as -mavx2 would also reach the inline functions that the
+// builds share (std::min, say), and the linker might keep that copy for all. So includes go above
+// the region.
 #pragma once
 
 #if defined(OARLOCK_TARGET_AVX512)

@@ -80,8 +80,9 @@ Tensor Pattern::index(const TensorView& queries, const TensorView& keys) const {
                                             [key](const KeyRun& own) { return own.last() < key; });
       if (run == runs.end() || clip(*run, key, key + 1).count == 0) {
         const Dims heads = leading_dims(shape(), 2);
-        fail(kWho, "queries[", pair, "] and keys[", pair, "] are ", pairs.queries[pair], " and ", key,
-             ", but ", heads.size() == 0 ? "the pattern" : element_name("pattern", head, heads),
+        fail(kWho, "queries[", pair, "] and keys[", pair, "] are ", pairs.queries[pair], " and ",
+             key, ", but ",
+             heads.size() == 0 ? "the pattern" : element_name("pattern", head, heads),
              " lacks that pair");
       }
       *place++ = pairs_before[&*run - first] + count_below(*run, key);

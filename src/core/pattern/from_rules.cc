@@ -38,7 +38,8 @@ Pattern make_window(std::string_view who, Extent shape, int64_t left, int64_t ri
                  static_cast<int32_t>(high - low + 1), static_cast<int32_t>(dilation)});
   };
   return build_pattern(who, {shape.queries, shape.keys},
-                       {.runs = static_cast<double>(std::min(shape.queries, shape.keys))}, make_row);
+                       {.runs = static_cast<double>(std::min(shape.queries, shape.keys))},
+                       make_row);
 }
 
 }  // namespace

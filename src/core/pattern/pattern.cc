@@ -49,7 +49,9 @@ TensorView Pattern::runs() const {
 }
 
 bool Pattern::operator==(const Pattern& other) const {
-  const auto same = [](auto a, auto b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); };
+  const auto same = [](auto a, auto b) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+  };
   const PatternStorage& a = *storage_;
   const PatternStorage& b = *other.storage_;
   return a.shape == b.shape && same(a.runs.values<int32_t>(), b.runs.values<int32_t>()) &&

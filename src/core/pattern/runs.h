@@ -74,9 +74,8 @@ class RunWriter {
     for (auto next = keys.begin(); next != keys.end();) {
       add_key(*next++);
       if (open_.count < 3) continue;
-      const auto last = std::adjacent_find(next - 1, keys.end(), [this](int32_t a, int32_t b) {
-        return b - a != open_.step;
-      });
+      const auto last = std::adjacent_find(
+          next - 1, keys.end(), [this](int32_t a, int32_t b) { return b - a != open_.step; });
       const auto stop = last == keys.end() ? last : last + 1;
       open_.count += static_cast<int32_t>(stop - next);
       last_ = open_.last();

@@ -40,7 +40,9 @@ struct KeyFilter {
   const uint8_t* flags = nullptr;  ///< null if no key is hidden
   int64_t stride = 0;
 
-  [[nodiscard]] bool keeps(int64_t key) const { return flags == nullptr || flags[key * stride] != 0; }
+  [[nodiscard]] bool keeps(int64_t key) const {
+    return flags == nullptr || flags[key * stride] != 0;
+  }
 };
 
 /// All of a call that does not depend on the element type.

@@ -1,13 +1,16 @@
 // The backward pass.
 //
 // With weight = exp(score - lse), dweight = grad · v and mean = grad · out, the gradient of a score
-// is weight * (dweight - mean). dq and dk are sums weighted by that, and dv one weighted by `weight`.
+// is weight * (dweight - mean). dq and dk are sums weighted by that, and dv one weighted by
+// `weight`.
 #include <algorithm>
 #include <array>
 #include <bitset>
+#include <memory>
 #include <vector>
 
 #include "backends/cpu/attention/kernels.h"
+#include "backends/cpu/attention/key_feed.h"
 #include "backends/cpu/attention/scores.h"
 #include "backends/cpu/attention/softmax.h"
 #include "base/parallel.h"
@@ -21,10 +24,12 @@ class BackwardWorker {
  public:
   using T = SumOf<Storage>;
 
-  explicit BackwardWorker(const attention::BackwardProblem<Storage>& problem)
+  BackwardWorker(const attention::BackwardProblem<Storage>& problem,
+                 const KeyTables<Storage>& tables)
       : problem_(problem),
-        keys_(problem.k, problem.head_size, PairBatch::kCapacity),
-        values_(problem.v, problem.value_size, PairBatch::kCapacity),
+        feed_(problem, tables),
+        dk_(problem.head_size),
+        dv_(problem.value_size),
         queries_(kMaxGroupRows, problem.head_size),
         grads_(kMaxGroupRows, problem.value_size),
         out_(1, problem.value_size),
@@ -44,7 +49,11 @@ class BackwardWorker {
       for (const Group& group : bundle.plan->groups) {
         owns_rows_ = stripe.owns(work_before, *bundle.plan);
         work_before += group.work;
-        if (owns_rows_ || own_keys_.meets(group.bounds)) run_group({&bundle, &group});
+        if (owns_rows_ || own_keys_.meets(group.bounds)) {
+          const bool last = &group == &bundle.plan->groups.back();
+          run_group({&bundle, &group, owns_rows_ ? KeyRange{} : own_keys_},
+                    {&bundle, last ? nullptr : &group + 1});
+        }
       }
     }
   }
@@ -54,33 +63,24 @@ class BackwardWorker {
       std::max<int64_t>(KeyChunk::kCapacity * kPanelRows<T>, 2 * kPairValues);
 
   void start_stripe(const Stripe& stripe) {
-    own_keys_ = stripe.keys;
-    choice_.filter = problem_.key_filter(stripe.batch);
-    keys_.choose_head(stripe.batch, stripe.kv_head);
-    values_.choose_head(stripe.batch, stripe.kv_head);
-    dk_ = cleared(problem_.dk, stripe, problem_.head_size);
-    dv_ = cleared(problem_.dv, stripe, problem_.value_size);
+    const int64_t batch = stripe.key_head / problem_.kv_heads;
+    own_keys_ = {stripe.keys.first, std::min(stripe.keys.end, static_cast<int32_t>(problem_.keys))};
+    const int64_t kv_head = stripe.key_head % problem_.kv_heads;
+    dk_.own(problem_.dk.row(batch, kv_head, 0), problem_.dk.row_stride, own_keys_);
+    dv_.own(problem_.dv.row(batch, kv_head, 0), problem_.dv.row_stride, own_keys_);
   }
 
-  KeyGradients<T> cleared(const attention::Heads<Storage>& tensor, const Stripe& stripe,
-                          int width) const {
-    const KeyGradients<T> rows{tensor.row(stripe.batch, stripe.kv_head, 0), tensor.row_stride, width};
-    const auto end = static_cast<int32_t>(std::min<int64_t>(stripe.keys.end, problem_.keys));
-    if (rows.stride == width) {
-      std::fill(rows[stripe.keys.first], rows[end], T{0});
-      return rows;
-    }
-    for (int32_t key = stripe.keys.first; key < end; ++key) {
-      std::fill_n(rows[key], width, T{0});
-    }
-    return rows;
-  }
-
-  void run_group(const Place& place) {
+  void run_group(const Place& place, const Place& next) {
     place_ = place;
-    choice_.range = owns_rows_ ? KeyRange{} : own_keys_;
     staged_.reset();
-    if (owns_rows_) dq_.clear(0, place.group->size());
+    feed_.start(place, owns_rows_ ? next : Place{});
+    if (owns_rows_) {
+      feed_.expect_rows(place, problem_.dq, problem_.head_size);
+      feed_.expect_rows(next, problem_.q, problem_.head_size);
+      feed_.expect_rows(next, problem_.grad, problem_.value_size);
+      feed_.expect_rows(next, problem_.out, problem_.value_size);
+      dq_.clear(0, place.group->size());
+    }
     for_each_panel<T>(*place.group, [this](int first_row, std::span<const Band> bands) {
       run_panel(first_row, bands);
     });
@@ -120,7 +120,7 @@ class BackwardWorker {
   }
 
   void run_panel(int first_row, std::span<const Band> bands) {
-    const auto needed = [this](const Band& band) { return choice_.range.meets(band.bounds); };
+    const auto needed = [this](const Band& band) { return feed_.reaches(band); };
     if (std::none_of(bands.begin(), bands.end(), needed)) return;
     for (int row = first_row; row < first_row + kPanelRows<T>; ++row) {
       stage(row);
@@ -135,84 +135,88 @@ class BackwardWorker {
         run_band<1>(band);
       }
     }
-    if (owns_rows_) transpose_matrix(dq_columns_.data(), dq_.stride(), kPanelRows<T>, dq_[first_row]);
+    if (owns_rows_)
+      transpose_matrix(dq_columns_.data(), dq_.stride(), kPanelRows<T>, dq_[first_row]);
   }
 
   template <int kVectors>
   void run_band(const Band& band) {
     const int lane = band.first_row % kPanelRows<T>;
-    for (ChunkReader reader(*place_.group, band, choice_); reader.read(chunk_);) {
-      const T* const* keys = keys_.load_rows(chunk_.keys.data(), chunk_.count);
-      const T* const* values = values_.load_rows(chunk_.keys.data(), chunk_.count);
-      score_chunk<kVectors>(place_, band, chunk_, keys, &query_columns_[lane], problem_.head_size,
-                            hook_, weights_.data());
-      dot_with_panel<kVectors>(values, chunk_.count, &grad_columns_[lane], problem_.value_size,
-                               dscores_.data());
-      const bool finite = differentiate_chunk<kVectors>(
-          chunk_, &lse_[band.first_row], &means_[band.first_row], weights_.data(), dscores_.data());
+    feed_.for_each_chunk(band, [&](const Loaded<KeyChunk, T>& chunk) {
+      score_chunk<kVectors>(place_, band, chunk, &query_columns_[lane], problem_.head_size, hook_,
+                            weights_.data());
+      dot_with_panel<kVectors>(chunk.values, chunk.list.count, &grad_columns_[lane],
+                               problem_.value_size, dscores_.data(), chunk.upcoming);
+      const bool finite =
+          masked_keys_are_finite<kVectors>(chunk.list, weights_.data(), dscores_.data());
+      differentiate_chunk<kVectors>(chunk.list, &lse_[band.first_row], &means_[band.first_row],
+                                    weights_.data(), dscores_.data());
       if (finite) {
-        add_chunk<kVectors, false>(band, keys);
+        add_chunk<kVectors, false>(band, chunk);
       } else {
-        add_chunk<kVectors, true>(band, keys);
+        add_chunk<kVectors, true>(band, chunk);
       }
-    }
+    });
   }
 
   template <int kVectors, bool kUseMasks>
-  void add_chunk(const Band& band, const T* const* keys) {
+  void add_chunk(const Band& band, const Loaded<KeyChunk, T>& chunk) {
     if (owns_rows_) {
       const Vec<T> keep[] = {splat(T{1}), splat(T{1})};
-      add_to_panel<kVectors>(dscores_.data(), keys, chunk_.count, masks_of<kUseMasks>(chunk_, 0),
-                             keep, &dq_columns_[band.first_row % kPanelRows<T>], problem_.head_size);
+      add_to_panel<kVectors>(
+          dscores_.data(), chunk.keys, chunk.list.count, masks_of<kUseMasks>(chunk.list, 0), keep,
+          &dq_columns_[band.first_row % kPanelRows<T>], problem_.head_size, chunk.upcoming);
     }
     const auto owned = [this](int32_t key) { return own_keys_.holds(key); };
-    const int32_t* begin = chunk_.keys.data();
-    const int32_t* end = begin + chunk_.count;
+    const int32_t* begin = chunk.list.keys.data();
+    const int32_t* end = begin + chunk.list.count;
     const bool owns_all = own_keys_.covers(band.bounds);
     for (const int32_t* next = begin; (next = std::find_if(next, end, owned)) != end;) {
       const auto first = static_cast<int>(next - begin);
       next = owns_all ? end : std::find_if_not(next, end, owned);
-      const auto add = [&](const Buffer<T>& factors, const PaddedRows<T>& rows, KeyGradients<T> to) {
-        add_to_keys(&factors[first * kPanelRows<T>], begin + first,
-                    static_cast<int>(next - begin) - first, masks_of<kUseMasks>(chunk_, first),
-                    rows[band.first_row], band.rows, rows.stride(), to);
-      };
-      add(dscores_, queries_, dk_);
-      add(weights_, grads_, dv_);
+      const int count = static_cast<int>(next - begin) - first;
+      const auto masks = masks_of<kUseMasks>(chunk.list, first);
+      add_to_keys(&dscores_[first * kPanelRows<T>], count, masks, queries_[band.first_row],
+                  band.rows, queries_.stride(), problem_.head_size,
+                  dk_.point_at(begin + first, count));
+      add_to_keys(&weights_[first * kPanelRows<T>], count, masks, grads_[band.first_row], band.rows,
+                  grads_.stride(), problem_.value_size, dv_.point_at(begin + first, count));
     }
   }
 
   void run_rows() {
     T* scores = &weights_[kPairValues];
     T* dweights = &dscores_[kPairValues];
-    for (PairReader reader(*place_.group, choice_); reader.read(batch_);) {
-      for (const Segment segment : batch_.segments()) {
-        stage(segment.row);
-      }
-      const T* const* keys = keys_.load_rows(batch_.keys.data(), batch_.count);
-      const T* const* values = values_.load_rows(batch_.keys.data(), batch_.count);
-      dot_pairs(batch_, values, grads_, problem_.value_size, dweights);
-      score_pairs(place_, batch_, keys, queries_, problem_.head_size, hook_, scores);
-      differentiate_pairs(batch_, lse_.data(), means_.data(), scores, dweights, weights_.data(),
-                          dscores_.data());
-      if (owns_rows_) {
-        add_to_rows(batch_, dscores_.data(), keys, ones_.data(), dq_, problem_.head_size);
-      }
-      scatter_to_keys(batch_, dscores_.data(), queries_, own_keys_, dk_);
-      scatter_to_keys(batch_, weights_.data(), grads_, own_keys_, dv_);
-    }
+    feed_.for_each_batch([&](const Loaded<PairBatch, T>& batch) {
+      const int count = batch.list.count + PairBatch::kLookahead;
+      T* const* dk = dk_.point_at(batch.list.keys.data(), count);
+      T* const* dv = dv_.point_at(batch.list.keys.data(), count);
+      batch.list.for_each_slice([&](Segments slice) {
+        for (const Segment segment : slice) {
+          stage(segment.row);
+        }
+        score_pairs(place_, batch, slice, dk, queries_, problem_.head_size, hook_, scores);
+        dot_pairs(slice, batch.values, dv, grads_, problem_.value_size, dweights);
+        differentiate_pairs(slice, lse_.data(), means_.data(), scores, dweights, weights_.data(),
+                            dscores_.data());
+        if (owns_rows_) {
+          add_to_rows(slice, dscores_.data(), batch.keys, ones_.data(), dq_, problem_.head_size,
+                      batch.upcoming);
+        }
+        scatter_to_keys(slice, dscores_.data(), queries_, problem_.head_size, dk);
+        scatter_to_keys(slice, weights_.data(), grads_, problem_.value_size, dv);
+      });
+    });
   }
 
   const attention::BackwardProblem<Storage>& problem_;
+  KeyFeed<Storage> feed_;
   Hook hook_;
   Place place_;
-  KeyChoice choice_;
   KeyRange own_keys_;
   bool owns_rows_ = false;
-  RowLoader<Storage> keys_;
-  RowLoader<Storage> values_;
-  KeyGradients<T> dk_{};
-  KeyGradients<T> dv_{};
+  GradientRows<T> dk_;
+  GradientRows<T> dv_;
 
   std::bitset<kMaxGroupRows> staged_;
   PaddedRows<T> queries_;
@@ -227,8 +231,6 @@ class BackwardWorker {
   Buffer<T> dq_columns_;
   Buffer<T> weights_;
   Buffer<T> dscores_;
-  KeyChunk chunk_;
-  PairBatch batch_;
   std::array<T, PairBatch::kMaxSegments> ones_;
 };
 
@@ -239,13 +241,16 @@ void attention_backward(const KernelCall& call) {
   const attention::BackwardProblem<Storage> problem(call);
   const Schedule schedule(problem, kLanes<SumOf<Storage>>);
   const int threads = schedule.threads(5);
-  const std::vector<Stripe> stripes = schedule.stripes(threads);
-  parallel_workers(std::ssize(stripes), threads, [&](TaskQueue& queue) {
-    BackwardWorker<Storage, PlainScores> worker(problem);
-    while (queue.take()) {
-      const Stripe& stripe = stripes[queue.task()];
-      worker.run(stripe, schedule.bundles_of(stripe.batch, stripe.kv_head));
-    }
+  KeyTables<Storage> tables(problem, schedule, threads);
+  tables.for_each_wave([&](Interval heads) {
+    const std::vector<Stripe> stripes = schedule.stripes_of(heads, threads);
+    parallel_workers(std::ssize(stripes), threads, [&](TaskQueue& queue) {
+      const auto worker = std::make_unique<BackwardWorker<Storage, PlainScores>>(problem, tables);
+      while (queue.take()) {
+        const Stripe& stripe = stripes[queue.task()];
+        worker->run(stripe, schedule.bundles_of({stripe.key_head, stripe.key_head + 1}));
+      }
+    });
   });
 }
 

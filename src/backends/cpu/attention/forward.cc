@@ -1,10 +1,10 @@
 // The forward pass.
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <vector>
+#include <memory>
 
 #include "backends/cpu/attention/kernels.h"
+#include "backends/cpu/attention/key_feed.h"
 #include "backends/cpu/attention/scores.h"
 #include "backends/cpu/attention/softmax.h"
 #include "base/parallel.h"
@@ -44,11 +44,21 @@ struct RunningRows {
 template <class Storage, class T>
 void write_outputs(const attention::ForwardProblem<Storage>& problem, const Place& place,
                    const RunningRows<T>& running, int64_t first) {
-  for (int row = 0; row < place.group->size(); ++row) {
-    const T total = running.totals[first + row];
-    write_row(running.sums[first + row], problem.value_size, total == 0 ? 0 : 1 / total,
-              place.row_in(problem.out, row));
-    *place.row_in(problem.lse, row) = running.tops[first + row] + std::log(total);
+  const int rows = place.group->size();
+  for (int done = 0; done < rows; done += kLanes<T>) {
+    const int count = std::min(kLanes<T>, rows - done);
+    const auto read = [&](const Buffer<T>& values) {
+      return count == kLanes<T> ? load(&values[first + done])
+                                : load_first(&values[first + done], count);
+    };
+    const Vec<T> total = read(running.totals);
+    const Vec<T> factor = total == 0 ? total : 1 / total;
+    const Vec<T> lse = read(running.tops) + (total == 0 ? splat(-kInfinity<T>) : log_normal(total));
+    for (int row = done; row < done + count; ++row) {
+      write_row(running.sums[first + row], problem.value_size, T{factor[row - done]},
+                place.row_in(problem.out, row));
+      *place.row_in(problem.lse, row) = lse[row - done];
+    }
   }
 }
 
@@ -58,33 +68,35 @@ class ForwardWorker {
  public:
   using T = SumOf<Storage>;
 
-  explicit ForwardWorker(const attention::ForwardProblem<Storage>& problem)
+  ForwardWorker(const attention::ForwardProblem<Storage>& problem, const KeyTables<Storage>& tables)
       : problem_(problem),
-        keys_(problem.k, problem.head_size, PairBatch::kCapacity),
-        values_(problem.v, problem.value_size, PairBatch::kCapacity),
+        feed_(problem, tables),
         queries_(kMaxGroupRows, problem.head_size),
         running_(kMaxGroupRows, problem.value_size),
         query_columns_(queries_.stride() * kPanelRows<T>),
         sum_columns_(running_.sums.stride() * kPanelRows<T>),
         scores_(std::max<int64_t>(KeyChunk::kCapacity * kPanelRows<T>, 2 * kPairValues)) {}
 
-  /// Runs the group's rows over the keys in `range`. The result is valid until the next call.
-  const RunningRows<T>& attend(const Place& place, KeyRange range) {
+  /// Runs the group's rows over its keys. The result is valid until the next call.
+  const RunningRows<T>& attend(const Place& place, const Place& next) {
     place_ = place;
-    const Bundle& bundle = *place.bundle;
-    choice_ = {range, problem_.key_filter(bundle.batch)};
-    keys_.choose_head(bundle.batch, bundle.kv_head);
-    values_.choose_head(bundle.batch, bundle.kv_head);
+    feed_.start(place, next);
+    feed_.expect_rows(place, problem_.out, problem_.value_size);
+    feed_.expect_rows(next, problem_.q, problem_.head_size);
     start_rows();
-    for_each_panel<T>(*place.group, [this](int first_row, std::span<const Band> bands) {
+    int cleared = 0;
+    for_each_panel<T>(*place.group, [&](int first_row, std::span<const Band> bands) {
+      running_.sums.clear(cleared, first_row - cleared);
       attend_panel(first_row, bands);
+      cleared = first_row + kPanelRows<T>;
     });
+    running_.sums.clear(cleared, std::max(place.group->size() - cleared, 0));
     attend_rows();
     return running_;
   }
 
  private:
-  void start_rows() {
+  OARLOCK_NOINLINE void start_rows() {
     const int rows = place_.group->size();
     const int padded = round_up(rows, kPanelRows<T>);
     for (int row = 0; row < rows; ++row) {
@@ -94,7 +106,6 @@ class ForwardWorker {
     if (!place_.group->bands.empty()) queries_.clear(rows, padded - rows);
     std::fill_n(running_.tops.data(), padded, kNoTop<T>);
     std::fill_n(running_.totals.data(), padded, T{0});
-    running_.sums.clear(0, rows);
   }
 
   void attend_panel(int first_row, std::span<const Band> bands) {
@@ -124,17 +135,16 @@ class ForwardWorker {
   void attend_band(const Band& band) {
     const int lane = band.first_row % kPanelRows<T>;
     T* scores = scores_.data();
-    for (ChunkReader reader(*place_.group, band, choice_); reader.read(chunk_);) {
-      const T* const* keys = keys_.load_rows(chunk_.keys.data(), chunk_.count);
-      const T* const* values = values_.load_rows(chunk_.keys.data(), chunk_.count);
+    feed_.for_each_chunk(band, [&](const Loaded<KeyChunk, T>& chunk) {
       Vec<T> keep[kVectors];
-      score_chunk<kVectors>(place_, band, chunk_, keys, &query_columns_[lane], problem_.head_size,
-                            hook_, scores);
-      absorb_chunk<kVectors>(chunk_, scores, &running_.tops[band.first_row],
+      score_chunk<kVectors>(place_, band, chunk, &query_columns_[lane], problem_.head_size, hook_,
+                            scores);
+      absorb_chunk<kVectors>(chunk.list, scores, &running_.tops[band.first_row],
                              &running_.totals[band.first_row], keep);
-      add_to_panel<kVectors>(scores, values, chunk_.count, masks_of<kUseMasks>(chunk_, 0), keep,
-                             &sum_columns_[lane], problem_.value_size);
-    }
+      add_to_panel<kVectors>(scores, chunk.values, chunk.list.count,
+                             masks_of<kUseMasks>(chunk.list, 0), keep, &sum_columns_[lane],
+                             problem_.value_size, chunk.upcoming);
+    });
   }
 
   [[nodiscard]] bool sums_are_finite() const {
@@ -149,29 +159,27 @@ class ForwardWorker {
   void attend_rows() {
     T* scores = scores_.data();
     T* weights = scores + kPairValues;
-    for (PairReader reader(*place_.group, choice_); reader.read(batch_);) {
-      const T* const* keys = keys_.load_rows(batch_.keys.data(), batch_.count);
-      const T* const* values = values_.load_rows(batch_.keys.data(), batch_.count);
-      score_pairs(place_, batch_, keys, queries_, problem_.head_size, hook_, scores);
-      absorb_pairs(batch_, scores, weights, running_.tops.data(), running_.totals.data(),
-                   keep_.data());
-      add_to_rows(batch_, weights, values, keep_.data(), running_.sums, problem_.value_size);
-    }
+    feed_.for_each_batch([&](const Loaded<PairBatch, T>& batch) {
+      batch.list.for_each_slice([&](Segments slice) {
+        score_pairs(place_, batch, slice, batch.values, queries_, problem_.head_size, hook_,
+                    scores);
+        absorb_pairs(slice, scores, weights, running_.tops.data(), running_.totals.data(),
+                     keep_.data());
+        add_to_rows(slice, weights, batch.values, keep_.data(), running_.sums, problem_.value_size,
+                    batch.upcoming);
+      });
+    });
   }
 
   const attention::ForwardProblem<Storage>& problem_;
+  KeyFeed<Storage> feed_;
   Hook hook_;
   Place place_;
-  KeyChoice choice_;
-  RowLoader<Storage> keys_;
-  RowLoader<Storage> values_;
   PaddedRows<T> queries_;
   RunningRows<T> running_;
   Buffer<T> query_columns_;
   Buffer<T> sum_columns_;
   Buffer<T> scores_;
-  KeyChunk chunk_;
-  PairBatch batch_;
   std::array<T, PairBatch::kMaxSegments> keep_;
 };
 
@@ -186,19 +194,24 @@ void attention_forward(const KernelCall& call) {
   const int threads = schedule.threads(2);
   RunningRows<T> partial(schedule.partial_rows(), problem.value_size);
 
-  parallel_workers(schedule.pieces(), threads, [&](TaskQueue& queue) {
-    ForwardWorker<Storage, PlainScores> worker(problem);
-    while (queue.take()) {
-      const Bundle& bundle = schedule.bundle_of_piece(queue.task());
-      const Piece& piece = bundle.plan->pieces[queue.task() - bundle.first_piece];
-      const Place place{&bundle, &bundle.plan->groups[piece.group]};
-      const RunningRows<T>& running = worker.attend(place, piece.keys);
-      if (piece.partial_row < 0) {
-        write_outputs(problem, place, running, 0);
-      } else {
-        running.copy(0, place.group->size(), partial, bundle.first_partial_row + piece.partial_row);
+  KeyTables<Storage> tables(problem, schedule, 1);
+  tables.for_each_wave([&](Interval heads) {
+    const Interval pieces = schedule.pieces_of(heads);
+    parallel_workers(pieces.size(), threads, [&](TaskQueue& queue) {
+      const auto worker = std::make_unique<ForwardWorker<Storage, PlainScores>>(problem, tables);
+      while (queue.take()) {
+        const auto [place, piece] = schedule.piece_at(pieces.first + queue.task());
+        const Place next =
+            queue.holds_next() ? schedule.piece_at(pieces.first + queue.task() + 1).first : Place{};
+        const RunningRows<T>& running = worker->attend(place, next);
+        if (piece.partial_row < 0) {
+          write_outputs(problem, place, running, 0);
+        } else {
+          running.copy(0, place.group->size(), partial,
+                       place.bundle->first_partial_row + piece.partial_row);
+        }
       }
-    }
+    });
   });
 
   if (schedule.partial_rows() == 0) return;

@@ -10,8 +10,11 @@ namespace {
 // In pairs, as the costs of keys are: transposing a panel in and out, starting one more band, and
 // starting a row on the row path.
 constexpr int kPanelCost = 32;
-constexpr int kBandCost = 16;
+constexpr int kBandCost = 20;
 constexpr int kRowCost = 3;
+
+// Fewer keys than this are quicker to read from a list than to count out.
+constexpr int kShortestRun = 8;
 
 constexpr KeyRange kNoKeys{kMaxLength, 0};
 
@@ -51,7 +54,8 @@ const Group& GroupPlanner::plan(int64_t head, int32_t dilation, std::span<const 
   group_.bands.clear();
   group_.spans.clear();
   group_.runs.clear();
-  group_.run_starts.assign(1, 0);
+  group_.scattered.clear();
+  group_.ends.clear();
 
   std::array<std::span<const KeyRun>, kMaxGroupRows> keys;
   for (int row = 0; row < group_.size(); ++row) {
@@ -82,8 +86,7 @@ void GroupPlanner::plan_panel(int first_row, std::span<const std::span<const Key
   const int64_t thin_starts = int64_t{kRowCost} * std::popcount(thin_rows);
   if (saved + row_starts - std::min(lost, thin_starts) <= kPanelCost) {
     for (const std::span<const KeyRun> runs : rows) {
-      group_.runs.insert(group_.runs.end(), runs.begin(), runs.end());
-      group_.run_starts.push_back(std::ssize(group_.runs));
+      add_row(runs);
     }
     return;
   }
@@ -92,7 +95,8 @@ void GroupPlanner::plan_panel(int first_row, std::span<const std::span<const Key
   shared_.clear();
   thin_.clear();
   for (const Span& span : all) {
-    (keep_thin || std::popcount(span.rows) >= key_cost(span.rows) ? shared_ : thin_).push_back(span);
+    (keep_thin || std::popcount(span.rows) >= key_cost(span.rows) ? shared_ : thin_)
+        .push_back(span);
   }
   add_bands(first_row, static_cast<int>(rows.size()));
   add_thin_rows(static_cast<int>(rows.size()));
@@ -113,20 +117,29 @@ void GroupPlanner::add_bands(int first_row, int rows) {
     const int skipped = half == kHigh ? lanes_ : 0;
     const auto first_span = static_cast<uint32_t>(group_.spans.size());
     KeyRange bounds = kNoKeys;
+    int64_t count = 0;
+    int64_t jumps = 0;
+    int64_t next_key = 0;
     for (const Span& span : shared_) {
       if (band_of(span) != half) continue;
       widen(bounds, bounds_of(span.keys));
+      count += span.keys.count;
+      jumps += span.keys.start != next_key ? 1 : 0;
+      next_key = int64_t{span.keys.last()} + span.keys.step;
       const uint32_t attending = span.rows >> skipped;
-      const bool like_last = group_.spans.size() > first_span && group_.spans.back().rows == attending;
+      const bool like_last =
+          group_.spans.size() > first_span && group_.spans.back().rows == attending;
       if (like_last && absorb(group_.spans.back().keys, span.keys)) continue;
       group_.spans.push_back({span.keys, attending});
     }
     if (group_.spans.size() == first_span) continue;
+    const bool scattered = jumps > 3 && 32 * jumps > count && bounds.end - bounds.first > 4 * count;
     group_.bands.push_back({.first_row = first_row + skipped,
                             .rows = half == kLow ? std::min(rows, lanes_) : rows - skipped,
                             .first_span = first_span,
                             .end_span = static_cast<uint32_t>(group_.spans.size()),
-                            .bounds = bounds});
+                            .bounds = bounds,
+                            .cold = scattered || only_panel_});
   }
 }
 
@@ -139,15 +152,30 @@ void GroupPlanner::add_thin_rows(int rows) {
     }
   }
   for (int row = 0; row < rows; ++row) {
-    group_.runs.insert(group_.runs.end(), thin_rows_[row].begin(), thin_rows_[row].end());
-    group_.run_starts.push_back(std::ssize(group_.runs));
+    add_row(thin_rows_[row]);
     thin_rows_[row].clear();
   }
 }
 
+void GroupPlanner::add_row(std::span<const KeyRun> runs) {
+  for (const KeyRun& run : runs) {
+    if (run.count >= kShortestRun) {
+      group_.runs.push_back(run);
+      continue;
+    }
+    for (int32_t i = 0; i < run.count; ++i) {
+      group_.scattered.push_back(run.start + i * run.step);
+    }
+  }
+  group_.ends.push_back({std::ssize(group_.scattered), std::ssize(group_.runs)});
+}
+
 void GroupPlanner::measure() {
   group_.bounds = kNoKeys;
-  group_.work = int64_t{kRowCost} * group_.size();
+  group_.work = int64_t{kRowCost} * group_.size() + std::ssize(group_.scattered);
+  for (const int32_t key : group_.scattered) {
+    widen(group_.bounds, {key, key + 1});
+  }
   for (const Band& band : group_.bands) {
     widen(group_.bounds, band.bounds);
     const int64_t cost = band.rows > lanes_ ? kWholePanelKeyCost : kHalfPanelKeyCost;

@@ -18,7 +18,8 @@ inline constexpr int kHalfPanelKeyCost = 4;
 /// Keeps its scratch from one group to the next.
 class GroupPlanner {
  public:
-  GroupPlanner(const PatternStorage& pattern, int lanes) : pattern_(pattern), lanes_(lanes) {}
+  GroupPlanner(const PatternStorage& pattern, int lanes, int64_t rows)
+      : pattern_(pattern), lanes_(lanes), only_panel_(rows <= int64_t{kPanelVectors} * lanes) {}
 
   /// The result is valid until the next call.
   const Group& plan(int64_t head, int32_t dilation, std::span<const PlanRow> rows);
@@ -29,12 +30,14 @@ class GroupPlanner {
   void plan_panel(int first_row, std::span<const std::span<const KeyRun>> rows, int32_t dilation);
   void add_bands(int first_row, int rows);
   void add_thin_rows(int rows);
+  void add_row(std::span<const KeyRun> runs);
   void measure();
   [[nodiscard]] Half half_of(uint32_t rows) const;
   [[nodiscard]] int key_cost(uint32_t rows) const;
 
   const PatternStorage& pattern_;
   int lanes_;
+  bool only_panel_;
   KeyUnion union_;
   std::vector<Span> shared_;
   std::vector<Span> thin_;

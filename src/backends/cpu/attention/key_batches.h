@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "backends/cpu/attention/plan.h"
 #include "backends/cpu/target.h"
+#include "base/memory.h"
 #include "core/pattern/runs.h"
 #include "ops/attention/problem.h"
 
@@ -15,6 +17,10 @@ OARLOCK_BEGIN_TARGET
 
 /// The keys that a task looks at. Others never reach a batch, so their memory is never read.
 struct KeyChoice {
+  [[nodiscard]] bool takes_all(KeyRange keys) const {
+    return filter.flags == nullptr && range.covers(keys);
+  }
+
   KeyRange range;
   attention::KeyFilter filter;
 };
@@ -45,9 +51,10 @@ struct KeyChunk {
   static constexpr int kCapacity = 96;
 
   int count = 0;
-  /// Whether some row of the band lacks some key.
-  bool masked = false;
-  std::array<int32_t, kCapacity> keys;
+  /// The keys that some row of the band lacks lie between these places.
+  int first_masked = 0;
+  int end_masked = 0;
+  alignas(kCacheLineBytes) std::array<int32_t, kCapacity> keys;
   /// For each key, a bit for each row that attends to it.
   std::array<uint32_t, kCapacity> rows;
 };
@@ -55,57 +62,99 @@ struct KeyChunk {
 class ChunkReader {
  public:
   ChunkReader(const Group& group, const Band& band, const KeyChoice& choice)
-      : spans_(group.spans_of(band)), choice_(choice), all_rows_(~0U >> (32 - band.rows)) {}
+      : next_(group.spans.data() + band.first_span),
+        end_(group.spans.data() + band.end_span),
+        choice_(choice),
+        takes_all_(choice.takes_all(band.bounds)),
+        all_rows_(~0U >> (32 - band.rows)) {}
 
   /// Returns false once no key is left.
-  bool read(KeyChunk& chunk) {
+  OARLOCK_NOINLINE bool read(KeyChunk& chunk) {
     int count = 0;
-    bool masked = false;
-    while (count < KeyChunk::kCapacity && (open_.keys.count > 0 || !spans_.empty())) {
-      if (open_.keys.count == 0) {
-        open_ = {clip(spans_[0].keys, choice_.range.first, choice_.range.end), spans_[0].rows};
-        spans_ = spans_.subspan(1);
+    int first_masked = KeyChunk::kCapacity;
+    int end_masked = 0;
+    Span open = open_;
+    const Span* next = next_;
+    while (count < KeyChunk::kCapacity && (open.keys.count > 0 || next != end_)) {
+      if (open.keys.count == 0) {
+        open = *next++;
+        if (!takes_all_) open.keys = clip(open.keys, choice_.range.first, choice_.range.end);
       }
-      const int added =
-          take_keys(open_.keys, KeyChunk::kCapacity - count, choice_.filter, &chunk.keys[count]);
-      std::fill_n(&chunk.rows[count], added, open_.rows);
-      masked |= open_.rows != all_rows_;
-      count += added;
+      const int first = count;
+      if (takes_all_ && open.keys.count == 1) {
+        // Along a diagonal each key has a mask of its own.
+        open.keys.count = 0;
+        chunk.keys[count] = open.keys.start;
+        chunk.rows[count++] = open.rows;
+      } else {
+        count +=
+            take_keys(open.keys, KeyChunk::kCapacity - count, choice_.filter, &chunk.keys[count]);
+        std::fill(chunk.rows.data() + first, chunk.rows.data() + count, open.rows);
+      }
+      if (open.rows != all_rows_) {
+        first_masked = std::min(first_masked, first);
+        end_masked = count;
+      }
     }
+    open_ = open;
+    next_ = next;
     chunk.count = count;
-    chunk.masked = masked;
+    chunk.first_masked = first_masked;
+    chunk.end_masked = end_masked;
     return count > 0;
   }
 
  private:
-  std::span<const Span> spans_;
+  const Span* next_;
+  const Span* end_;
   KeyChoice choice_;
+  bool takes_all_;
   uint32_t all_rows_;
   Span open_{};
 };
 
 /// Consecutive keys of a PairBatch that belong to one row.
 struct Segment {
+  [[nodiscard]] int end() const { return first + count; }
+
   int row;
   int first;
   int count;
 };
 
-/// Pairs of the row path, from several rows, so that short rows still make long loops.
+using Segments = std::span<const Segment>;
+
+/// Pairs of the row path, from many rows, so that prefetching can run ahead across short ones.
 struct PairBatch {
   // A row is cut into segments from its own start, so its sums do not depend on its neighbours.
   static constexpr int kSegmentCapacity = 128;
-  static constexpr int kCapacity = 512;
+  static constexpr int kCapacity = 2048;
   static constexpr int kMaxSegments = kMaxGroupRows + kCapacity / kSegmentCapacity;
+  // Segments start at multiples of this, and repeat their last key to fill the gap.
+  static constexpr int kAlignment = 4;
+  /// How many pairs ahead rows are prefetched, and so how far past `count` the keys go on.
+  static constexpr int kLookahead = 32;
 
-  [[nodiscard]] std::span<const Segment> segments() const {
-    return {segment_list.data(), static_cast<size_t>(segment_count)};
+  /// Visits the segments in slices: long enough for short rows to overlap in the CPU, and short
+  /// enough for what was prefetched to stay in the first cache.
+  template <class Visit>
+  OARLOCK_INLINE void for_each_slice(const Visit& visit) const {
+    constexpr int kSlicePairs = 256;
+    const Segment* last = segments.data() + segment_count - 1;
+    for (const Segment* first = segments.data(); first <= last;) {
+      const Segment* end = first + 1;
+      while (end <= last && end->first - first->first < kSlicePairs) {
+        ++end;
+      }
+      visit(Segments(first, end));
+      first = end;
+    }
   }
 
   int count = 0;
   int segment_count = 0;
-  std::array<int32_t, kCapacity> keys;
-  std::array<Segment, kMaxSegments> segment_list;
+  alignas(kCacheLineBytes) std::array<int32_t, kCapacity + kLookahead> keys;
+  std::array<Segment, kMaxSegments> segments;
 };
 
 class PairReader {
@@ -113,43 +162,59 @@ class PairReader {
   PairReader(const Group& group, const KeyChoice& choice)
       : group_(group),
         choice_(choice),
-        takes_all_(choice.filter.flags == nullptr && choice.range.covers(group.bounds)),
-        row_(group.runs.empty() ? group.size() : 0) {}
+        takes_all_(choice.takes_all(group.bounds)),
+        row_(group.runs.empty() && group.scattered.empty() ? group.size() : 0) {}
 
   /// Returns false once no pair is left.
-  bool read(PairBatch& batch) {
+  OARLOCK_NOINLINE bool read(PairBatch& batch) {
     int count = 0;
     int segments = 0;
-    while (row_ < group_.size() && count + PairBatch::kSegmentCapacity <= PairBatch::kCapacity) {
-      const int added = read_segment(&batch.keys[count]);
-      if (added > 0) batch.segment_list[segments++] = {row_, count, added};
-      if (added < PairBatch::kSegmentCapacity) ++row_;
-      count += added;
+    while (row_ < group_.size() && count + kRoom <= PairBatch::kCapacity) {
+      int32_t* keys = &batch.keys[count];
+      const int added = read_runs(keys, read_scattered(keys));
+      if (added > 0) {
+        batch.segments[segments++] = {row_, count, added};
+        std::fill_n(keys + added, PairBatch::kAlignment, int32_t{keys[added - 1]});
+        count += round_up(added, PairBatch::kAlignment);
+      }
+      if (added < kRoom) ++row_;
     }
     batch.count = count;
     batch.segment_count = segments;
-    return count > 0;
+    if (count == 0) return false;
+    std::fill_n(&batch.keys[count], PairBatch::kLookahead, int32_t{batch.keys[count - 1]});
+    return true;
   }
 
  private:
-  OARLOCK_INLINE int read_segment(int32_t* keys) {
-    constexpr int kRoom = PairBatch::kSegmentCapacity;
-    const KeyRun* next = group_.runs.data() + next_run_;
-    const KeyRun* end = group_.runs.data() + group_.run_starts[row_ + 1];
-    int count = open_.count > 0 ? take_keys(open_, kRoom, choice_.filter, keys) : 0;
-    while (next != end && count < kRoom) {
-      const KeyRun run = *next++;
-      if (takes_all_ && run.count <= 2 && count + 2 <= kRoom) {
-        // Scattered keys come in ones and twos, which no branch could predict.
-        keys[count] = run.start;
-        keys[count + 1] = run.last();
-        count += run.count;
-      } else {
-        open_ = clip(run, choice_.range.first, choice_.range.end);
-        count += take_keys(open_, kRoom - count, choice_.filter, keys + count);
-      }
+  static constexpr int kRoom = PairBatch::kSegmentCapacity;
+
+  OARLOCK_INLINE int read_scattered(int32_t* keys) {
+    const int32_t* from = group_.scattered.data();
+    const int64_t end = group_.ends[row_].scattered;
+    if (takes_all_ && next_.scattered + kRoom <= std::ssize(group_.scattered)) {
+      // Copying too many takes no branch on the row's length.
+      std::memcpy(keys, from + next_.scattered, kRoom * sizeof(int32_t));
+      const auto count = static_cast<int>(std::min<int64_t>(end - next_.scattered, kRoom));
+      next_.scattered += count;
+      return count;
     }
-    next_run_ = next - group_.runs.data();
+    int count = 0;
+    for (; next_.scattered < end && count < kRoom; ++next_.scattered) {
+      const int32_t key = from[next_.scattered];
+      keys[count] = key;
+      count += int{choice_.range.holds(key)} & int{choice_.filter.keeps(key)};
+    }
+    return count;
+  }
+
+  OARLOCK_INLINE int read_runs(int32_t* keys, int count) {
+    while (count < kRoom && (open_.count > 0 || next_.runs < group_.ends[row_].runs)) {
+      if (open_.count == 0) {
+        open_ = clip(group_.runs[next_.runs++], choice_.range.first, choice_.range.end);
+      }
+      count += take_keys(open_, kRoom - count, choice_.filter, keys + count);
+    }
     return count;
   }
 
@@ -157,7 +222,7 @@ class PairReader {
   KeyChoice choice_;
   bool takes_all_;
   int row_;
-  int64_t next_run_ = 0;
+  RowEnds next_;
   KeyRun open_;
 };
 

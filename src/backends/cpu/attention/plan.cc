@@ -15,7 +15,7 @@ constexpr int64_t kGroupsPerHead = 16;
 constexpr int64_t kMostPiecesPerHead = 64;
 // A piece costs a copy of its rows' sums, which this much work hides.
 constexpr int64_t kLeastPieceWorkPerRow = 192;
-constexpr int64_t kLeastPieceWork = 1024;
+constexpr int64_t kLeastPieceWork = 512;
 
 constexpr int64_t kSamplesPerPart = 16;
 constexpr double kPlanningCyclesPerRun = 60;
@@ -60,11 +60,14 @@ int64_t query_at(int64_t place, int64_t queries, int64_t dilation) {
 void cut_pieces(HeadPlan& plan) {
   for (const Group& group : plan.groups) {
     plan.work += group.work;
+    plan.scattered_pairs += std::ssize(group.scattered);
   }
   for (int64_t index = 0; index < std::ssize(plan.groups); ++index) {
     const Group& group = plan.groups[index];
-    const int64_t piece_work = std::max(
-        {plan.work / kMostPiecesPerHead, group.size() * kLeastPieceWorkPerRow, kLeastPieceWork});
+    // A few rows on the row path each read the same keys, which a small piece keeps in the cache.
+    const bool few_rows = plan.groups.size() == 1 && group.bands.empty() && group.size() > 1;
+    const int64_t piece_work = std::max({few_rows ? 0 : plan.work / kMostPiecesPerHead,
+                                         group.size() * kLeastPieceWorkPerRow, kLeastPieceWork});
     // An eighth is the heaviest group of a causal pattern, which is better left whole.
     if (group.work <= std::max(plan.work / 8, 2 * piece_work)) {
       plan.pieces.push_back({.group = index, .keys = {}});
@@ -88,11 +91,11 @@ void cut_pieces(HeadPlan& plan) {
 Plan make_plan(const PatternStorage& pattern, int lanes, int64_t bundle) {
   const int64_t rows = pattern.queries * bundle;
   const int64_t panel_rows = int64_t{kPanelVectors} * lanes;
-  const int64_t group_rows =
-      std::clamp<int64_t>(rows / kGroupsPerHead / panel_rows * panel_rows, panel_rows, kMaxGroupRows);
+  const int64_t group_rows = std::clamp<int64_t>(rows / kGroupsPerHead / panel_rows * panel_rows,
+                                                 panel_rows, kMaxGroupRows);
   const int64_t groups = ceil_div(rows, group_rows);
-  const int threads = threads_for(static_cast<double>(pattern.runs.shape()[0] * bundle) *
-                                  kPlanningCyclesPerRun);
+  const int threads =
+      threads_for(static_cast<double>(pattern.runs.shape()[0] * bundle) * kPlanningCyclesPerRun);
 
   Plan plan(pattern.heads);
   std::vector<int32_t> dilations(pattern.heads);
@@ -101,13 +104,14 @@ Plan make_plan(const PatternStorage& pattern, int lanes, int64_t bundle) {
     dilations[head] = find_dilation(pattern, head);
   });
   parallel_workers(pattern.heads * groups, threads, [&](TaskQueue& queue) {
-    GroupPlanner planner(pattern, lanes);
+    GroupPlanner planner(pattern, lanes, rows);
     std::vector<PlanRow> members;
     while (queue.take()) {
       const int64_t head = queue.task() / groups;
       const int64_t index = queue.task() % groups;
       members.clear();
-      for (int64_t row = index * group_rows; row < std::min((index + 1) * group_rows, rows); ++row) {
+      for (int64_t row = index * group_rows; row < std::min((index + 1) * group_rows, rows);
+           ++row) {
         const int64_t query = query_at(row / bundle, pattern.queries, dilations[head]);
         members.push_back({static_cast<int32_t>(query), static_cast<int32_t>(row % bundle)});
       }
@@ -144,6 +148,10 @@ std::vector<KeyRange> split_keys(std::span<const Group> groups, int parts) {
     for (const Span& span : group.spans) {
       sample(span.keys, kWholePanelKeyCost);
     }
+    for (; until_next < std::ssize(group.scattered); until_next += interval) {
+      samples.push_back(group.scattered[until_next]);
+    }
+    until_next -= std::ssize(group.scattered);
     for (const KeyRun& run : group.runs) {
       sample(run, 1);
     }

@@ -1,8 +1,9 @@
 // How the CPU kernels walk a pattern.
 //
 // A row is one query of one head. Rows go in panels of two vectors' worth, one row to a lane. Keys
-// that many of a panel's rows share take the panel path, which is a small matrix product with a mask.
-// The rest take the row path, pair by pair. A few panels make a group, which one thread takes whole.
+// that many of a panel's rows share take the panel path, which is a small matrix product with a
+// mask. The rest take the row path, pair by pair. A few panels make a group, which one thread takes
+// whole.
 #pragma once
 
 #include <cstdint>
@@ -22,8 +23,12 @@ struct KeyRange {
   int32_t first = 0;
   int32_t end = kMaxLength;
 
-  [[nodiscard]] bool holds(int32_t key) const { return first <= key && key < end; }
-  [[nodiscard]] bool covers(KeyRange other) const { return first <= other.first && other.end <= end; }
+  [[nodiscard]] bool holds(int32_t key) const {
+    return static_cast<uint32_t>(key - first) < static_cast<uint32_t>(end - first);
+  }
+  [[nodiscard]] bool covers(KeyRange other) const {
+    return first <= other.first && other.end <= end;
+  }
   [[nodiscard]] bool meets(KeyRange other) const { return first < other.end && other.first < end; }
 };
 
@@ -45,6 +50,14 @@ struct Band {
   uint32_t first_span;
   uint32_t end_span;
   KeyRange bounds;
+  /// Whether its keys are unlikely to be in the cache from the panel before.
+  bool cold;
+};
+
+/// Where a row's scattered keys and its runs end, in its group's lists.
+struct RowEnds {
+  int64_t scattered = 0;
+  int64_t runs = 0;
 };
 
 struct Group {
@@ -57,9 +70,10 @@ struct Group {
   /// The panel path, panel by panel.
   std::vector<Band> bands;
   std::vector<Span> spans;
-  /// The row path: row i has the runs from run_starts[i] to run_starts[i + 1].
+  /// The row path: each row has some scattered keys, and then some runs.
+  std::vector<int32_t> scattered;
   std::vector<KeyRun> runs;
-  std::vector<int64_t> run_starts;
+  std::vector<RowEnds> ends;
   KeyRange bounds;
   /// Work is counted in pairs on the row path.
   int64_t work = 0;
@@ -85,6 +99,7 @@ struct HeadPlan {
   std::vector<Piece> pieces;
   std::vector<SplitGroup> split_groups;
   int64_t partial_rows = 0;
+  int64_t scattered_pairs = 0;
   int64_t work = 0;
 };
 

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "backends/cpu/attention/key_batches.h"
-#include "backends/cpu/attention/panel_products.h"
 #include "backends/cpu/attention/rows.h"
+#include "backends/cpu/prefetch.h"
 #include "backends/cpu/simd_math.h"
 #include "backends/cpu/tiles.h"
 
@@ -18,99 +18,95 @@ inline constexpr int kPairValues = PairBatch::kCapacity + 16;
 // Enough sums to hide the latency of multiply-adds.
 inline constexpr int kRowStripVectors = 8;
 
-// How many pairs ahead a row is asked for.
-inline constexpr int kPrefetchPairs = 16;
-
-template <class T>
-OARLOCK_INLINE void prefetch_row(const T* row, int width) {
-  constexpr int kPerLine = kCacheLineBytes / sizeof(T);
-  for (int column = 0; column < width; column += kPerLine) {
-    __builtin_prefetch(row + column);
-  }
-  __builtin_prefetch(row + width - 1);
-}
-
 /// dots[pair] = rows[pair] · own[the pair's row].
+///
+/// It also asks for the pairs ahead, in `rows` and in `companions`, which a later step will use.
 template <class T>
-OARLOCK_NOINLINE void dot_pairs(const PairBatch& batch, const T* const* rows,
+OARLOCK_NOINLINE void dot_pairs(Segments segments, const T* const* rows, const T* const* companions,
                                 const PaddedRows<T>& own, int width, T* dots) {
-  const int whole = width - width % kLanes<T>;
-  for (const Segment segment : batch.segments()) {
-    const T* query = own[segment.row];
-    // Four at a time. What runs into the next segment is overwritten when its turn comes.
-    for (int pair = segment.first; pair < segment.first + segment.count; pair += 4) {
-      const T* four[4];
-      Vec<T> sums[4] = {};
-      OARLOCK_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        four[i] = rows[pair + i];
-        prefetch_row(rows[pair + i + kPrefetchPairs], width);
-      }
-      for (int column = 0; column < whole; column += kLanes<T>) {
-        OARLOCK_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          sums[i] = multiply_add(load(query + column), load(four[i] + column), sums[i]);
-        }
-      }
-      if (whole < width) {
-        OARLOCK_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          sums[i] =
-              multiply_add(load(query + whole), load_first(four[i] + whole, width - whole), sums[i]);
-        }
-      }
-      store_four_sums(dots + pair, sums);
-    }
+  if (width == 0) {
+    std::fill(dots + segments.front().first, dots + segments.back().end(), T{0});
   }
-}
-
-/// For each segment, own[row] = own[row] * keep[segment] + the sum of weights[pair] * rows[pair].
-template <class T>
-OARLOCK_NOINLINE void add_to_rows(const PairBatch& batch, const T* weights, const T* const* rows,
-                                  const T* keep, const PaddedRows<T>& own, int width) {
-  for_each_strip<T, kRowStripVectors>(width, [&]<class Strip>(Strip strip) {
-    const T* factor = keep;
-    for (const Segment segment : batch.segments()) {
-      Vec<T> sums[Strip::kVectors] = {};
-      for (int pair = segment.first; pair < segment.first + segment.count; ++pair) {
-        prefetch_row(rows[pair + kPrefetchPairs] + strip.first, Strip::kVectors * kLanes<T>);
-        const Vec<T> weight = splat(weights[pair]);
-        OARLOCK_UNROLL
-        for (int part = 0; part < Strip::kVectors; ++part) {
-          sums[part] = multiply_add(weight, strip.read(rows[pair], part), sums[part]);
-        }
-      }
-      const Vec<T> kept = splat(*factor++);
-      T* row = own[segment.row];
+  for_each_strip<T, kRowStripVectors>(width, [=, &own]<class Strip>(Strip strip) {
+    constexpr int kColumns = Strip::kVectors * kLanes<T>;
+    // Some 8 KiB on its way hides the latency of memory, and leaves the first cache alone.
+    constexpr int kAhead = PairBatch::kLookahead / (kColumns * sizeof(T) > 256 ? 2 : 1);
+    for (const Segment segment : segments) {
+      Vec<T> query[Strip::kVectors];
       OARLOCK_UNROLL
       for (int part = 0; part < Strip::kVectors; ++part) {
-        T* to = row + strip.column(part);
-        store(to, multiply_add(load(to), kept, sums[part]));
+        query[part] = load(own[segment.row] + strip.column(part));
+      }
+      // Four at a time. Segments start at multiples of four, so what runs over harms nothing.
+      for (int pair = segment.first; pair < segment.end(); pair += 4) {
+        Vec<T> sums[4];
+        OARLOCK_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          prefetch(rows[pair + i + kAhead] + strip.first, kColumns);
+          prefetch(companions[pair + i + kAhead] + strip.first, kColumns);
+          sums[i] = query[0] * strip.read(rows[pair + i], 0);
+          OARLOCK_UNROLL
+          for (int part = 1; part < Strip::kVectors; ++part) {
+            sums[i] = multiply_add(query[part], strip.read(rows[pair + i], part), sums[i]);
+          }
+        }
+        store_four_sums(dots + pair, sums, strip.first > 0);
       }
     }
   });
 }
 
-/// gradients[key] += weights[pair] * own[the pair's row], for the pairs whose keys are in `range`.
+/// For each segment, own[row] = own[row] * keep[segment] + the sum of weights[pair] * rows[pair].
 template <class T>
-OARLOCK_NOINLINE void scatter_to_keys(const PairBatch& batch, const T* weights,
-                                      const PaddedRows<T>& own, KeyRange range,
-                                      KeyGradients<T> gradients) {
-  for_each_strip<T, kRowStripVectors>(gradients.width, [&]<class Strip>(Strip strip) {
-    const int last = batch.count - 1;
-    for (const Segment segment : batch.segments()) {
+OARLOCK_NOINLINE void add_to_rows(Segments segments, const T* weights, const T* const* rows,
+                                  const T* keep, const PaddedRows<T>& own, int width,
+                                  PrefetchQueue* upcoming) {
+  for_each_strip<T, kRowStripVectors>(width, [=, &own]<class Strip>(Strip strip) {
+    const T* factor = keep;
+    for (const Segment segment : segments) {
+      upcoming->issue();
+      // Two sets of sums, for even pairs and odd, unless one set already hides the latency.
+      constexpr int kSets = Strip::kVectors <= 4 ? 2 : 1;
+      Vec<T> sums[kSets][Strip::kVectors] = {};
+      const auto add = [&](int pair, int set) {
+        const Vec<T> weight = splat(weights[pair]);
+        OARLOCK_UNROLL
+        for (int part = 0; part < Strip::kVectors; ++part) {
+          sums[set][part] = multiply_add(weight, strip.read(rows[pair], part), sums[set][part]);
+        }
+      };
+      int pair = segment.first;
+      for (; pair + kSets <= segment.end(); pair += kSets) {
+        add(pair, 0);
+        if constexpr (kSets == 2) add(pair + 1, 1);
+      }
+      if (pair < segment.end()) add(pair, 0);
+
+      const Vec<T> kept = splat(*factor++);
+      T* row = own[segment.row];
+      OARLOCK_UNROLL
+      for (int part = 0; part < Strip::kVectors; ++part) {
+        if constexpr (kSets == 2) sums[0][part] += sums[1][part];
+        T* to = row + strip.column(part);
+        store(to, multiply_add(load(to), kept, sums[0][part]));
+      }
+    }
+  });
+}
+
+/// gradients[pair] += weights[pair] * own[the pair's row].
+template <class T>
+OARLOCK_NOINLINE void scatter_to_keys(Segments segments, const T* weights, const PaddedRows<T>& own,
+                                      int width, T* const* gradients) {
+  for_each_strip<T, kRowStripVectors>(width, [=, &own]<class Strip>(Strip strip) {
+    for (const Segment segment : segments) {
       Vec<T> values[Strip::kVectors];
       OARLOCK_UNROLL
       for (int part = 0; part < Strip::kVectors; ++part) {
         values[part] = load(own[segment.row] + strip.column(part));
       }
-      for (int pair = segment.first; pair < segment.first + segment.count; ++pair) {
-        const int32_t ahead = batch.keys[std::min(pair + kPrefetchPairs, last)];
-        if (range.holds(ahead)) {
-          prefetch_row(gradients[ahead] + strip.first, Strip::kVectors * kLanes<T>);
-        }
-        if (!range.holds(batch.keys[pair])) continue;
-        T* to = gradients[batch.keys[pair]];
+      for (int pair = segment.first; pair < segment.end(); ++pair) {
+        T* to = gradients[pair];
         const Vec<T> weight = splat(weights[pair]);
         OARLOCK_UNROLL
         for (int part = 0; part < Strip::kVectors; ++part) {

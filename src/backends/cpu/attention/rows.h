@@ -3,10 +3,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
-#include <span>
+#include <optional>
 #include <type_traits>
 
+#include "backends/cpu/attention/key_batches.h"
 #include "backends/cpu/simd_math.h"
 #include "base/arithmetic.h"
 #include "base/memory.h"
@@ -26,7 +28,9 @@ class PaddedRows {
 
   [[nodiscard]] int stride() const { return stride_; }
   T* operator[](int64_t row) const { return values_.data() + row * stride_; }
-  void clear(int64_t first, int64_t rows) const { std::fill_n((*this)[first], rows * stride_, T{0}); }
+  void clear(int64_t first, int64_t rows) const {
+    std::fill_n((*this)[first], rows * stride_, T{0});
+  }
 
  private:
   int stride_;
@@ -60,50 +64,120 @@ OARLOCK_INLINE void write_row(const T* from, int width, T factor, Storage* to) {
   if (column < width) store_first(to + column, load(from + column) * factor, width - column);
 }
 
-/// Gives the rows of keys or of values as contiguous sums' types: in place if they are, else copied.
+/// One head's keys or values.
+template <class T>
+struct Matrix {
+  T* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+};
+
+/// Copies the rows key_at(0), key_at(1) and so on. `to` has room for whole vectors.
+template <class T, class Storage, class KeyAt>
+void gather_rows(Matrix<const Storage> from, KeyAt key_at, int count, int width, T* to,
+                 int64_t to_stride) {
+  int done = 0;
+  while (done < count) {
+    // Keys stored as [D, L] are common enough to deserve a real transpose.
+    bool square = from.row_stride == 1 && from.column_stride != 1 && done + kLanes<T> <= count;
+    for (int i = 1; square && i < kLanes<T>; ++i) {
+      square = key_at(done + i) == key_at(done) + i;
+    }
+    const Storage* row = from.data + key_at(done) * from.row_stride;
+    if (!square) {
+      read_row(row, from.column_stride, width, T{1}, to + done++ * to_stride);
+      continue;
+    }
+    for (int column = 0; column < width; column += kLanes<T>) {
+      Vec<T> lines[kLanes<T>];
+      OARLOCK_UNROLL
+      for (int i = 0; i < kLanes<T>; ++i) {
+        lines[i] = load(row + std::min(column + i, width - 1) * from.column_stride);
+      }
+      transpose(lines);
+      OARLOCK_UNROLL
+      for (int i = 0; i < kLanes<T>; ++i) {
+        store(to + (done + i) * to_stride + column, lines[i]);
+      }
+    }
+    done += kLanes<T>;
+  }
+}
+
+/// Gives rows of keys or of values as contiguous sums' types: in place if they are, else copied.
 template <class Storage>
 class RowLoader {
  public:
   using T = SumOf<Storage>;
 
-  /// How far past its count a list of rows may be read. It repeats its last row there.
-  static constexpr int kOverrun = 32;
+  explicit RowLoader(int width) : width_(width) {}
 
-  RowLoader(const attention::Heads<const Storage>& tensor, int width, int capacity)
-      : tensor_(tensor),
-        width_(width),
-        in_place_(tensor.column_stride == 1 || width <= 1),
-        rows_(capacity + kOverrun),
-        copies_(in_place_ ? 0 : capacity, width) {}
+  void choose(Matrix<const Storage> matrix) { matrix_ = matrix; }
+  [[nodiscard]] Matrix<const Storage> matrix() const { return matrix_; }
 
-  void choose_head(int64_t batch, int64_t head) { head_ = tensor_.row(batch, head, 0); }
-
-  /// At least one key. The rows are valid until the next call.
-  const T* const* load_rows(const int32_t* keys, int count) {
-    const T** rows = rows_.data();
-    const Storage* head = head_;
-    const int64_t stride = tensor_.row_stride;
-    if (in_place_) {
+  /// The rows are valid until the next call.
+  OARLOCK_NOINLINE const T* const* load_rows(const int32_t* keys, int count) {
+    const Matrix<const Storage> matrix = matrix_;
+    if (matrix.column_stride == 1 || width_ <= 1) {
+      const T** rows = rows_.data();
       for (int i = 0; i < count; ++i) {
-        rows[i] = head + keys[i] * stride;
+        rows[i] = matrix.data + keys[i] * matrix.row_stride;
       }
     } else {
+      if (!copies_) copies_.emplace(std::ssize(rows_), width_);
+      const auto key_at = [keys](int place) { return keys[place]; };
+      gather_rows(matrix, key_at, count, width_, (*copies_)[0], copies_->stride());
       for (int i = 0; i < count; ++i) {
-        read_row(head + keys[i] * stride, tensor_.column_stride, width_, T{1}, copies_[i]);
-        rows[i] = copies_[i];
+        rows_[i] = (*copies_)[i];
       }
     }
-    std::fill_n(rows + count, kOverrun, rows[count - 1]);
-    return rows;
+    return rows_.data();
   }
 
  private:
-  attention::Heads<const Storage> tensor_;
   int width_;
-  bool in_place_;
-  const Storage* head_ = nullptr;
-  Buffer<const T*> rows_;
-  PaddedRows<T> copies_;
+  Matrix<const Storage> matrix_;
+  alignas(kCacheLineBytes) std::array<const T*, PairBatch::kCapacity + PairBatch::kLookahead> rows_;
+  std::optional<PaddedRows<T>> copies_;
+};
+
+/// Gives the rows of dk or dv that a thread may add to.
+template <class T>
+class GradientRows {
+ public:
+  explicit GradientRows(int width) : width_(width), discard_(1, width) { discard_.clear(0, 1); }
+
+  /// Takes over these keys of one head, and sets them to zero.
+  void own(T* head, int64_t stride, KeyRange keys) {
+    head_ = head;
+    stride_ = stride;
+    owned_ = keys;
+    if (stride == width_)
+      return std::fill(head + keys.first * stride, head + keys.end * stride, T{0});
+    for (int64_t key = keys.first; key < keys.end; ++key) {
+      std::fill_n(head + key * stride, width_, T{0});
+    }
+  }
+
+  /// Another thread's key gets a row that nobody reads, which is cheaper than a branch to skip it.
+  OARLOCK_NOINLINE T* const* point_at(const int32_t* keys, int count) {
+    T* head = head_;
+    T* discard = discard_[0];
+    const int64_t stride = stride_;
+    const KeyRange owned = owned_;
+    for (int i = 0; i < count; ++i) {
+      rows_[i] = owned.holds(keys[i]) ? head + keys[i] * stride : discard;
+    }
+    return rows_.data();
+  }
+
+ private:
+  int width_;
+  T* head_ = nullptr;
+  int64_t stride_ = 0;
+  KeyRange owned_;
+  PaddedRows<T> discard_;
+  alignas(kCacheLineBytes) std::array<T*, PairBatch::kCapacity + PairBatch::kLookahead> rows_;
 };
 
 /// Writes the transpose of a matrix whose sides are whole vectors.

@@ -6,6 +6,17 @@
 #include "base/parallel.h"
 
 namespace oarlock::cpu {
+namespace {
+
+double work_of(std::span<const Bundle> bundles) {
+  double work = 0;
+  for (const Bundle& bundle : bundles) {
+    work += static_cast<double>(bundle.plan->work);
+  }
+  return work;
+}
+
+}  // namespace
 
 Schedule::Schedule(const attention::Geometry& geometry, int lanes)
     : geometry_(geometry), lanes_(lanes) {
@@ -14,25 +25,36 @@ Schedule::Schedule(const attention::Geometry& geometry, int lanes)
   bundles_per_kv_head_ = geometry.heads_per_kv / bundle;
   const Plan& plan = plan_for(geometry.pattern, lanes, bundle);
   bundles_.reserve(geometry.batches * geometry.heads / bundle);
+  int64_t pieces = 0;
   for (int64_t batch = 0; batch < geometry.batches; ++batch) {
     for (int64_t head = 0; head < geometry.heads; head += bundle) {
       const HeadPlan& own = plan[geometry.pattern_head(batch, head)];
-      bundles_.push_back({batch, head / geometry.heads_per_kv, head, &own, pieces_, partial_rows_});
-      pieces_ += std::ssize(own.pieces);
+      bundles_.push_back({batch, batch * geometry.kv_heads + head / geometry.heads_per_kv, head,
+                          &own, pieces, partial_rows_});
+      pieces += std::ssize(own.pieces);
       partial_rows_ += own.partial_rows;
       work_ += static_cast<double>(own.work);
+      scattered_pairs_ += static_cast<double>(own.scattered_pairs);
     }
   }
 }
 
-std::span<const Bundle> Schedule::bundles_of(int64_t batch, int64_t kv_head) const {
-  return bundles().subspan((batch * geometry_.kv_heads + kv_head) * bundles_per_kv_head_,
-                           bundles_per_kv_head_);
+std::span<const Bundle> Schedule::bundles_of(Interval key_heads) const {
+  return bundles().subspan(key_heads.first * bundles_per_kv_head_,
+                           key_heads.size() * bundles_per_kv_head_);
 }
 
-const Bundle& Schedule::bundle_of_piece(int64_t piece) const {
-  const auto started = [piece](const Bundle& bundle) { return bundle.first_piece <= piece; };
-  return *(std::partition_point(bundles_.begin(), bundles_.end(), started) - 1);
+Interval Schedule::pieces_of(Interval key_heads) const {
+  const std::span<const Bundle> own = bundles_of(key_heads);
+  if (own.empty()) return {0, 0};
+  return {own.front().first_piece, own.back().first_piece + std::ssize(own.back().plan->pieces)};
+}
+
+std::pair<Place, Piece> Schedule::piece_at(int64_t index) const {
+  const auto started = [index](const Bundle& bundle) { return bundle.first_piece <= index; };
+  const Bundle& bundle = *(std::partition_point(bundles_.begin(), bundles_.end(), started) - 1);
+  const Piece& piece = bundle.plan->pieces[index - bundle.first_piece];
+  return {{&bundle, &bundle.plan->groups[piece.group], piece.keys}, piece};
 }
 
 int Schedule::threads(int products) const {
@@ -40,26 +62,22 @@ int Schedule::threads(int products) const {
   return threads_for(work_ * products * 2 * (vectors + 1));
 }
 
-std::vector<Stripe> Schedule::stripes(int threads) const {
+std::vector<Stripe> Schedule::stripes_of(Interval key_heads, int threads) const {
   std::vector<Stripe> stripes;
   if (geometry_.queries == 0 && geometry_.keys == 0) return stripes;
-  const int64_t count = geometry_.batches * geometry_.kv_heads;
+  const double share = work_of(bundles_of(key_heads)) / threads;
   // Heads that are too few to give each thread one more are cut up, and so are heavy ones.
-  const auto left_over = static_cast<int>(count % threads);
-  for (int64_t index = 0; index < count; ++index) {
-    const int64_t batch = index / geometry_.kv_heads;
-    const int64_t kv_head = index % geometry_.kv_heads;
-    const std::span<const Bundle> own = bundles_of(batch, kv_head);
-    double work = 0;
-    for (const Bundle& bundle : own) {
-      work += static_cast<double>(bundle.plan->work);
+  const auto left_over = static_cast<int>(key_heads.size() % threads);
+  for (int64_t head = key_heads.first; head < key_heads.end; ++head) {
+    const std::span<const Bundle> own = bundles_of({head, head + 1});
+    int parts = own.empty() ? 1 : static_cast<int>(std::lround(work_of(own) / share));
+    if (!own.empty() && head >= key_heads.end - left_over) {
+      parts = std::max(parts, threads / left_over);
     }
-    int parts = own.empty() ? 1 : static_cast<int>(std::lround(work / work_ * threads));
-    if (!own.empty() && index >= count - left_over) parts = std::max(parts, threads / left_over);
     const std::vector<KeyRange> ranges =
         parts > 1 ? split_keys(own[0].plan->groups, parts) : std::vector<KeyRange>(1);
     for (int part = 0; part < std::ssize(ranges); ++part) {
-      stripes.push_back({batch, kv_head, ranges[part], part, static_cast<int>(ranges.size())});
+      stripes.push_back({head, ranges[part], part, static_cast<int>(ranges.size())});
     }
   }
   return stripes;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/attention/plan.h"
@@ -10,10 +11,20 @@
 
 namespace oarlock::cpu {
 
+/// The numbers from `first` up to, and without, `end`.
+struct Interval {
+  [[nodiscard]] int64_t size() const { return end - first; }
+
+  int64_t first;
+  int64_t end;
+};
+
+// Below, a `key_head` counts the heads of k and v through the whole batch.
+
 /// Heads of one batch item that are planned together.
 struct Bundle {
   int64_t batch;
-  int64_t kv_head;
+  int64_t key_head;
   int64_t first_head;
   const HeadPlan* plan;
   /// How many of each the bundles before it have.
@@ -21,15 +32,28 @@ struct Bundle {
   int64_t first_partial_row;
 };
 
-/// A task of the backward pass. It alone writes dk and dv for `keys` of one head of keys, and dq for
-/// its share of the groups of that head's bundles.
+/// Where a task is: its heads, its rows and its keys.
+struct Place {
+  /// The start of one of the group's rows, in a tensor with a row for each query.
+  template <class T>
+  [[nodiscard]] T* row_in(const attention::Heads<T>& tensor, int row) const {
+    const PlanRow own = group->rows[row];
+    return tensor.row(bundle->batch, bundle->first_head + own.head, own.query);
+  }
+
+  const Bundle* bundle = nullptr;
+  const Group* group = nullptr;
+  KeyRange keys{};
+};
+
+/// A task of the backward pass. It alone writes dk and dv for `keys` of one head of keys, and dq
+/// for its share of the groups of that head's bundles.
 ///
 /// A stripe that holds a whole head forms five products for each pair. Narrower ones form two of
 /// them twice, for pairs whose query and key have different owners. Either way each gradient gets
 /// the same terms in the same order, so the cut may follow the number of threads.
 struct Stripe {
-  int64_t batch;
-  int64_t kv_head;
+  int64_t key_head;
   KeyRange keys;
   int part;
   int parts;
@@ -46,26 +70,29 @@ class Schedule {
   Schedule(const attention::Geometry& geometry, int lanes);
 
   [[nodiscard]] std::span<const Bundle> bundles() const { return bundles_; }
-  [[nodiscard]] std::span<const Bundle> bundles_of(int64_t batch, int64_t kv_head) const;
+  [[nodiscard]] std::span<const Bundle> bundles_of(Interval key_heads) const;
 
-  /// The tasks of the forward pass, and the rows of unfinished sums that they leave.
-  [[nodiscard]] int64_t pieces() const { return pieces_; }
-  [[nodiscard]] int64_t partial_rows() const { return partial_rows_; }
-  [[nodiscard]] const Bundle& bundle_of_piece(int64_t piece) const;
-
+  [[nodiscard]] double work() const { return work_; }
+  [[nodiscard]] double scattered_pairs() const { return scattered_pairs_; }
   /// The threads worth using, if a pair takes this many products (2 forward, 5 backward).
   [[nodiscard]] int threads(int products) const;
 
-  [[nodiscard]] std::vector<Stripe> stripes(int threads) const;
+  /// The tasks of the forward pass, and the rows of unfinished sums that they leave.
+  [[nodiscard]] Interval pieces_of(Interval key_heads) const;
+  [[nodiscard]] std::pair<Place, Piece> piece_at(int64_t index) const;
+  [[nodiscard]] int64_t partial_rows() const { return partial_rows_; }
+
+  /// The tasks of the backward pass.
+  [[nodiscard]] std::vector<Stripe> stripes_of(Interval key_heads, int threads) const;
 
  private:
   const attention::Geometry& geometry_;
   int lanes_;
   int64_t bundles_per_kv_head_ = 0;
   std::vector<Bundle> bundles_;
-  int64_t pieces_ = 0;
   int64_t partial_rows_ = 0;
   double work_ = 0;
+  double scattered_pairs_ = 0;
 };
 
 }  // namespace oarlock::cpu

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backends/cpu/attention/key_batches.h"
+#include "backends/cpu/attention/key_feed.h"
 #include "backends/cpu/attention/panel_products.h"
 #include "backends/cpu/attention/row_products.h"
 #include "backends/cpu/attention/schedule.h"
@@ -13,8 +13,12 @@ OARLOCK_BEGIN_TARGET
 /// Which pairs a line of scores belongs to. One of the steps is 0: a line has one key on the panel
 /// path, and one row on the row path.
 struct PairLine {
-  [[nodiscard]] PlanRow row(int place) const { return rows[static_cast<int64_t>(place) * row_step]; }
-  [[nodiscard]] int32_t key(int place) const { return keys[static_cast<int64_t>(place) * key_step]; }
+  [[nodiscard]] PlanRow row(int place) const {
+    return rows[static_cast<int64_t>(place) * row_step];
+  }
+  [[nodiscard]] int32_t key(int place) const {
+    return keys[static_cast<int64_t>(place) * key_step];
+  }
 
   const Bundle& bundle;
   const PlanRow* rows;
@@ -30,35 +34,27 @@ struct PlainScores {
   OARLOCK_INLINE void operator()(T* /*scores*/, const PairLine& /*pairs*/) const {}
 };
 
-/// Where a task is: its heads and its rows.
-struct Place {
-  const Bundle* bundle = nullptr;
-  const Group* group = nullptr;
-
-  /// The start of one of the group's rows, in a tensor with a row for each query.
-  template <class T>
-  [[nodiscard]] T* row_in(const attention::Heads<T>& tensor, int row) const {
-    const PlanRow own = group->rows[row];
-    return tensor.row(bundle->batch, bundle->first_head + own.head, own.query);
-  }
-};
-
 template <int kVectors, class T, class Hook>
-void score_chunk(const Place& place, const Band& band, const KeyChunk& chunk, const T* const* keys,
+void score_chunk(const Place& place, const Band& band, const Loaded<KeyChunk, T>& chunk,
                  const T* query_columns, int width, const Hook& hook, T* scores) {
-  dot_with_panel<kVectors>(keys, chunk.count, query_columns, width, scores);
-  for (int key = 0; key < chunk.count; ++key) {
+  dot_with_panel<kVectors>(chunk.keys, chunk.list.count, query_columns, width, scores,
+                           chunk.upcoming);
+  const PlanRow* rows = &place.group->rows[band.first_row];
+  for (int key = 0; key < chunk.list.count; ++key) {
     hook(scores + key * kPanelRows<T>,
-         {*place.bundle, &place.group->rows[band.first_row], 1, &chunk.keys[key], 0, band.rows});
+         {*place.bundle, rows, 1, &chunk.list.keys[key], 0, band.rows});
   }
 }
 
+/// `companions` are rows to prefetch along with the keys.
 template <class T, class Hook>
-void score_pairs(const Place& place, const PairBatch& batch, const T* const* keys,
-                 const PaddedRows<T>& queries, int width, const Hook& hook, T* scores) {
-  dot_pairs(batch, keys, queries, width, scores);
-  for (const auto [row, first, count] : batch.segments()) {
-    hook(scores + first, {*place.bundle, &place.group->rows[row], 0, &batch.keys[first], 1, count});
+void score_pairs(const Place& place, const Loaded<PairBatch, T>& batch, Segments segments,
+                 const T* const* companions, const PaddedRows<T>& queries, int width,
+                 const Hook& hook, T* scores) {
+  dot_pairs(segments, batch.keys, companions, queries, width, scores);
+  for (const auto [row, first, count] : segments) {
+    hook(scores + first,
+         {*place.bundle, &place.group->rows[row], 0, &batch.list.keys[first], 1, count});
   }
 }
 

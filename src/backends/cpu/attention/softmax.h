@@ -20,39 +20,72 @@ inline constexpr T kNoTop = std::numeric_limits<T>::lowest();
 template <class T>
 inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
+/// How many vectors of scores go through exp together: as many as the registers hold.
+inline constexpr int kExpVectors = kRegisters >= 32 ? 6 : 4;
+
+/// Vector number `index` of a band's scores, counting along each key's line and then down.
+template <int kVectors, class T>
+OARLOCK_INLINE T* vector_at(T* scores, int index) {
+  return scores + index / kVectors * kPanelRows<T> + index % kVectors * kLanes<T>;
+}
+
+/// Sets to `value` the pairs that the band lacks, and the lines after its last key up to a whole
+/// step of exp.
+template <int kVectors, class T>
+OARLOCK_INLINE void fill_absent(const KeyChunk& chunk, T* scores, T value) {
+  const int count = chunk.count;
+  for (int key = chunk.first_masked, end = chunk.end_masked; key < end; ++key) {
+    const uint32_t rows = chunk.rows[key];
+    OARLOCK_UNROLL
+    for (int part = 0; part < kVectors; ++part) {
+      T* at = scores + key * kPanelRows<T> + part * kLanes<T>;
+      store(at, select(rows >> (part * kLanes<T>), load(at), splat(value)));
+    }
+  }
+  for (int index = count * kVectors; index % kExpVectors != 0; ++index) {
+    store(vector_at<kVectors>(scores, index), splat(value));
+  }
+}
+
 /// One step for a band, with a row in each lane. `tops` and `totals` start at its first row.
 template <int kVectors, class T>
 OARLOCK_NOINLINE void absorb_chunk(const KeyChunk& chunk, T* scores, T* tops, T* totals,
                                    Vec<T>* keep) {
-  const int count = chunk.count;
-  Vec<T> top[kVectors];
-  Vec<T> total[kVectors] = {};
+  constexpr int64_t kStep = kExpVectors / kVectors * kPanelRows<T>;
+  const T* end = scores + chunk.count * kPanelRows<T>;
+  fill_absent<kVectors>(chunk, scores, -kInfinity<T>);
+
+  Vec<T> top[kExpVectors];
   OARLOCK_UNROLL
-  for (int part = 0; part < kVectors; ++part) {
-    top[part] = load(tops + part * kLanes<T>);
+  for (int i = 0; i < kExpVectors; ++i) {
+    top[i] = load(tops + i % kVectors * kLanes<T>);
   }
-  const bool masked = chunk.masked;
-  for (int key = 0; key < count; ++key) {
+  for (T* lines = scores; lines < end; lines += kStep) {
     OARLOCK_UNROLL
-    for (int part = 0; part < kVectors; ++part) {
-      T* line = scores + key * kPanelRows<T> + part * kLanes<T>;
-      Vec<T> score = load(line);
-      if (masked) {
-        score = select(chunk.rows[key] >> (part * kLanes<T>), score, splat(-kInfinity<T>));
-        store(line, score);
-      }
-      top[part] = max(score, top[part]);
+    for (int i = 0; i < kExpVectors; ++i) {
+      top[i] = max(load(vector_at<kVectors>(lines, i)), top[i]);
     }
   }
-  for (int key = 0; key < count; ++key) {
+  OARLOCK_UNROLL
+  for (int i = kExpVectors - 1; i >= kVectors; --i) {
+    top[i - kVectors] = max(top[i], top[i - kVectors]);
+  }
+
+  Vec<T> total[kVectors] = {};
+  for (T* lines = scores; lines < end; lines += kStep) {
+    Vec<T> weights[kExpVectors];
     OARLOCK_UNROLL
-    for (int part = 0; part < kVectors; ++part) {
-      T* line = scores + key * kPanelRows<T> + part * kLanes<T>;
-      const Vec<T> weight = exp_nonpositive(load(line) - top[part]);
-      store(line, weight);
-      total[part] += weight;
+    for (int i = 0; i < kExpVectors; ++i) {
+      weights[i] = load(vector_at<kVectors>(lines, i)) - top[i % kVectors];
+    }
+    exp_each(weights);
+    OARLOCK_UNROLL
+    for (int i = kExpVectors - 1; i >= 0; --i) {
+      store(vector_at<kVectors>(lines, i), weights[i]);
+      total[i % kVectors] += weights[i];
     }
   }
+
   OARLOCK_UNROLL
   for (int part = 0; part < kVectors; ++part) {
     const int lane = part * kLanes<T>;
@@ -64,9 +97,9 @@ OARLOCK_NOINLINE void absorb_chunk(const KeyChunk& chunk, T* scores, T* tops, T*
 
 /// One step for each segment of a batch, with a key in each lane.
 template <class T>
-OARLOCK_NOINLINE void absorb_pairs(const PairBatch& batch, const T* scores, T* weights, T* tops,
+OARLOCK_NOINLINE void absorb_pairs(Segments segments, const T* scores, T* weights, T* tops,
                                    T* totals, T* keep) {
-  for (const auto [row, first, count] : batch.segments()) {
+  for (const auto [row, first, count] : segments) {
     const auto scores_at = [&, first = first, count = count](int done) {
       return select_first(count - done, load(scores + first + done), splat(-kInfinity<T>));
     };
@@ -89,50 +122,58 @@ OARLOCK_NOINLINE void absorb_pairs(const PairBatch& batch, const T* scores, T* w
   }
 }
 
-/// A weight, from its row's finished lse. Rounding can leave that below a huge score.
+/// The log of a weight, from its row's finished lse. Rounding can leave that below a huge score.
 template <class V>
-OARLOCK_INLINE V weight_of(V score, V lse) {
-  return exp_nonpositive(min(V{}, score - lse));
+OARLOCK_INLINE V log_weight(V score, V lse) {
+  return min(V{}, score - lse);
 }
 
-/// Turns a chunk's scores into weights, and its dweights into the scores' gradients, in place.
-/// Returns false if a masked key meets a NaN or an infinity, which a zero would not keep out.
+/// Whether the masked keys of a chunk are clear of NaN and infinity, which a weight of zero would
+/// not keep out. Any such value in q, k, v or grad shows in a score or a dweight.
 template <int kVectors, class T>
-OARLOCK_NOINLINE bool differentiate_chunk(const KeyChunk& chunk, const T* lse, const T* means,
-                                          T* scores, T* dweights) {
+OARLOCK_INLINE bool masked_keys_are_finite(const KeyChunk& chunk, const T* scores,
+                                           const T* dweights) {
+  if (chunk.first_masked >= chunk.end_masked) return true;
   Vec<T> probe{};
-  const int count = chunk.count;
-  const bool masked = chunk.masked;
-  for (int part = 0; part < kVectors; ++part) {
-    const int lane = part * kLanes<T>;
-    const Vec<T> own_lse = load(lse + lane);
-    const Vec<T> mean = load(means + lane);
-    for (int key = 0; key < count; ++key) {
-      const int64_t at = key * kPanelRows<T> + lane;
-      const Vec<T> score = load(scores + at);
-      const Vec<T> dweight = load(dweights + at);
-      Vec<T> weight = weight_of(score, own_lse);
-      Vec<T> dscore = weight * (dweight - mean);
-      if (masked) {
-        probe += nan_unless_finite(score + dweight);
-        weight = select(chunk.rows[key] >> lane, weight, Vec<T>{});
-        dscore = select(chunk.rows[key] >> lane, dscore, Vec<T>{});
-      }
-      store(scores + at, weight);
-      store(dweights + at, dscore);
-    }
+  for (int index = chunk.first_masked * kVectors; index < chunk.end_masked * kVectors; ++index) {
+    probe += nan_unless_finite(load(vector_at<kVectors>(scores, index)) +
+                               load(vector_at<kVectors>(dweights, index)));
   }
   return !any_nonzero(probe);
 }
 
+/// Turns a chunk's scores into weights, and its dweights into the scores' gradients, in place.
+template <int kVectors, class T>
+OARLOCK_NOINLINE void differentiate_chunk(const KeyChunk& chunk, const T* lse, const T* means,
+                                          T* scores, T* dweights) {
+  constexpr int64_t kStep = kExpVectors / kVectors * kPanelRows<T>;
+  for (int64_t at = 0, end = chunk.count * kPanelRows<T>; at < end; at += kStep) {
+    Vec<T> weights[kExpVectors];
+    OARLOCK_UNROLL
+    for (int i = 0; i < kExpVectors; ++i) {
+      weights[i] = log_weight(load(vector_at<kVectors>(scores + at, i)),
+                              load(lse + i % kVectors * kLanes<T>));
+    }
+    exp_each(weights);
+    OARLOCK_UNROLL
+    for (int i = 0; i < kExpVectors; ++i) {
+      T* dweight = vector_at<kVectors>(dweights + at, i);
+      store(vector_at<kVectors>(scores + at, i), weights[i]);
+      store(dweight, weights[i] * (load(dweight) - load(means + i % kVectors * kLanes<T>)));
+    }
+  }
+  fill_absent<kVectors>(chunk, scores, T{0});
+  fill_absent<kVectors>(chunk, dweights, T{0});
+}
+
 /// The same for the row path, where every pair exists.
 template <class T>
-OARLOCK_NOINLINE void differentiate_pairs(const PairBatch& batch, const T* lse, const T* means,
+OARLOCK_NOINLINE void differentiate_pairs(Segments segments, const T* lse, const T* means,
                                           const T* scores, const T* dweights, T* weights,
                                           T* dscores) {
-  for (const auto [row, first, count] : batch.segments()) {
+  for (const auto [row, first, count] : segments) {
     for (int pair = first; pair < first + count; pair += kLanes<T>) {
-      const Vec<T> weight = weight_of(load(scores + pair), splat(lse[row]));
+      const Vec<T> weight = exp_nonpositive(log_weight(load(scores + pair), splat(lse[row])));
       store(weights + pair, weight);
       store(dscores + pair, weight * (load(dweights + pair) - means[row]));
     }
