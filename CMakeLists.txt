@@ -4,7 +4,6 @@ project(oarlock VERSION 0.1.0 LANGUAGES CXX)
 option(OARLOCK_BUILD_PYTHON "Build the Python extension" OFF)
 option(OARLOCK_BUILD_TESTS "Build the C++ tests" OFF)
 option(OARLOCK_BUILD_BENCHMARKS "Build the kernel benchmarks" OFF)
-option(OARLOCK_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
   message(FATAL_ERROR "Oarlock needs vector extensions, which MSVC lacks. Use clang-cl or MinGW.")
@@ -21,6 +20,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(GNUInstallDirs)
 include(cmake/Options.cmake)
+include(cmake/Simd.cmake)
 
 add_subdirectory(src)
 if(OARLOCK_BUILD_PYTHON)

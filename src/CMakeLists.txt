@@ -24,7 +24,10 @@ add_library(oarlock
   ops/attention/definition.cc
   ops/attention/problem.cc
   ops/attention/reference.cc
-  backends/builtins.cc)
+  backends/builtins.cc
+  check/attention_cases.cc
+  check/case.cc
+  check/check.cc)
 add_library(oarlock::oarlock ALIAS oarlock)
 
 find_package(Threads REQUIRED)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "oarlock/attention.h"
+#include "oarlock/check.h"
 #include "oarlock/error.h"
 #include "oarlock/operator.h"
 #include "oarlock/pattern.h"

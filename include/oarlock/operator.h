@@ -60,7 +60,7 @@ struct Operator {
   /// What the names cannot say, such as one size dividing another. It throws, and reads no values.
   void (*check)(const Operator&, const Arguments&) = nullptr;
   /// The operator that gives the gradients, if there is one.
-  std::string backward;
+  std::string backward{};
 };
 
 struct TensorType {

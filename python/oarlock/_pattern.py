@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock import _core
-from oarlock._arrays import as_array, as_indices
+from oarlock._arrays import as_indices
 from oarlock._scalars import integer, integer_pair
 
 if TYPE_CHECKING:

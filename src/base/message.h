@@ -1,6 +1,8 @@
 // Building the text of an error.
 #pragma once
 
+#include <array>
+#include <cstdio>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -16,6 +18,10 @@ std::string concat(const Parts&... parts) {
   const auto append = [&text]<class Part>(const Part& part) {
     if constexpr (std::is_convertible_v<Part, std::string_view>) {
       text += part;
+    } else if constexpr (std::is_floating_point_v<Part>) {
+      std::array<char, 32> digits{};
+      std::snprintf(digits.data(), digits.size(), "%.15g", part);
+      text += digits.data();
     } else {
       using std::to_string;
       text += to_string(part);

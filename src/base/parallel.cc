@@ -14,7 +14,8 @@ namespace {
 // Some ten microseconds: less than this is done before another thread could start on it.
 constexpr double kCyclesPerThread = 40'000;
 
-constexpr int64_t kMostTasksInARow = 16;
+// Neighbouring tasks tend to touch neighbouring memory.
+constexpr int64_t kPlainTasksInARow = 16;
 
 std::atomic<Executor*> host_executor{nullptr};
 
@@ -36,10 +37,10 @@ class BorrowedFloatModes {
 
 }  // namespace
 
-bool TaskQueue::take() {
+bool TaskQueue::take(int64_t in_a_row) {
   if (++task_ < held_end_) return true;
   const int64_t left = count_ - next_.load(std::memory_order_relaxed);
-  const int64_t taken = std::clamp<int64_t>(left / (4 * threads_), 1, kMostTasksInARow);
+  const int64_t taken = std::max<int64_t>(std::min(left / (2 * threads_), in_a_row), 1);
   task_ = next_.fetch_add(taken, std::memory_order_relaxed);
   held_end_ = std::min(task_ + taken, count_);
   return task_ < count_;
@@ -87,7 +88,7 @@ void parallel_workers(int64_t tasks, int threads, const std::function<void(TaskQ
 
 void parallel_for(int64_t tasks, int threads, const std::function<void(int64_t)>& task) {
   parallel_workers(tasks, threads, [&task](TaskQueue& queue) {
-    while (queue.take()) {
+    while (queue.take(kPlainTasksInARow)) {
       task(queue.task());
     }
   });

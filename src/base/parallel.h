@@ -8,15 +8,13 @@
 namespace oarlock {
 
 /// One thread's end of a queue of tasks, which are handed out in rising order.
-///
-/// While many are left a thread takes several in a row, as neighbours tend to share memory.
 class TaskQueue {
  public:
   TaskQueue(std::atomic<int64_t>& next, int64_t count, int threads)
       : next_(next), count_(count), threads_(threads) {}
 
-  /// Takes a task, if any is left.
-  bool take();
+  /// Takes a task, if any is left. While plenty are, it reserves up to `in_a_row` at a time.
+  bool take(int64_t in_a_row = 1);
   [[nodiscard]] int64_t task() const { return task_; }
   /// Whether task() + 1 will be this thread's too.
   [[nodiscard]] bool holds_next() const { return task_ + 1 < held_end_; }

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "oarlock/check.h"
 #include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
@@ -59,11 +60,27 @@ std::map<std::string, std::vector<std::string>> backends_by_device() {
   return names;
 }
 
+nb::list check_device(std::string_view device) {
+  std::vector<Backend> backends;
+  for (const Backend& backend : registry().backends()) {
+    if (to_string(Device{backend.device}) == device && backend.name != "reference") {
+      backends.push_back(backend);
+    }
+  }
+  nb::list rows;
+  for (const CheckResult& result : without_gil([&] { return check_backends(backends); })) {
+    rows.append(nb::make_tuple(result.op, to_string(result.dtype), result.backend, result.cases,
+                               result.worst_error, result.failure));
+  }
+  return rows;
+}
+
 }  // namespace
 
 void bind_operators(nb::module_& module) {
   module.def("call", call, nb::arg("name"), nb::arg("inputs"), nb::arg("attributes"));
   module.def("backends_by_device", backends_by_device);
+  module.def("check_device", check_device, nb::arg("device"));
 }
 
 }  // namespace oarlock::python

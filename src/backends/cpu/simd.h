@@ -30,6 +30,12 @@ inline constexpr int kVectorBytes = 16;
 inline constexpr int kRegisters = 16;
 #endif
 
+#if defined(OARLOCK_TARGET_AVX512) || defined(OARLOCK_TARGET_AVX2) || defined(OARLOCK_TARGET_NEON)
+inline constexpr bool kFusesMultiplyAdd = true;
+#else
+inline constexpr bool kFusesMultiplyAdd = false;
+#endif
+
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 using Doubles = double __attribute__((vector_size(kVectorBytes)));
 

@@ -64,16 +64,17 @@ OARLOCK_INLINE V add_neighbours(V a, V b) {
   return shuffle<Alternate<kBlock, false>>(a, b) + shuffle<Alternate<kBlock, true>>(a, b);
 }
 
-/// Writes, or adds, the sum of each of four vectors. A sum's bits do not depend on its place.
+/// Writes, or adds, `factor` times the sum of each of four vectors. A sum's bits do not depend on
+/// its place among them.
 template <class T>
-OARLOCK_INLINE void store_four_sums(T* to, const Vec<T>* vectors, bool add) {
+OARLOCK_INLINE void store_four_sums(T* to, const Vec<T>* vectors, T factor, bool add) {
   const Vec<T> first = add_neighbours<1>(vectors[0], vectors[1]);
   const Vec<T> second = add_neighbours<1>(vectors[2], vectors[3]);
   if constexpr (kLanes<T> == 2) {
-    store(to, add ? load(to) + first : first);
-    store(to + 2, add ? load(to + 2) + second : second);
+    store(to, add ? load(to) + first * factor : first * factor);
+    store(to + 2, add ? load(to + 2) + second * factor : second * factor);
   } else {
-    Vec<T> sums = sum_across<4>(add_neighbours<2>(first, second));
+    Vec<T> sums = sum_across<4>(add_neighbours<2>(first, second)) * factor;
     if (add) sums += load_first(to, 4);
     std::memcpy(to, &sums, 4 * sizeof(T));
   }
@@ -131,7 +132,14 @@ OARLOCK_INLINE void exp_each(V (&x)[kCount]) {
   }
   OARLOCK_UNROLL
   for (int i = 0; i < kCount; ++i) {
-    x[i] = in_order(multiply_add(x[i], splat(kLog2e), kRounder - rounded[i]));
+    const V minus_n = kRounder - rounded[i];
+    if constexpr (kFusesMultiplyAdd) {
+      x[i] = in_order(multiply_add(x[i], splat(kLog2e), minus_n));
+    } else {
+      // ln 2 in two parts, the first so short that its product is exact.
+      x[i] = (x[i] + minus_n * T{0.693359375} - minus_n * T{2.1219444005469058e-4}) * kLog2e;
+      x[i] = in_order(x[i]);
+    }
     series[i] = splat(kSeries.back());
   }
   OARLOCK_UNROLL

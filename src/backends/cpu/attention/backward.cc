@@ -1,8 +1,8 @@
 // The backward pass.
 //
 // With weight = exp(score - lse), dweight = grad · v and mean = grad · out, the gradient of a score
-// is weight * (dweight - mean). dq and dk are sums weighted by that, and dv one weighted by
-// `weight`.
+// is weight * (dweight - mean). It weights the sums that give dq and dk, as `weight` does for dv.
+// dq and dk also need the scale: dweight and mean carry one factor of it, and q and dq the other.
 #include <algorithm>
 #include <array>
 #include <bitset>
@@ -28,6 +28,7 @@ class BackwardWorker {
                  const KeyTables<Storage>& tables)
       : problem_(problem),
         feed_(problem, tables),
+        scorer_(problem),
         dk_(problem.head_size),
         dv_(problem.value_size),
         queries_(kMaxGroupRows, problem.head_size),
@@ -87,8 +88,7 @@ class BackwardWorker {
     run_rows();
     if (!owns_rows_) return;
     for (int row = 0; row < place.group->size(); ++row) {
-      write_row(dq_[row], problem_.head_size, static_cast<T>(problem_.scale),
-                place.row_in(problem_.dq, row));
+      write_row(dq_[row], problem_.head_size, scorer_.query_factor, place.row_in(problem_.dq, row));
     }
   }
 
@@ -106,14 +106,14 @@ class BackwardWorker {
     const auto read = [&](const attention::Heads<const Storage>& from, int width, T factor, T* to) {
       read_row(place_.row_in(from, row), from.column_stride, width, factor, to);
     };
-    read(problem_.q, problem_.head_size, static_cast<T>(problem_.scale), queries_[row]);
+    read(problem_.q, problem_.head_size, scorer_.query_factor, queries_[row]);
     read(problem_.grad, problem_.value_size, 1, grads_[row]);
     read(problem_.out, problem_.value_size, 1, out_[0]);
     Vec<T> mean{};
     for (int column = 0; column < grads_.stride(); column += kLanes<T>) {
       mean = multiply_add(load(grads_[row] + column), load(out_[0] + column), mean);
     }
-    means_[row] = sum_across(mean)[0];
+    means_[row] = sum_across(mean)[0] * scorer_.dot_factor;
     // Where no key has weight, lse is -inf. As +inf it makes every weight 0 again.
     const T lse = *place_.row_in(problem_.lse, row);
     lse_[row] = lse == -kInfinity<T> ? kInfinity<T> : lse;
@@ -143,10 +143,11 @@ class BackwardWorker {
   void run_band(const Band& band) {
     const int lane = band.first_row % kPanelRows<T>;
     feed_.for_each_chunk(band, [&](const Loaded<KeyChunk, T>& chunk) {
-      score_chunk<kVectors>(place_, band, chunk, &query_columns_[lane], problem_.head_size, hook_,
-                            weights_.data());
+      scorer_.template score_chunk<kVectors>(place_, band, chunk, &query_columns_[lane],
+                                             weights_.data());
       dot_with_panel<kVectors>(chunk.values, chunk.list.count, &grad_columns_[lane],
-                               problem_.value_size, dscores_.data(), chunk.upcoming);
+                               problem_.value_size, scorer_.dot_factor, dscores_.data(),
+                               chunk.upcoming);
       const bool finite =
           masked_keys_are_finite<kVectors>(chunk.list, weights_.data(), dscores_.data());
       differentiate_chunk<kVectors>(chunk.list, &lse_[band.first_row], &means_[band.first_row],
@@ -195,8 +196,9 @@ class BackwardWorker {
         for (const Segment segment : slice) {
           stage(segment.row);
         }
-        score_pairs(place_, batch, slice, dk, queries_, problem_.head_size, hook_, scores);
-        dot_pairs(slice, batch.values, dv, grads_, problem_.value_size, dweights);
+        scorer_.score_pairs(place_, batch, slice, dk, queries_, scores);
+        dot_pairs(slice, batch.values, dv, grads_, problem_.value_size, scorer_.dot_factor,
+                  dweights);
         differentiate_pairs(slice, lse_.data(), means_.data(), scores, dweights, weights_.data(),
                             dscores_.data());
         if (owns_rows_) {
@@ -211,7 +213,7 @@ class BackwardWorker {
 
   const attention::BackwardProblem<Storage>& problem_;
   KeyFeed<Storage> feed_;
-  Hook hook_;
+  Scorer<T, Hook> scorer_;
   Place place_;
   KeyRange own_keys_;
   bool owns_rows_ = false;
@@ -241,7 +243,7 @@ void attention_backward(const KernelCall& call) {
   const attention::BackwardProblem<Storage> problem(call);
   const Schedule schedule(problem, kLanes<SumOf<Storage>>);
   const int threads = schedule.threads(5);
-  KeyTables<Storage> tables(problem, schedule, threads);
+  KeyTables<Storage> tables(problem, schedule, threads, /*whole_heads=*/true);
   tables.for_each_wave([&](Interval heads) {
     const std::vector<Stripe> stripes = schedule.stripes_of(heads, threads);
     parallel_workers(std::ssize(stripes), threads, [&](TaskQueue& queue) {

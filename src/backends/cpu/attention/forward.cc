@@ -12,6 +12,9 @@
 OARLOCK_BEGIN_TARGET
 namespace {
 
+// Neighbouring pieces share keys, and a thread that knows its next piece can prefetch for it.
+constexpr int64_t kPiecesInARow = 16;
+
 /// Rows part way through softmax: each output is its sums divided by its total.
 template <class T>
 struct RunningRows {
@@ -71,6 +74,7 @@ class ForwardWorker {
   ForwardWorker(const attention::ForwardProblem<Storage>& problem, const KeyTables<Storage>& tables)
       : problem_(problem),
         feed_(problem, tables),
+        scorer_(problem),
         queries_(kMaxGroupRows, problem.head_size),
         running_(kMaxGroupRows, problem.value_size),
         query_columns_(queries_.stride() * kPanelRows<T>),
@@ -101,7 +105,7 @@ class ForwardWorker {
     const int padded = round_up(rows, kPanelRows<T>);
     for (int row = 0; row < rows; ++row) {
       read_row(place_.row_in(problem_.q, row), problem_.q.column_stride, problem_.head_size,
-               static_cast<T>(problem_.scale), queries_[row]);
+               scorer_.query_factor, queries_[row]);
     }
     if (!place_.group->bands.empty()) queries_.clear(rows, padded - rows);
     std::fill_n(running_.tops.data(), padded, kNoTop<T>);
@@ -137,8 +141,7 @@ class ForwardWorker {
     T* scores = scores_.data();
     feed_.for_each_chunk(band, [&](const Loaded<KeyChunk, T>& chunk) {
       Vec<T> keep[kVectors];
-      score_chunk<kVectors>(place_, band, chunk, &query_columns_[lane], problem_.head_size, hook_,
-                            scores);
+      scorer_.template score_chunk<kVectors>(place_, band, chunk, &query_columns_[lane], scores);
       absorb_chunk<kVectors>(chunk.list, scores, &running_.tops[band.first_row],
                              &running_.totals[band.first_row], keep);
       add_to_panel<kVectors>(scores, chunk.values, chunk.list.count,
@@ -161,8 +164,7 @@ class ForwardWorker {
     T* weights = scores + kPairValues;
     feed_.for_each_batch([&](const Loaded<PairBatch, T>& batch) {
       batch.list.for_each_slice([&](Segments slice) {
-        score_pairs(place_, batch, slice, batch.values, queries_, problem_.head_size, hook_,
-                    scores);
+        scorer_.score_pairs(place_, batch, slice, batch.values, queries_, scores);
         absorb_pairs(slice, scores, weights, running_.tops.data(), running_.totals.data(),
                      keep_.data());
         add_to_rows(slice, weights, batch.values, keep_.data(), running_.sums, problem_.value_size,
@@ -173,7 +175,7 @@ class ForwardWorker {
 
   const attention::ForwardProblem<Storage>& problem_;
   KeyFeed<Storage> feed_;
-  Hook hook_;
+  Scorer<T, Hook> scorer_;
   Place place_;
   PaddedRows<T> queries_;
   RunningRows<T> running_;
@@ -194,12 +196,16 @@ void attention_forward(const KernelCall& call) {
   const int threads = schedule.threads(2);
   RunningRows<T> partial(schedule.partial_rows(), problem.value_size);
 
-  KeyTables<Storage> tables(problem, schedule, 1);
+  KeyTables<Storage> tables(problem, schedule, threads, /*whole_heads=*/false);
   tables.for_each_wave([&](Interval heads) {
     const Interval pieces = schedule.pieces_of(heads);
+    // A thread that has copied a head should stay on it. Heads that differ are dealt out finely.
+    int64_t in_a_row = problem.pattern.heads > 1 ? kPiecesInARow / 4 : kPiecesInARow;
+    if (tables.copy() == KeyTables<Storage>::Copy::kPerThread)
+      in_a_row = pieces.size() / heads.size();
     parallel_workers(pieces.size(), threads, [&](TaskQueue& queue) {
       const auto worker = std::make_unique<ForwardWorker<Storage, PlainScores>>(problem, tables);
-      while (queue.take()) {
+      while (queue.take(in_a_row)) {
         const auto [place, piece] = schedule.piece_at(pieces.first + queue.task());
         const Place next =
             queue.holds_next() ? schedule.piece_at(pieces.first + queue.task() + 1).first : Place{};

@@ -35,8 +35,9 @@ class KeyFeed {
   void start(const Place& place, const Place& next) {
     group_ = place.group;
     choice_ = {place.keys, in_.key_filter(place.bundle->batch)};
-    keys_.choose(tables_.keys(place.bundle->key_head));
-    values_.choose(tables_.values(place.bundle->key_head));
+    const KeyTable<Storage> table = tables_.open(place.bundle->key_head);
+    keys_.choose(table.keys);
+    values_.choose(table.values);
     upcoming_.clear();
     if (next.group == nullptr) return;
     const Group& group = *next.group;
@@ -95,8 +96,9 @@ class KeyFeed {
       if (count <= 0 || matrix.column_stride != 1) return;
       upcoming_.add_rows(matrix.data + first * matrix.row_stride, count, matrix.row_stride, width);
     };
-    expect(tables_.keys(next.bundle->key_head), in_.head_size);
-    expect(tables_.values(next.bundle->key_head), in_.value_size);
+    const KeyTable<Storage> table = tables_.peek(next.bundle->key_head);
+    expect(table.keys, in_.head_size);
+    expect(table.values, in_.value_size);
   }
 
   PrefetchQueue& expect_chunk(const KeyChunk& chunk) {
@@ -114,7 +116,7 @@ class KeyFeed {
   }
 
   const attention::Inputs<Storage>& in_;
-  const KeyTables<Storage>& tables_;
+  typename KeyTables<Storage>::Reader tables_;
   const Group* group_ = nullptr;
   KeyChoice choice_;
   PrefetchQueue upcoming_;

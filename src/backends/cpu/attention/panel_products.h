@@ -18,42 +18,66 @@ OARLOCK_BEGIN_TARGET
 template <class T>
 inline constexpr int64_t kPanelRows = int64_t{kPanelVectors} * kLanes<T>;
 
+/// Vector number `index` of a band's scores, counting along each key's line and then down.
+template <int kVectors, class T>
+OARLOCK_INLINE T* vector_at(T* scores, int index) {
+  return scores + index / kVectors * kPanelRows<T> + index % kVectors * kLanes<T>;
+}
+
 // 6 x 2 sums leave AVX2 four registers for operands. With 32 registers the limit is the general
 // ones instead, which hold a pointer for each key.
 template <int kVectors>
 inline constexpr int kTileLines = kRegisters >= 32 || kVectors == 1 ? 8 : 6;
 
-/// dots[key][row] = rows[key] · columns[:][row].
-template <int kVectors, class T>
-OARLOCK_NOINLINE void dot_with_panel(const T* const* rows, int count, const T* columns, int width,
-                                     T* dots, PrefetchQueue* upcoming) {
-  for_each_tile<kTileLines<kVectors>>(count, [=]<int kLines>(int first, Constant<kLines>) {
-    Vec<T> sums[kLines][kVectors] = {};
-    const T* own[kLines];
+/// dots[key][row] = factor * (rows[key] · columns[:][row]), over the columns from `first` to `end`.
+/// Those before `first` are already in `dots`.
+template <int kVectors, int kLines, class T>
+OARLOCK_NOINLINE void dot_tile(const T* const* rows, const T* columns, int64_t first, int64_t end,
+                               T factor, T* dots) {
+  Vec<T> sums[kLines][kVectors] = {};
+  const T* own[kLines];
+  OARLOCK_UNROLL
+  for (int line = 0; line < kLines; ++line) {
+    own[line] = rows[line];
+  }
+  for (int64_t column = first; column < end; ++column) {
     OARLOCK_UNROLL
     for (int line = 0; line < kLines; ++line) {
-      own[line] = rows[first + line];
-    }
-    upcoming->issue();
-    for (int64_t column = 0; column < width; ++column) {
-      OARLOCK_UNROLL
-      for (int line = 0; line < kLines; ++line) {
-        const Vec<T> value = splat(own[line][column]);
-        OARLOCK_UNROLL
-        for (int part = 0; part < kVectors; ++part) {
-          const Vec<T> panel = load(columns + column * kPanelRows<T> + part * kLanes<T>);
-          sums[line][part] = multiply_add(value, panel, sums[line][part]);
-        }
-      }
-    }
-    OARLOCK_UNROLL
-    for (int line = 0; line < kLines; ++line) {
+      const Vec<T> value = splat(own[line][column]);
       OARLOCK_UNROLL
       for (int part = 0; part < kVectors; ++part) {
-        store(dots + (first + line) * kPanelRows<T> + part * kLanes<T>, sums[line][part]);
+        const Vec<T> panel = load(columns + column * kPanelRows<T> + part * kLanes<T>);
+        sums[line][part] = multiply_add(value, panel, sums[line][part]);
       }
     }
-  });
+  }
+  const auto finish = [&](auto result) __attribute__((always_inline)) {
+    OARLOCK_UNROLL
+    for (int index = 0; index < kLines * kVectors; ++index) {
+      T* to = vector_at<kVectors>(dots, index);
+      store(to, result(sums[index / kVectors][index % kVectors], to));
+    }
+  };
+  if (first > 0)
+    return finish([=](Vec<T> sum, T* to) { return multiply_add(sum, splat(factor), load(to)); });
+  if (factor != 1) return finish([=](Vec<T> sum, T*) { return sum * factor; });
+  finish([](Vec<T> sum, T*) { return sum; });
+}
+
+/// dots[key][row] = factor * (rows[key] · columns[:][row]).
+template <int kVectors, class T>
+OARLOCK_NOINLINE void dot_with_panel(const T* const* rows, int count, const T* columns, int width,
+                                     T factor, T* dots, PrefetchQueue* upcoming) {
+  // Rounding errors grow along a sum, so wide heads are summed in parts.
+  constexpr int kColumnsPerSum = 128;
+  for (int first = 0; first == 0 || first < width; first += kColumnsPerSum) {
+    const int end = std::min(first + kColumnsPerSum, width);
+    for_each_tile<kTileLines<kVectors>>(count, [=]<int kLines>(int key, Constant<kLines>) {
+      upcoming->issue();
+      dot_tile<kVectors, kLines>(rows + key, columns, first, end, factor,
+                                 dots + key * kPanelRows<T>);
+    });
+  }
 }
 
 /// Stands in for a chunk's masks where every operand is finite, and a weight of zero is enough.

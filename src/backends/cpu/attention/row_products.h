@@ -18,12 +18,12 @@ inline constexpr int kPairValues = PairBatch::kCapacity + 16;
 // Enough sums to hide the latency of multiply-adds.
 inline constexpr int kRowStripVectors = 8;
 
-/// dots[pair] = rows[pair] · own[the pair's row].
+/// dots[pair] = factor * (rows[pair] · own[the pair's row]).
 ///
 /// It also asks for the pairs ahead, in `rows` and in `companions`, which a later step will use.
 template <class T>
 OARLOCK_NOINLINE void dot_pairs(Segments segments, const T* const* rows, const T* const* companions,
-                                const PaddedRows<T>& own, int width, T* dots) {
+                                const PaddedRows<T>& own, int width, T factor, T* dots) {
   if (width == 0) {
     std::fill(dots + segments.front().first, dots + segments.back().end(), T{0});
   }
@@ -50,7 +50,7 @@ OARLOCK_NOINLINE void dot_pairs(Segments segments, const T* const* rows, const T
             sums[i] = multiply_add(query[part], strip.read(rows[pair + i], part), sums[i]);
           }
         }
-        store_four_sums(dots + pair, sums, strip.first > 0);
+        store_four_sums(dots + pair, sums, factor, strip.first > 0);
       }
     }
   });

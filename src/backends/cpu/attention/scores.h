@@ -1,6 +1,7 @@
 // Scores, for both paths and both directions, and the one hook that may change them.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "backends/cpu/attention/key_feed.h"
@@ -34,29 +35,51 @@ struct PlainScores {
   OARLOCK_INLINE void operator()(T* /*scores*/, const PairLine& /*pairs*/) const {}
 };
 
-template <int kVectors, class T, class Hook>
-void score_chunk(const Place& place, const Band& band, const Loaded<KeyChunk, T>& chunk,
-                 const T* query_columns, int width, const Hook& hook, T* scores) {
-  dot_with_panel<kVectors>(chunk.keys, chunk.list.count, query_columns, width, scores,
-                           chunk.upcoming);
-  const PlanRow* rows = &place.group->rows[band.first_row];
-  for (int key = 0; key < chunk.list.count; ++key) {
-    hook(scores + key * kPanelRows<T>,
-         {*place.bundle, rows, 1, &chunk.list.keys[key], 0, band.rows});
-  }
-}
-
-/// `companions` are rows to prefetch along with the keys.
+/// Makes scaled scores, and passes them through the hook.
 template <class T, class Hook>
-void score_pairs(const Place& place, const Loaded<PairBatch, T>& batch, Segments segments,
-                 const T* const* companions, const PaddedRows<T>& queries, int width,
-                 const Hook& hook, T* scores) {
-  dot_pairs(segments, batch.keys, companions, queries, width, scores);
-  for (const auto [row, first, count] : segments) {
-    hook(scores + first,
-         {*place.bundle, &place.group->rows[row], 0, &batch.list.keys[first], 1, count});
+class Scorer {
+ public:
+  // A power of two goes into q, exactly and at no cost. Any other scale would round each term.
+  explicit Scorer(const attention::Geometry& geometry)
+      : query_factor(is_power_of_two(geometry.scale) ? static_cast<T>(geometry.scale) : 1),
+        dot_factor(is_power_of_two(geometry.scale) ? 1 : static_cast<T>(geometry.scale)),
+        width_(geometry.head_size) {}
+
+  template <int kVectors>
+  void score_chunk(const Place& place, const Band& band, const Loaded<KeyChunk, T>& chunk,
+                   const T* query_columns, T* scores) const {
+    const KeyChunk& list = chunk.list;
+    dot_with_panel<kVectors>(chunk.keys, list.count, query_columns, width_, dot_factor, scores,
+                             chunk.upcoming);
+    const PlanRow* rows = &place.group->rows[band.first_row];
+    for (int key = 0; key < list.count; ++key) {
+      hook_(scores + key * kPanelRows<T>, {*place.bundle, rows, 1, &list.keys[key], 0, band.rows});
+    }
   }
-}
+
+  /// `companions` are rows to prefetch along with the keys.
+  void score_pairs(const Place& place, const Loaded<PairBatch, T>& batch, Segments segments,
+                   const T* const* companions, const PaddedRows<T>& queries, T* scores) const {
+    dot_pairs(segments, batch.keys, companions, queries, width_, dot_factor, scores);
+    for (const auto [row, first, count] : segments) {
+      hook_(scores + first,
+            {*place.bundle, &place.group->rows[row], 0, &batch.list.keys[first], 1, count});
+    }
+  }
+
+  /// The scale is their product. The caller applies the first as it reads q.
+  const T query_factor;
+  const T dot_factor;
+
+ private:
+  static bool is_power_of_two(double value) {
+    int exponent = 0;
+    return std::frexp(value, &exponent) == 0.5;
+  }
+
+  int width_;
+  Hook hook_;
+};
 
 template <bool kUseMasks>
 auto masks_of(const KeyChunk& chunk, int first_key) {

@@ -23,12 +23,6 @@ inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
 /// How many vectors of scores go through exp together: as many as the registers hold.
 inline constexpr int kExpVectors = kRegisters >= 32 ? 6 : 4;
 
-/// Vector number `index` of a band's scores, counting along each key's line and then down.
-template <int kVectors, class T>
-OARLOCK_INLINE T* vector_at(T* scores, int index) {
-  return scores + index / kVectors * kPanelRows<T> + index % kVectors * kLanes<T>;
-}
-
 /// Sets to `value` the pairs that the band lacks, and the lines after its last key up to a whole
 /// step of exp.
 template <int kVectors, class T>

@@ -1,0 +1,76 @@
+# Each task sets up what it needs, given a C++20 compiler and Python 3.10 or later.
+
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+# PyTorch is several gigabytes, so the race's peers live outside the checkout.
+PEERS ?= $(HOME)/.cache/oarlock/peers
+export PATH := $(VENV)/bin:$(PATH)
+
+PIP := "$(VENV)/bin/python" -m pip --quiet
+PACKAGE_SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src python -not -path '*__pycache__*')
+CXX_SOURCES := $(shell find bench examples include src tests -name '*.cc' -o -name '*.h')
+
+.PHONY: help demo test test-cpp test-python lint format bench bench-race bench-kernels clean
+.PRECIOUS: .venv/has-%
+
+help: ## List the tasks
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-18s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/has-oarlock ## Run attention over a long sequence, beside dense NumPy
+	@.venv/bin/oarlock demo
+
+test: test-cpp test-python ## Run the C++ and Python tests
+
+test-cpp: .venv/has-build
+	.venv/bin/cmake --preset dev --log-level=WARNING
+	.venv/bin/cmake --build build/dev
+	.venv/bin/ctest --test-dir build/dev --output-on-failure
+
+test-python: .venv/has-oarlock .venv/has-test
+	.venv/bin/pytest -q
+
+lint: .venv/has-build .venv/has-lint ## Run the linters (needs clang-format and clang-tidy)
+	@clang-format --dry-run --Werror $(CXX_SOURCES)
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy
+	.venv/bin/cmake --preset lint --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python"
+	@ln -sf build/lint/compile_commands.json .
+	@printf '%s\n' $(filter %.cc,$(CXX_SOURCES)) | \
+	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/lint
+
+format: .venv/has-lint ## Format the sources
+	@clang-format -i $(CXX_SOURCES)
+	.venv/bin/ruff check --fix-only
+	.venv/bin/ruff format
+
+bench: ## Run all the benchmarks, one after another
+	@$(MAKE) --no-print-directory bench-kernels
+	@$(MAKE) --no-print-directory bench-race
+
+bench-kernels: .venv/has-oarlock ## Time the kernels against the machine's peak, and their scaling
+	.venv/bin/cmake --preset bench --log-level=WARNING
+	.venv/bin/cmake --build build/bench
+	build/bench/bench/kernels/oarlock_bench --benchmark_counters_tabular=true $(ARGS)
+	.venv/bin/python bench/scaling.py
+
+bench-race: .venv/has-build ## Race against PyTorch and NumPy (installs PyTorch in PEERS)
+	test -x "$(PEERS)/bin/python" || $(PYTHON) -m venv "$(PEERS)"
+	$(PIP) --python "$(PEERS)/bin/python" install --group bench .
+	"$(PEERS)/bin/python" bench/race.py $(ARGS)
+
+clean: ## Remove what was built
+	rm -rf build .venv compile_commands.json
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+	$(PIP) install 'pip>=25.1'
+
+.venv/has-%: pyproject.toml | .venv/pyvenv.cfg
+	$(PIP) install --group $*
+	@touch $@
+
+.venv/has-oarlock: $(PACKAGE_SOURCES) .venv/has-build
+	@echo "Building Oarlock, which takes a minute or two the first time."
+	$(PIP) install --no-build-isolation --config-settings build-dir=build/python .
+	@touch $@

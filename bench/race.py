@@ -1,0 +1,137 @@
+"""Race Oarlock's attention against its peers, and check every contender's answer."""
+
+import argparse
+import math
+import multiprocessing
+import os
+import warnings
+from collections.abc import Callable, Collection
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+import oarlock as ol
+from attention_cases import NAMES, is_right, make_case
+from attention_contenders import CONTENDERS
+from timing import best_time
+
+OURS = "oarlock"
+
+
+@dataclass
+class Standing:
+    """The best times on one case."""
+
+    flops: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def best_peer(self) -> str | None:
+        peers = [name for name in self.seconds if name != OURS]
+        return min(peers, key=self.seconds.__getitem__, default=None)
+
+
+def run_heat(contender: str, name: str, seconds: float) -> tuple[int, float] | None:
+    warnings.simplefilter("ignore")
+    case = make_case(name)
+    call = CONTENDERS[contender](case)
+    if call is None:
+        return None
+    if not is_right(case, call()):
+        raise ArithmeticError("its answer is wrong")
+    return case.flops, best_time(call, seconds)
+
+
+def run_race(options: argparse.Namespace) -> tuple[dict[str, Standing], set[str]]:
+    """The standings, and what went wrong."""
+    standings = {name: Standing() for name in options.cases}
+    faults = set()
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        bar = progress.add_task("", total=options.rounds * len(options.only) * len(standings))
+        for contender in options.only * options.rounds:
+            # A process for each contender, as thread pools that spin disturb each other.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                for name, standing in standings.items():
+                    progress.update(bar, description=f"{contender} on {name}".ljust(30))
+                    try:
+                        result = process.submit(run_heat, contender, name, options.seconds).result()
+                    except Exception as error:
+                        faults.add(f"{contender} failed: {type(error).__name__}: {error}"[:200])
+                        result = None
+                    if result is not None:
+                        standing.flops, seconds = result
+                        earlier = standing.seconds.get(contender, math.inf)
+                        standing.seconds[contender] = min(earlier, seconds)
+                    progress.advance(bar)
+    return standings, faults
+
+
+def tabulate(standings: dict[str, Standing]) -> Table:
+    table = Table("case", "Oarlock, ms", "GFLOP/s", "best peer", "ms", "speed-up", box=None)
+    table.caption = f"{ol.instruction_set()}, {ol.num_threads()} threads; +b adds the backward pass"
+    for name, standing in standings.items():
+        ours = standing.seconds.get(OURS, math.nan)
+        peer = standing.best_peer()
+        theirs = standing.seconds[peer] if peer else math.nan
+        rate = standing.flops / ours / 1e9
+        cells = f"{ours * 1e3:.1f}", f"{rate:.0f}", peer or "none", f"{theirs * 1e3:.1f}"
+        table.add_row(name, *cells, f"{theirs / ours:.1f}x")
+    return table
+
+
+def plot(standings: dict[str, Standing], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1.2 + 0.3 * len(standings)), layout="constrained")
+    axes = figure.subplots()
+    for contender, marker in zip(CONTENDERS, "osD^vPX", strict=True):
+        ran = [(row, each.seconds) for row, each in enumerate(standings.values())]
+        points = [(1e3 * times[contender], row) for row, times in ran if contender in times]
+        if points:
+            times, rows = zip(*points, strict=True)
+            axes.scatter(
+                times, rows, 80 if contender == OURS else 30, marker=marker, label=contender
+            )
+    axes.set_yticks(range(len(standings)), list(standings))
+    axes.invert_yaxis()
+    axes.set(xscale="log", xlabel="milliseconds, less is better (+b adds the backward pass)")
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper", frameon=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)
+
+
+def some_of(names: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        if not set(text.split(",")) <= set(names):
+            raise argparse.ArgumentTypeError(f"choose among {','.join(names)}")
+        return text.split(",")
+
+    return parse
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=some_of(NAMES), default=NAMES, metavar="A,B")
+    parser.add_argument("--only", type=some_of(CONTENDERS), default=list(CONTENDERS), metavar="A,B")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
+    parser.add_argument("--plot", type=Path, default=Path("build/race.png"))
+    options = parser.parse_args(arguments)
+
+    standings, faults = run_race(options)
+    console = Console(highlight=False, markup=False)
+    console.print(tabulate(standings), *sorted(faults), sep="\n")
+    plot(standings, options.plot)
+    console.print(f"Every contender's time is in {options.plot}.")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    # Settings meant for older builds of OpenBLAS would handicap NumPy.
+    for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(variable, None)
+    raise SystemExit(main())

@@ -1,0 +1,22 @@
+include(CheckCXXSymbolExists)
+
+check_cxx_symbol_exists(__x86_64__ "" OARLOCK_ON_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" OARLOCK_ON_ARM64)
+set(oarlock_instruction_sets baseline)
+if(OARLOCK_ON_X86_64)
+  list(APPEND oarlock_instruction_sets avx2 avx512)
+elseif(OARLOCK_ON_ARM64)
+  list(APPEND oarlock_instruction_sets neon)
+endif()
+
+# Compiles the sources into `target` once for each instruction set: see src/backends/cpu/target.h.
+function(oarlock_add_simd_sources target)
+  foreach(name IN LISTS oarlock_instruction_sets)
+    string(TOUPPER ${name} macro)
+    add_library(${target}_${name} OBJECT ${ARGN})
+    oarlock_set_options(${target}_${name})
+    target_compile_definitions(${target}_${name} PRIVATE
+      OARLOCK_TARGET_${macro} $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${name}>)
+  endforeach()
+endfunction()

@@ -1,0 +1,62 @@
+"""The `oarlock` command."""
+
+import argparse
+import platform
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+
+import oarlock
+from oarlock import _core, _demo
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="oarlock", description=oarlock.__doc__)
+    parser.add_argument("--version", action="version", version=oarlock.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="show the version, instruction set, threads and devices")
+    demo = commands.add_parser("demo", help="run attention over a long sequence, beside NumPy")
+    demo.add_argument("--length", type=int, default=16384, help="tokens (default: %(default)s)")
+    check = commands.add_parser("check", help="hold this machine's kernels to the reference")
+    check.add_argument("--device", default="cpu", help="(default: %(default)s)")
+    options = parser.parse_args(arguments)
+
+    console = Console(highlight=False, markup=False)
+    try:
+        if options.command == "info":
+            return _info(console)
+        if options.command == "check":
+            return _check(console, options.device)
+        return _demo.run(console, options.length)
+    except (ValueError, MemoryError) as error:
+        parser.exit(2, f"{error}\n")
+
+
+def _info(console: Console) -> int:
+    table = Table.grid(padding=(0, 2))
+    table.add_row("version", oarlock.__version__)
+    table.add_row("machine", f"{platform.system()} {platform.machine()}")
+    table.add_row("instruction set", oarlock.instruction_set())
+    table.add_row("threads", str(oarlock.num_threads()))
+    devices = _core.backends_by_device().items()
+    table.add_row("devices", "\n".join(f"{name} ({', '.join(kinds)})" for name, kinds in devices))
+    console.print(table)
+    return 0
+
+
+def _check(console: Console, device: str) -> int:
+    devices = _core.backends_by_device()
+    if device not in devices:
+        raise ValueError(f"oarlock check: there is no device {device!r}, only {', '.join(devices)}")
+    table = Table("operator", "type", "back end", "cases", "worst error", "", box=None)
+    table.caption = "Errors are in epsilons of the type, times the size of the output."
+    failures = []
+    for operator, dtype, backend, cases, error, failure in _core.check_device(device):
+        table.add_row(
+            operator, dtype, backend, str(cases), f"{error:.1f}", "WRONG" if failure else "ok"
+        )
+        if failure:
+            failures.append(f"{operator}, {dtype}, {backend}: {failure}")
+    console.print(table, *failures, sep="\n")
+    return 1 if failures else 0

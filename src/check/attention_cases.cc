@@ -1,0 +1,243 @@
+// The table of cases for attention. They are small enough to run under an emulator.
+#include "check/attention_cases.h"
+
+#include <array>
+#include <limits>
+#include <optional>
+
+#include "base/message.h"
+#include "oarlock/registry.h"
+#include "ops/attention/definition.h"
+
+namespace oarlock::check {
+namespace {
+
+struct Setup {
+  std::string name;
+  Pattern pattern;
+  int64_t batch = 1;
+  int64_t heads = 1;
+  int64_t kv_heads = 1;
+  int64_t head_size = 8;
+  int64_t value_size = 8;
+  Layout layout = Layout::kRowMajor;
+  std::optional<double> scale{};
+  /// The share of keys that key_mask hides. They hold NaN.
+  double hidden = 0;
+  /// An input with one value that is not finite, in its middle row.
+  std::optional<attention::InputPlace> spoiled{};
+  double spoiler = std::numeric_limits<double>::quiet_NaN();
+  /// About the largest score. Its rounding error is an error in the weights.
+  double score_size = 1;
+};
+
+Pattern random_pattern(const Dims& shape, double density) {
+  Random random(1);
+  const Tensor mask(kBool, shape);
+  for (bool& flag : mask.values<bool>()) {
+    flag = random.fraction() < density;
+  }
+  return Pattern::from_mask(mask);
+}
+
+/// A pattern in which most rows use both the panel path and the row path.
+Pattern mixed(int64_t length) {
+  return Pattern::window(length, 9, 2) | random_pattern({length, length}, 0.05);
+}
+
+void add_sizes(std::vector<Setup>& table) {
+  for (const int64_t size : {0, 1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 65, 129, 144}) {
+    table.push_back({.name = concat("panels, D = ", size),
+                     .pattern = Pattern::causal(35),
+                     .head_size = size,
+                     .value_size = size});
+    table.push_back({.name = concat("rows, D = ", size),
+                     .pattern = random_pattern({9, 50}, 0.1),
+                     .head_size = size,
+                     .value_size = size});
+  }
+  for (const int64_t length : {0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 129}) {
+    table.push_back({.name = concat("causal, L = ", length), .pattern = Pattern::causal(length)});
+  }
+  for (const int64_t keys : {0, 95, 96, 97, 127, 128, 129, 193}) {
+    table.push_back({.name = concat("20 queries, Lk = ", keys),
+                     .pattern = Pattern::window({20, keys}, keys, keys),
+                     .head_size = 4});
+    table.push_back(
+        {.name = concat("one query, Lk = ", keys), .pattern = Pattern::causal({1, keys})});
+  }
+  table.push_back({.name = "no queries", .pattern = Pattern::causal({0, 5})});
+  table.push_back({.name = "no batch", .pattern = Pattern::causal(5), .batch = 0});
+  table.push_back({.name = "no heads", .pattern = Pattern::causal(5), .heads = 0});
+  table.push_back({.name = "Dv < D", .pattern = mixed(70), .head_size = 40, .value_size = 3});
+  table.push_back({.name = "Dv > D", .pattern = mixed(70), .head_size = 3, .value_size = 40});
+}
+
+void add_patterns(std::vector<Setup>& table) {
+  const std::array tokens{0, 77};
+  const std::array lengths{5, 0, 40, 1, 24};
+  const std::vector<Setup> more = {
+      {.name = "window, L = 1025",
+       .pattern = Pattern::window(1025, 20),
+       .head_size = 4,
+       .value_size = 4},
+      {.name = "dilated window", .pattern = Pattern::window(200, 12, 3, 3)},
+      {.name = "global tokens",
+       .pattern = Pattern::window(300, 4, 4) | Pattern::global_tokens(300, tokens)},
+      {.name = "documents", .pattern = Pattern::documents(lengths)},
+      {.name = "blocks",
+       .pattern = Pattern::blocks(random_pattern({12, 12}, 0.3).to_mask(), 8, 90)},
+      {.name = "half of all pairs", .pattern = random_pattern({50, 110}, 0.5)},
+      {.name = "scattered, with much reuse",
+       .pattern = random_pattern({400, 60}, 0.04),
+       .heads = 2,
+       .kv_heads = 2},
+      {.name = "more queries than keys", .pattern = Pattern::causal({70, 30})},
+      {.name = "one query, a long cache", .pattern = Pattern::causal({1, 2500})},
+      {.name = "a few queries, a long cache",
+       .pattern = Pattern::causal({6, 2500}),
+       .head_size = 2,
+       .value_size = 2},
+      {.name = "grouped heads", .pattern = mixed(45), .batch = 2, .heads = 6, .kv_heads = 2},
+      {.name = "grouped heads, one query", .pattern = Pattern::causal({1, 900}), .heads = 3},
+      {.name = "a pattern per head",
+       .pattern = random_pattern({3, 3, 35, 35}, 0.3),
+       .batch = 3,
+       .heads = 3,
+       .kv_heads = 3,
+       .head_size = 15,
+       .value_size = 15},
+      {.name = "a pattern per grouped head",
+       .pattern = random_pattern({4, 35, 35}, 0.3),
+       .heads = 4,
+       .kv_heads = 2},
+      {.name = "a pattern per batch item",
+       .pattern = random_pattern({2, 1, 35, 35}, 0.3),
+       .batch = 2,
+       .heads = 2},
+  };
+  table.insert(table.end(), more.begin(), more.end());
+}
+
+void add_layouts(std::vector<Setup>& table) {
+  const std::array<std::pair<const char*, Layout>, 5> layouts{
+      {{"padded", Layout::kPadded},
+       {"interleaved", Layout::kInterleaved},
+       {"transposed", Layout::kTransposed},
+       {"reversed", Layout::kReversed},
+       {"repeated", Layout::kRepeated}}};
+  for (const auto& [name, layout] : layouts) {
+    for (const Pattern& pattern : {Pattern::causal({130, 20}) | Pattern::window({130, 20}, 0, 130),
+                                   mixed(40), Pattern::causal({1, 50})}) {
+      table.push_back({.name = concat(name, ", ", pattern.shape()),
+                       .pattern = pattern,
+                       .batch = 2,
+                       .heads = 2,
+                       .kv_heads = 2,
+                       .head_size = 9,
+                       .value_size = 5,
+                       .layout = layout});
+    }
+  }
+}
+
+void add_values(std::vector<Setup>& table) {
+  const Pattern pattern = mixed(70);
+  for (const double scale : {0.0, -0.5}) {
+    table.push_back({.name = concat("scale ", scale), .pattern = pattern, .scale = scale});
+  }
+  table.push_back(
+      {.name = "scores near 10000", .pattern = pattern, .scale = 1000, .score_size = 1e4});
+  for (const double hidden : {0.3, 0.9, 1.0}) {
+    table.push_back({.name = concat("key_mask hides ", hidden),
+                     .pattern = pattern,
+                     .batch = 2,
+                     .hidden = hidden});
+  }
+  table.push_back(
+      {.name = "key_mask, a long cache", .pattern = Pattern::causal({1, 2500}), .hidden = 0.5});
+  for (const auto input : {attention::kQ, attention::kK, attention::kV, attention::kGrad}) {
+    table.push_back(
+        {.name = concat("NaN in input ", int{input}), .pattern = pattern, .spoiled = input});
+  }
+  table.push_back({.name = "infinity in v",
+                   .pattern = pattern,
+                   .spoiled = attention::kV,
+                   .spoiler = std::numeric_limits<double>::infinity()});
+}
+
+std::vector<Setup> setups() {
+  std::vector<Setup> table;
+  add_sizes(table);
+  add_patterns(table);
+  add_layouts(table);
+  add_values(table);
+  return table;
+}
+
+MutableTensorView add_input(Case& made, const Setup& setup, attention::InputPlace place,
+                            DType dtype, const Dims& shape) {
+  const GuardedTensor tensor(dtype, shape, setup.layout);
+  Random random(place);
+  const int64_t size = tensor.view.size();
+  for (int64_t flat = 0; flat < size; ++flat) {
+    set(tensor.view, flat, random.value());
+  }
+  if (setup.spoiled == place) set(tensor.view, size / 2 + 1, setup.spoiler);
+  made.memory.push_back(tensor.memory);
+  made.arguments.inputs.emplace_back(tensor.view);
+  return tensor.view;
+}
+
+Case forward_case(const Setup& setup, DType dtype) {
+  const int64_t queries = setup.pattern.num_queries();
+  const int64_t keys = setup.pattern.num_keys();
+  Case made{.name = setup.name, .arguments = {}, .memory = {}, .condition = setup.score_size};
+  add_input(made, setup, attention::kQ, dtype,
+            {setup.batch, setup.heads, queries, setup.head_size});
+  const std::array hideable{add_input(made, setup, attention::kK, dtype,
+                                      {setup.batch, setup.kv_heads, keys, setup.head_size}),
+                            add_input(made, setup, attention::kV, dtype,
+                                      {setup.batch, setup.kv_heads, keys, setup.value_size})};
+  made.arguments.inputs.emplace_back(setup.pattern);
+  made.arguments.inputs.emplace_back();
+  made.arguments.attributes = {setup.scale ? Attribute(*setup.scale) : Attribute()};
+  if (setup.hidden == 0) return made;
+
+  const Tensor mask(kBool, {setup.batch, keys});
+  Random random(attention::kKeyMask);
+  for (int64_t key = 0; key < mask.size(); ++key) {
+    const bool keeps = random.fraction() >= setup.hidden;
+    mask.data<bool>()[key] = keeps;
+    for (const MutableTensorView& rows : hideable) {
+      if (!keeps) set(rows, key * rows.shape()[3], std::numeric_limits<double>::quiet_NaN());
+    }
+  }
+  made.memory.push_back(mask);
+  made.arguments.inputs[attention::kKeyMask] = mask;
+  return made;
+}
+
+}  // namespace
+
+void attention_cases(DType dtype, const std::function<void(const Case&)>& visit) {
+  for (const Setup& setup : setups()) {
+    visit(forward_case(setup, dtype));
+  }
+}
+
+void attention_backward_cases(DType dtype, const std::function<void(const Case&)>& visit) {
+  const Registry reference = registry().only("reference");
+  for (const Setup& setup : setups()) {
+    Case made = forward_case(setup, dtype);
+    const std::vector<Tensor> results = reference.call(attention::kForward, made.arguments);
+    add_input(made, setup, attention::kGrad, dtype, results[0].shape());
+    for (const Tensor& result : results) {
+      made.memory.push_back(result);
+      made.arguments.inputs.emplace_back(result);
+    }
+    visit(made);
+  }
+}
+
+}  // namespace oarlock::check

@@ -1,0 +1,63 @@
+#include "check/case.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/layout.h"
+
+namespace oarlock::check {
+namespace {
+
+// More than any vector, and odd, so that no row is aligned by luck.
+constexpr int64_t kGuardElements = 67;
+constexpr int64_t kGapElements = 3;
+
+Dims stored_shape(Dims shape, Layout layout) {
+  if (layout == Layout::kPadded) shape[shape.size() - 1] += kGapElements;
+  return shape;
+}
+
+Dims strides_of(const Dims& shape, Layout layout) {
+  const int last = shape.size() - 1;
+  const int swapped = layout == Layout::kTransposed ? last : last - 1;
+  const bool swaps =
+      swapped > 0 && (layout == Layout::kTransposed || layout == Layout::kInterleaved);
+  Dims stored = stored_shape(shape, layout);
+  if (swaps) std::swap(stored[swapped], stored[swapped - 1]);
+  Dims strides = row_major_strides(stored);
+  if (swaps) std::swap(strides[swapped], strides[swapped - 1]);
+  for (int axis = 0; layout == Layout::kReversed && axis <= last; ++axis) {
+    strides[axis] = -strides[axis];
+  }
+  if (layout == Layout::kRepeated) strides[0] = 0;
+  return strides;
+}
+
+int64_t first_element(const Dims& shape, Layout layout) {
+  return kGuardElements + (layout == Layout::kReversed ? element_count(shape) - 1 : 0);
+}
+
+}  // namespace
+
+GuardedTensor::GuardedTensor(DType dtype, const Dims& shape, Layout layout)
+    : memory(dtype, {element_count(stored_shape(shape, layout)) + 2 * kGuardElements}),
+      view(memory.handle(), first_element(shape, layout) * dtype.bytes(), Device{}, dtype, shape,
+           strides_of(shape, layout)) {
+  std::fill_n(memory.bytes(), memory.size() * dtype.bytes(), kGuardByte);
+}
+
+double get(const TensorView& view, int64_t flat) {
+  const int64_t at = offset_of(flat, view.shape(), view.strides());
+  return view.dtype() == kFloat32 ? view.data<float>()[at] : view.data<double>()[at];
+}
+
+void set(const MutableTensorView& view, int64_t flat, double value) {
+  const int64_t at = offset_of(flat, view.shape(), view.strides());
+  if (view.dtype() == kFloat32) {
+    view.data<float>()[at] = static_cast<float>(value);
+  } else {
+    view.data<double>()[at] = value;
+  }
+}
+
+}  // namespace oarlock::check

@@ -1,0 +1,146 @@
+#include "oarlock/check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <string_view>
+#include <utility>
+
+#include "base/message.h"
+#include "check/attention_cases.h"
+#include "core/layout.h"
+#include "oarlock/registry.h"
+#include "ops/attention/definition.h"
+
+namespace oarlock {
+namespace check {
+namespace {
+
+// In the units of CheckResult::worst_error: a few for each product, and a few for each sum over it.
+constexpr double kTolerance = 16;
+
+CaseTable table_of(std::string_view op) {
+  if (op == attention::kForward) return attention_cases;
+  if (op == attention::kBackward) return attention_backward_cases;
+  fail("check_backends", "the operator ", op, " has no table of cases");
+}
+
+/// A kernel under test, alone in a registry.
+struct Candidate {
+  Registry registry;
+  CheckResult result;
+};
+
+using Bytes = std::vector<std::byte>;
+
+Bytes bytes_of(const std::vector<Tensor>& tensors) {
+  Bytes bytes;
+  for (const Tensor& tensor : tensors) {
+    bytes.insert(bytes.end(), tensor.bytes(),
+                 tensor.bytes() + tensor.size() * tensor.dtype().bytes());
+  }
+  return bytes;
+}
+
+/// The worst error in `got` and its place. Where a value should not be finite, any such value will
+/// do, since the order of a sum decides between NaN and infinity; but a lone -inf has a meaning.
+std::pair<double, int64_t> worst_error(const TensorView& got, const TensorView& expected) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const int64_t count = expected.size();
+  double size = 1;
+  for (int64_t flat = 0; flat < count; ++flat) {
+    if (const double value = get(expected, flat); std::isfinite(value))
+      size = std::max(size, std::abs(value));
+  }
+  const double unit = size * (expected.dtype() == kFloat32 ? 0x1p-23 : 0x1p-52);
+  std::pair<double, int64_t> worst{0, 0};
+  for (int64_t flat = 0; flat < count; ++flat) {
+    const double have = get(got, flat);
+    const double want = get(expected, flat);
+    if (have == want || (!std::isfinite(have) && !std::isfinite(want) && want != -kInfinity))
+      continue;
+    const double error = std::abs(have - want) / unit;
+    worst = std::max(worst, {std::isnan(error) ? kInfinity : error, flat});
+  }
+  return worst;
+}
+
+/// Destroys the output's elements.
+bool guards_are_intact(const GuardedTensor& output) {
+  const int64_t bytes = output.view.dtype().bytes();
+  for (int64_t flat = 0, count = output.view.size(); flat < count; ++flat) {
+    const int64_t at = offset_of(flat, output.view.shape(), output.view.strides());
+    std::fill_n(output.view.bytes() + at * bytes, bytes, kGuardByte);
+  }
+  const Bytes all = bytes_of({output.memory});
+  return std::all_of(all.begin(), all.end(), [](std::byte byte) { return byte == kGuardByte; });
+}
+
+/// Says what went wrong, or nothing.
+std::string run_case(Candidate& candidate, const Operator& op, const Case& given,
+                     const std::vector<Tensor>& expected, Layout layout) {
+  std::vector<GuardedTensor> outputs;
+  std::vector<MutableTensorView> views;
+  for (const Tensor& model : expected) {
+    // Rows must stay contiguous, or the kernel would be given other memory to write.
+    views.push_back(outputs.emplace_back(model.dtype(), model.shape(), layout).view);
+  }
+  const Bytes inputs = bytes_of(given.memory);
+  candidate.registry.call(op.name, given.arguments, views);
+  if (bytes_of(given.memory) != inputs) return "an input was changed";
+
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const std::string& name = op.outputs[index].name;
+    const auto [error, flat] = worst_error(views[index], expected[index]);
+    candidate.result.worst_error = std::max(candidate.result.worst_error, error / given.condition);
+    if (error > kTolerance * given.condition) {
+      return concat(element_name(name, flat, views[index].shape()), " is ", get(views[index], flat),
+                    ", but should be ", get(expected[index], flat), " (an error of ", error, ")");
+    }
+    if (!guards_are_intact(outputs[index])) return concat("memory beside ", name, " was written");
+  }
+  return {};
+}
+
+void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& backends,
+                   std::vector<CheckResult>& results) {
+  std::vector<Candidate> candidates;
+  for (const Backend& backend : backends) {
+    const auto serves = [&](const Kernel& kernel) {
+      return kernel.op == op.name && kernel.dtype == dtype;
+    };
+    if (std::none_of(backend.kernels.begin(), backend.kernels.end(), serves)) continue;
+    candidates.push_back({Registry({op}, {backend}), {op.name, dtype, backend.name, 0, 0, {}}});
+  }
+  if (candidates.empty()) return;
+
+  const Registry reference = registry().only("reference");
+  table_of(op.name)(dtype, [&](const Case& given) {
+    const std::vector<Tensor> expected = reference.call(op.name, given.arguments);
+    for (Candidate& candidate : candidates) {
+      CheckResult& result = candidate.result;
+      if (!result.failure.empty()) continue;
+      const Layout layout = result.cases++ % 3 == 0 ? Layout::kRowMajor : Layout::kPadded;
+      const std::string fault = run_case(candidate, op, given, expected, layout);
+      if (!fault.empty()) result.failure = concat(given.name, ": ", fault);
+    }
+  });
+  for (const Candidate& candidate : candidates) {
+    results.push_back(candidate.result);
+  }
+}
+
+}  // namespace
+}  // namespace check
+
+std::vector<CheckResult> check_backends(const std::vector<Backend>& backends) {
+  std::vector<CheckResult> results;
+  for (const Operator& op : registry().operators()) {
+    for (const DType dtype : op.dtypes) {
+      check::check_kernels(op, dtype, backends, results);
+    }
+  }
+  return results;
+}
+
+}  // namespace oarlock

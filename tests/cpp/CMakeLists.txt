@@ -1,0 +1,34 @@
+find_package(GTest QUIET)
+if(NOT TARGET GTest::gmock_main)
+  include(FetchContent)
+  FetchContent_Declare(googletest
+    URL https://github.com/google/googletest/archive/refs/tags/v1.15.2.tar.gz)
+  set(INSTALL_GTEST OFF)
+  FetchContent_MakeAvailable(googletest)
+endif()
+
+add_executable(oarlock_tests
+  backends/attention_test.cc
+  base/runtime_test.cc
+  check/check_test.cc
+  core/pattern_test.cc
+  core/registry_test.cc
+  core/tensor_test.cc
+  ops/attention_test.cc)
+# A shared library hides what these look at.
+if(NOT BUILD_SHARED_LIBS)
+  target_sources(oarlock_tests PRIVATE
+    backends/plan_test.cc
+    base/cpu_quota_test.cc
+    base/memory_test.cc
+    base/parallel_test.cc)
+endif()
+oarlock_set_options(oarlock_tests)
+target_include_directories(oarlock_tests PRIVATE .)
+target_link_libraries(oarlock_tests PRIVATE oarlock GTest::gmock_main GTest::gmock GTest::gtest)
+add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)
+
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp example)
+add_test(NAME attention_example COMMAND attention_example)
+set_tests_properties(attention_example PROPERTIES
+  PASS_REGULAR_EXPRESSION "out is \\[8, 1024, 64\\], and starts with 0.50")

@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+
+import matplotlib
+import pytest
+
+import oarlock as ol
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(autouse=True)
+def _restore_thread_count():
+    before = ol.num_threads()
+    yield
+    ol.set_num_threads(before)
+
+
+@pytest.fixture
+def python():
+    """Runs a fresh interpreter, with these variables and none of the ones that Oarlock reads."""
+
+    def run(*arguments, check=True, **variables):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OARLOCK_", "OMP_"))}
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            env=inherited | variables,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    return run

@@ -1,0 +1,19 @@
+"""The race's own logic. Nothing here depends on how long anything takes."""
+
+import numpy as np
+
+import attention_cases
+import race
+
+
+def test_a_race_gives_a_table_and_a_plot(capsys, tmp_path):
+    plot = tmp_path / "race.png"
+    options = ["--cases", "causal", "--only", "oarlock,numpy", "--rounds", "1", "--seconds", "0"]
+    assert race.main([*options, "--plot", str(plot)]) == 0
+    assert "numpy" in capsys.readouterr().out
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_wrong_answer_is_noticed():
+    case = attention_cases.make_case("scattered")
+    assert not attention_cases.is_right(case, np.zeros_like(case.q))

@@ -1,0 +1,55 @@
+import re
+
+import pytest
+
+import oarlock as ol
+from oarlock import _core, _demo
+from oarlock.cli import main
+
+
+def test_info_shows_the_runtime(python):
+    shown = python("-m", "oarlock", "info", OARLOCK_NUM_THREADS="3", OARLOCK_ISA="baseline").stdout
+    assert re.search(rf"version +{ol.__version__}", shown)
+    assert re.search(r"instruction set +baseline", shown)
+    assert re.search(r"threads +3", shown)
+    assert re.search(r"devices +cpu \(baseline, reference\)", shown)
+
+
+@pytest.mark.parametrize("length", [1, 1500, 30_000])
+def test_demo_checks_its_answer(capsys, length):
+    assert main(["demo", "--length", str(length)]) == 0
+    shown = capsys.readouterr().out
+    assert "The answers agree" in shown
+    assert ("not run" in shown) == (length > _demo.LONGEST_DENSE)
+
+
+def test_demo_fails_on_a_wrong_answer(capsys, monkeypatch):
+    monkeypatch.setattr(ol, "sparse_attention", lambda q, k, v, pattern: v)
+    assert main(["demo", "--length", "100"]) == 1
+    assert "THE ANSWERS DIFFER" in capsys.readouterr().out
+
+
+def test_check_has_a_row_for_each_kernel(capsys):
+    assert main(["check"]) == 0
+    rows = re.findall(r"sparse_attention\w* +float\d+ +(\w+) .* ok", capsys.readouterr().out)
+    assert rows.count(ol.instruction_set()) == rows.count("baseline") == 4
+
+
+def test_check_fails_on_a_mismatch(capsys, monkeypatch):
+    row = ("sparse_attention", "float32", "avx2", 3, 99.0, "causal: out[0] is 1")
+    monkeypatch.setattr(_core, "check_device", lambda device: [row])
+    assert main(["check"]) == 1
+    assert "causal: out[0] is 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        (["demo", "--length", "0"], "--length is 0"),
+        (["check", "--device", "tpu"], "no device 'tpu'"),
+    ],
+)
+def test_bad_options_get_a_message(capsys, arguments, text):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert text in capsys.readouterr().err

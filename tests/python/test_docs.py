@@ -1,0 +1,60 @@
+import doctest
+import importlib.resources
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import oarlock as ol
+from oarlock import _core
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def run_doctest(text, name, namespace):
+    example = doctest.DocTestParser().get_doctest(text, namespace, name, None, 0)
+    results = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example)
+    pyplot.close("all")
+    assert results.failed == 0
+    return results.attempted
+
+
+PUBLIC = {name: getattr(ol, name) for name in ol.__all__ if name != "DeviceError"} | {
+    name: getattr(ol.Pattern, name)
+    for name in vars(ol.Pattern)
+    if not name.startswith("_") and callable(getattr(ol.Pattern, name))
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_each_public_function_has_an_example_that_holds(name):
+    assert run_doctest(PUBLIC[name].__doc__, name, {"np": np, "ol": ol}) > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
+    namespace = {}
+    for code in blocks(page, "python"):
+        exec(code, namespace)
+    run_doctest("\n".join(blocks(page, "pycon")), page.name, namespace)
+    # The C++ tests build and run this file.
+    built = (ROOT / "examples/cpp/attention.cc").read_text(encoding="utf-8")
+    for code in blocks(page, "cpp"):
+        assert " ".join(code.split()) in " ".join(built.split())
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_installed_stubs_name_all_that_the_extension_has():
+    package = importlib.resources.files("oarlock")
+    assert (package / "py.typed").is_file()
+    stubs = (package / "_core.pyi").read_text()
+    declared = set(re.findall(r"(?:def |class |^)([A-Za-z]\w*)(?:\(|:)", stubs, re.MULTILINE))
+    assert declared == {name for name in (*dir(_core), *dir(_core.Pattern)) if name[0] != "_"}

@@ -1,0 +1,41 @@
+"""The example on real weights, which are downloaded on first use."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpt2
+
+TEXT = Path(__file__).parents[2] / "LICENSE"
+
+
+def test_causal_logits_match_dense_numpy():
+    model = gpt2.Gpt2()
+    tokens = np.array(model.tokenizer.encode(TEXT.read_text()).ids[: model.context])
+    assert len(tokens) == 1024
+    runs = gpt2.attentions(window=256, first=4)
+    sparse, dense = (model.logits(tokens, runs[name]) for name in ("causal", "dense NumPy"))
+    assert sparse.dtype == np.float32
+    assert np.abs(sparse - dense).max() <= 1e-3
+
+
+def test_first_tokens_win_back_what_a_window_loses(capsys, tmp_path):
+    saved_on_windows = tmp_path / "text.txt"
+    saved_on_windows.write_text(" ".join(TEXT.read_text().split()), encoding="utf-8-sig")
+    assert gpt2.main([str(saved_on_windows), "--tokens", "300", "--window", "64"]) == 0
+    dense, causal, window, with_first = map(
+        float, re.findall(r"(\d+\.\d\d) +[\d.]+ ms", capsys.readouterr().out)
+    )
+    assert causal == pytest.approx(dense, abs=0.011)
+    assert causal < with_first < window
+    assert causal < 100  # Chance is 50,257.
+
+
+@pytest.mark.parametrize(("content", "text"), [(b"", "0 tokens"), (b"\xff\xfeh\0", "as UTF-8")])
+def test_a_file_that_is_no_text_gets_a_message(capsys, tmp_path, content, text):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(SystemExit):
+        gpt2.main([str(tmp_path / "file")])
+    assert text in capsys.readouterr().err
