@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 3.21...4.0)
 project(oarlock VERSION 0.1.0 LANGUAGES CXX)
 
 option(OARLOCK_BUILD_PYTHON "Build the Python extension" OFF)

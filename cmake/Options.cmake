@@ -8,6 +8,10 @@ function(oarlock_set_options target)
   else()
     target_compile_options(${target} PRIVATE -Wall -Wextra -ffp-contract=off)
   endif()
+  if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC spills vectors as if the stack were aligned for them, which on Windows it is not.
+    target_compile_options(${target} PRIVATE -Wa,-muse-unaligned-vector-move)
+  endif()
   # Not by default, since the next compiler will warn of something new.
   if("$ENV{OARLOCK_WARNINGS_AS_ERRORS}")
     target_compile_options(${target} PRIVATE -Werror)

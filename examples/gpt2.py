@@ -7,11 +7,16 @@ and to the time spent in attention. Needs `oarlock[examples]`, and downloads 350
 import argparse
 import json
 import math
+import os
 import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
+
+# After each product OpenBLAS's threads spin for 0.1 s, on the cores that attention needs. It reads
+# this as NumPy loads.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -149,7 +154,7 @@ def main(arguments: list[str] | None = None) -> int:
     if count < 1:
         parser.error(f"{options.file} has {len(tokens)} tokens, but perplexity needs at least 2")
 
-    console = Console(highlight=False, markup=False)
+    console = Console(highlight=False, markup=False, soft_wrap=True)
     runs = {name: Run(each) for name, each in attentions(options.window, options.first).items()}
     dense, causal, *others = runs.values()
     difference = 0.0

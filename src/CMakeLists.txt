@@ -39,6 +39,13 @@ target_include_directories(oarlock INTERFACE
 target_compile_definitions(oarlock PRIVATE OARLOCK_BUILDING OARLOCK_VERSION="${PROJECT_VERSION}")
 if(BUILD_SHARED_LIBS)
   target_compile_definitions(oarlock PUBLIC OARLOCK_SHARED)
+  set_target_properties(oarlock PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  # The linkers of Windows and macOS refuse undefined symbols unasked.
+  if(NOT WIN32 AND NOT APPLE)
+    target_link_options(oarlock PRIVATE
+      LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  endif()
 endif()
 
 add_subdirectory(backends/cpu)

@@ -49,13 +49,22 @@ def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
     if np.ma.is_masked(value):
         raise TypeError(f"{who}: {name} has masked entries, but must be a plain array")
     exchanges = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
-    if exchanges and value.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES:
-        device = getattr(value, "device", value.__dlpack_device__())
-        raise _core.DeviceError(f"{who}: {name} is on {device}, but must be on the CPU")
+    if exchanges and not _is_on_host(value):
+        raise _core.DeviceError(
+            f"{who}: {name} is on {getattr(value, 'device', 'a device')}, but must be on the CPU"
+        )
     try:
         if not exchanges:
             return np.asarray(value)
         # PyTorch negates lazily, and DLPack would lose the sign.
         return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise TypeError(f"{who}: {name} cannot be read as an array: {error}") from error
+        came = getattr(value, "dtype", type(value).__name__)
+        raise TypeError(f"{who}: {name} ({came}) cannot be read as an array: {error}") from error
+
+
+def _is_on_host(value: Any) -> bool:
+    try:
+        return value.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES
+    except ValueError:  # A device that DLPack has no number for.
+        return False

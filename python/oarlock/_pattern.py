@@ -138,6 +138,8 @@ class Pattern:
     def documents(lengths: Any) -> Pattern:
         """Sequences of these lengths, [..., n], packed end to end. Each attends to all of itself.
 
+        For lengths that differ across a batch, pass [B, 1, n]: [H, n] would differ across heads.
+
         >>> (ol.Pattern.documents([1, 2]) & ol.Pattern.causal(3)).to_mask().astype(int).tolist()
         [[1, 0, 0], [0, 1, 0], [0, 1, 1]]
         """
@@ -212,16 +214,14 @@ class Pattern:
         return draw_pattern(self, ax, head, cells)
 
     def __or__(self, other: Pattern) -> Pattern:
-        if not isinstance(other, Pattern):
-            return NotImplemented
+        other = require_pattern("Pattern | Pattern", "the right side", other)
         return _wrap(self._core.union(other._core))
 
     def __and__(self, other: Pattern) -> Pattern:
-        if not isinstance(other, Pattern):
-            return NotImplemented
+        other = require_pattern("Pattern & Pattern", "the right side", other)
         return _wrap(self._core.intersection(other._core))
 
-    # Or NumPy would take `pattern | mask` element by element.
+    # Or NumPy would take `mask | pattern` element by element.
     __array_ufunc__ = None
 
     def __eq__(self, other: object) -> bool:

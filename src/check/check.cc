@@ -81,8 +81,8 @@ std::string run_case(Candidate& candidate, const Operator& op, const Case& given
                      const std::vector<Tensor>& expected, Layout layout) {
   std::vector<GuardedTensor> outputs;
   std::vector<MutableTensorView> views;
+  views.reserve(expected.size());
   for (const Tensor& model : expected) {
-    // Rows must stay contiguous, or the kernel would be given other memory to write.
     views.push_back(outputs.emplace_back(model.dtype(), model.shape(), layout).view);
   }
   const Bytes inputs = bytes_of(given.memory);
@@ -120,6 +120,7 @@ void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& 
     for (Candidate& candidate : candidates) {
       CheckResult& result = candidate.result;
       if (!result.failure.empty()) continue;
+      // With rows that are not contiguous, the kernel would be given other memory to write.
       const Layout layout = result.cases++ % 3 == 0 ? Layout::kRowMajor : Layout::kPadded;
       const std::string fault = run_case(candidate, op, given, expected, layout);
       if (!fault.empty()) result.failure = concat(given.name, ": ", fault);

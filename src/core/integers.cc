@@ -15,7 +15,7 @@ void check_host_rank(std::string_view who, std::string_view name, const TensorVi
     fail<DeviceError>(who, name, " is on ", view.device(), ", but must be on the CPU");
   }
   if (view.rank() < min_rank || view.rank() > max_rank) {
-    fail(who, name, " is ", view.shape(), ", but its rank must be ",
+    fail(who, name, " has the shape ", view.shape(), ", but its rank must be ",
          min_rank == max_rank ? concat(min_rank) : concat("from ", min_rank, " to ", max_rank));
   }
 }

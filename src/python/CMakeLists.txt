@@ -6,4 +6,8 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS arrays.cc module.cc operators.cc pattern.cc)
 oarlock_set_options(_core)
 target_link_libraries(_core PRIVATE oarlock)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # The interpreter supplies Python's own symbols, so here --no-undefined is left to a test.
+  target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()
 install(TARGETS _core LIBRARY DESTINATION oarlock)

@@ -4,7 +4,10 @@ if(NOT TARGET GTest::gmock_main)
   FetchContent_Declare(googletest
     URL https://github.com/google/googletest/archive/refs/tags/v1.15.2.tar.gz)
   set(INSTALL_GTEST OFF)
+  set(shared ${BUILD_SHARED_LIBS})
+  set(BUILD_SHARED_LIBS OFF)
   FetchContent_MakeAvailable(googletest)
+  set(BUILD_SHARED_LIBS ${shared})
 endif()
 
 add_executable(oarlock_tests
@@ -24,6 +27,10 @@ if(NOT BUILD_SHARED_LIBS)
     base/parallel_test.cc)
 endif()
 oarlock_set_options(oarlock_tests)
+if(NOT MSVC)
+  # Optimising the tests would take far longer than running them.
+  target_compile_options(oarlock_tests PRIVATE -O0)
+endif()
 target_include_directories(oarlock_tests PRIVATE .)
 target_link_libraries(oarlock_tests PRIVATE oarlock GTest::gmock_main GTest::gmock GTest::gtest)
 add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)

@@ -106,8 +106,8 @@ def test_the_result_has_the_callers_array_type(monkeypatch):
     ("value", "kind", "text"),
     [
         (Foreign(np.ones(3), device_type=2), ol.DeviceError, "k is on gpu:0, but must be on the"),
-        (Foreign(np.ones(3, "O")), TypeError, "k cannot be read as an array"),
-        ([[1.0], [1.0, 2.0]], TypeError, "k cannot be read as an array"),
+        (Foreign(np.ones(3, "O")), TypeError, r"k \(\w+\) cannot be read as an array"),
+        ([[1.0], [1.0, 2.0]], TypeError, r"k \(\w+\) cannot be read as an array"),
         ("keys", TypeError, "k is a str of"),
         (np.ones((70, 4), "O"), TypeError, "k is object, but must be an array of numbers"),
         (np.ma.masked_equal(np.eye(70), 0), TypeError, "k has masked entries"),

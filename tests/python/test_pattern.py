@@ -95,7 +95,7 @@ def test_union_and_intersection_broadcast():
     a, b = random_mask((2, 1, 10, 30), 0.5), random_mask((3, 10, 30), 0.5, seed=1)
     assert_pairs(Pattern.from_mask(a) | Pattern.from_mask(b), a | b)
     assert_pairs(Pattern.from_mask(a) & Pattern.from_mask(b), a & b)
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="from_mask"):
         Pattern.from_mask(a) | a
 
 
@@ -177,14 +177,14 @@ BAD_PATTERNS = {
     "offsets[0] is 1, but offsets start at 0": lambda: Pattern.from_csr([1, 2], [0, 0]),
     "offsets is [3], but 3 queries need 4 offsets": lambda: Pattern.from_csr([0, 0, 0], [], 3),
     "offsets is [0], but 0 queries need 1": lambda: Pattern.from_csr([], []),
-    "offsets is [], but its rank must be from 1 to 3": lambda: Pattern.from_csr(0, []),
+    "offsets has the shape [], but its rank must be from 1 to 3": lambda: Pattern.from_csr(0, []),
     "leading dimensions must broadcast": lambda: Pattern.from_csr([[0, 1]] * 2, [[0]] * 3),
     "from_edges: queries[1] is 3, but the pattern has 3": lambda: Pattern.from_edges(
         [0, 3], [0, 0], (3, 9)
     ),
     "from_edges: keys[0] is -1": lambda: Pattern.from_edges([0], [-1], 3),
     "queries is [1] and keys is [2]": lambda: Pattern.from_edges([0], [0, 1], 3),
-    "from_mask: mask is [3], but its rank": lambda: Pattern.from_mask([True] * 3),
+    "from_mask: mask has the shape [3], but its rank": lambda: Pattern.from_mask([True] * 3),
     "causal: the shape is [-1, -1]": lambda: Pattern.causal(-1),
     "each size must be from 0 to 1073741824": lambda: Pattern.causal(2**30 + 1),
     "causal: shape is 1180591620717411303424": lambda: Pattern.causal(2**70),

@@ -82,7 +82,7 @@ TEST(Pattern, ItsRunsRemakeIt) {
 }
 
 TEST(Pattern, BadRunsAreRefused) {
-  const auto make = [](std::vector<int> runs) {
+  const auto make = [](const std::vector<int>& runs) {
     const std::array offsets{0, 2};
     return [=] { return Pattern::from_runs(offsets, {runs, {2, 3}}, {1, 10}); };
   };

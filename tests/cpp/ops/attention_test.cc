@@ -74,6 +74,14 @@ TEST_P(Attention, NanInAnUnusedKeyChangesNothing) {
             run(x_, x_, x_, Pattern::causal(4), TensorView(mask)));
 }
 
+TEST_P(Attention, ALargeScaleDoesNotOverflowQ) {
+  const Floats q{1e30F};
+  const Floats k{1e-30F};
+  const TensorView key(k, {1, 1});
+  const Arguments arguments{{TensorView(q, {1, 1}), key, key, Pattern::causal(1), {}}, {0x1p40}};
+  EXPECT_EQ(to_vector<float>(backend_.call("sparse_attention", arguments)[0]), k);
+}
+
 TEST_P(Attention, HugeScoresPickTheLargest) {
   for (const float size : {1e2F, 1e15F}) {
     const Floats q{size, 0, -size, 0};

@@ -192,7 +192,7 @@ class BackwardWorker {
       const int count = batch.list.count + PairBatch::kLookahead;
       T* const* dk = dk_.point_at(batch.list.keys.data(), count);
       T* const* dv = dv_.point_at(batch.list.keys.data(), count);
-      batch.list.for_each_slice([&](Segments slice) {
+      batch.list.for_each_slice(/*pairs=*/256, [&](Segments slice) {
         for (const Segment segment : slice) {
           stage(segment.row);
         }

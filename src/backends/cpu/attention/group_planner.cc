@@ -51,6 +51,7 @@ int GroupPlanner::key_cost(uint32_t rows) const {
 
 const Group& GroupPlanner::plan(int64_t head, int32_t dilation, std::span<const PlanRow> rows) {
   group_.rows.assign(rows.begin(), rows.end());
+  group_.rising = dilation == 1;
   group_.bands.clear();
   group_.spans.clear();
   group_.runs.clear();

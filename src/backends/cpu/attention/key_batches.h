@@ -25,6 +25,36 @@ struct KeyChoice {
   attention::KeyFilter filter;
 };
 
+inline KeyRun keys_of(int32_t key) {
+  return {key, 1, 1};
+}
+inline KeyRun keys_of(const KeyRun& run) {
+  return run;
+}
+inline KeyRun keys_of(const Span& span) {
+  return span.keys;
+}
+
+/// What is left to read of one of a group's lists.
+template <class Item>
+struct Unread {
+  Unread() = default;
+
+  /// Skips most items that lie outside `range`, so that each piece of a long row reads its own.
+  Unread(const Group& group, const Item* first, const Item* last, KeyRange range)
+      : next(first), end(last) {
+    constexpr int kWorthSearching = 64;
+    if (end - next < kWorthSearching || !group.rising) return;
+    next = std::partition_point(
+        next, end, [&](const Item& item) { return keys_of(item).last() < range.first; });
+    end = std::partition_point(next, end,
+                               [&](const Item& item) { return keys_of(item).start < range.end; });
+  }
+
+  const Item* next = nullptr;
+  const Item* end = nullptr;
+};
+
 /// Moves keys from the front of `run` to `keys`, until it is empty or there are `room` of them.
 OARLOCK_INLINE int take_keys(KeyRun& run, int room, attention::KeyFilter filter, int32_t* keys) {
   if (filter.flags == nullptr) {
@@ -62,8 +92,8 @@ struct KeyChunk {
 class ChunkReader {
  public:
   ChunkReader(const Group& group, const Band& band, const KeyChoice& choice)
-      : next_(group.spans.data() + band.first_span),
-        end_(group.spans.data() + band.end_span),
+      : spans_(group, group.spans.data() + band.first_span, group.spans.data() + band.end_span,
+               choice.range),
         choice_(choice),
         takes_all_(choice.takes_all(band.bounds)),
         all_rows_(~0U >> (32 - band.rows)) {}
@@ -74,8 +104,8 @@ class ChunkReader {
     int first_masked = KeyChunk::kCapacity;
     int end_masked = 0;
     Span open = open_;
-    const Span* next = next_;
-    while (count < KeyChunk::kCapacity && (open.keys.count > 0 || next != end_)) {
+    const Span* next = spans_.next;
+    while (count < KeyChunk::kCapacity && (open.keys.count > 0 || next != spans_.end)) {
       if (open.keys.count == 0) {
         open = *next++;
         if (!takes_all_) open.keys = clip(open.keys, choice_.range.first, choice_.range.end);
@@ -97,7 +127,7 @@ class ChunkReader {
       }
     }
     open_ = open;
-    next_ = next;
+    spans_.next = next;
     chunk.count = count;
     chunk.first_masked = first_masked;
     chunk.end_masked = end_masked;
@@ -105,8 +135,7 @@ class ChunkReader {
   }
 
  private:
-  const Span* next_;
-  const Span* end_;
+  Unread<Span> spans_;
   KeyChoice choice_;
   bool takes_all_;
   uint32_t all_rows_;
@@ -135,15 +164,14 @@ struct PairBatch {
   /// How many pairs ahead rows are prefetched, and so how far past `count` the keys go on.
   static constexpr int kLookahead = 32;
 
-  /// Visits the segments in slices: long enough for short rows to overlap in the CPU, and short
-  /// enough for what was prefetched to stay in the first cache.
+  /// Visits the segments in slices of about so many pairs. Long slices let short rows overlap in
+  /// the CPU, and short ones keep what was prefetched in the first cache.
   template <class Visit>
-  OARLOCK_INLINE void for_each_slice(const Visit& visit) const {
-    constexpr int kSlicePairs = 256;
+  OARLOCK_INLINE void for_each_slice(int pairs, const Visit& visit) const {
     const Segment* last = segments.data() + segment_count - 1;
     for (const Segment* first = segments.data(); first <= last;) {
       const Segment* end = first + 1;
-      while (end <= last && end->first - first->first < kSlicePairs) {
+      while (end <= last && end->first - first->first < pairs) {
         ++end;
       }
       visit(Segments(first, end));
@@ -163,7 +191,9 @@ class PairReader {
       : group_(group),
         choice_(choice),
         takes_all_(choice.takes_all(group.bounds)),
-        row_(group.runs.empty() && group.scattered.empty() ? group.size() : 0) {}
+        row_(group.runs.empty() && group.scattered.empty() ? group.size() : 0) {
+    start_row();
+  }
 
   /// Returns false once no pair is left.
   OARLOCK_NOINLINE bool read(PairBatch& batch) {
@@ -177,7 +207,10 @@ class PairReader {
         std::fill_n(keys + added, PairBatch::kAlignment, int32_t{keys[added - 1]});
         count += round_up(added, PairBatch::kAlignment);
       }
-      if (added < kRoom) ++row_;
+      if (added < kRoom) {
+        ++row_;
+        start_row();
+      }
     }
     batch.count = count;
     batch.segment_count = segments;
@@ -189,30 +222,40 @@ class PairReader {
  private:
   static constexpr int kRoom = PairBatch::kSegmentCapacity;
 
+  OARLOCK_INLINE void start_row() {
+    if (row_ == group_.size()) return;
+    const RowEnds first = row_ == 0 ? RowEnds{} : group_.ends[row_ - 1];
+    const RowEnds end = group_.ends[row_];
+    const int32_t* keys = group_.scattered.data();
+    const KeyRun* runs = group_.runs.data();
+    scattered_ = {group_, keys + first.scattered, keys + end.scattered, choice_.range};
+    runs_ = {group_, runs + first.runs, runs + end.runs, choice_.range};
+  }
+
   OARLOCK_INLINE int read_scattered(int32_t* keys) {
-    const int32_t* from = group_.scattered.data();
-    const int64_t end = group_.ends[row_].scattered;
-    if (takes_all_ && next_.scattered + kRoom <= std::ssize(group_.scattered)) {
-      // Copying too many takes no branch on the row's length.
-      std::memcpy(keys, from + next_.scattered, kRoom * sizeof(int32_t));
-      const auto count = static_cast<int>(std::min<int64_t>(end - next_.scattered, kRoom));
-      next_.scattered += count;
-      return count;
-    }
+    const int32_t* next = scattered_.next;
     int count = 0;
-    for (; next_.scattered < end && count < kRoom; ++next_.scattered) {
-      const int32_t key = from[next_.scattered];
-      keys[count] = key;
-      count += int{choice_.range.holds(key)} & int{choice_.filter.keeps(key)};
+    if (takes_all_ && group_.scattered.data() + group_.scattered.size() - next >= kRoom) {
+      // Copying too many spares most branches on the row's length.
+      constexpr int kStep = 32;
+      count = static_cast<int>(std::min<int64_t>(scattered_.end - next, kRoom));
+      for (int done = 0; done < count; done += kStep) {
+        std::memcpy(keys + done, next + done, kStep * sizeof(int32_t));
+      }
+      next += count;
+    } else {
+      for (const KeyChoice choice = choice_; next != scattered_.end && count < kRoom; ++next) {
+        keys[count] = *next;
+        count += (choice.range.holds(*next) ? 1 : 0) & (choice.filter.keeps(*next) ? 1 : 0);
+      }
     }
+    scattered_.next = next;
     return count;
   }
 
   OARLOCK_INLINE int read_runs(int32_t* keys, int count) {
-    while (count < kRoom && (open_.count > 0 || next_.runs < group_.ends[row_].runs)) {
-      if (open_.count == 0) {
-        open_ = clip(group_.runs[next_.runs++], choice_.range.first, choice_.range.end);
-      }
+    while (count < kRoom && (open_.count > 0 || runs_.next != runs_.end)) {
+      if (open_.count == 0) open_ = clip(*runs_.next++, choice_.range.first, choice_.range.end);
       count += take_keys(open_, kRoom - count, choice_.filter, keys + count);
     }
     return count;
@@ -222,7 +265,8 @@ class PairReader {
   KeyChoice choice_;
   bool takes_all_;
   int row_;
-  RowEnds next_;
+  Unread<int32_t> scattered_;
+  Unread<KeyRun> runs_;
   KeyRun open_;
 };
 

@@ -91,14 +91,8 @@ class KeyFeed {
   void expect_new_keys(const Place& place, const Place& next) {
     const auto end_of = [](const Place& at) { return std::min(at.keys.end, at.group->bounds.end); };
     const int64_t first = next.bundle == place.bundle ? end_of(place) : next.group->bounds.first;
-    const int64_t count = std::min<int64_t>(end_of(next) - first, int64_t{2} * kMaxGroupRows);
-    const auto expect = [&](Matrix<const Storage> matrix, int width) {
-      if (count <= 0 || matrix.column_stride != 1) return;
-      upcoming_.add_rows(matrix.data + first * matrix.row_stride, count, matrix.row_stride, width);
-    };
-    const KeyTable<Storage> table = tables_.peek(next.bundle->key_head);
-    expect(table.keys, in_.head_size);
-    expect(table.values, in_.value_size);
+    const int64_t end = std::min<int64_t>(end_of(next), first + int64_t{2} * kMaxGroupRows);
+    tables_.peek(next.bundle->key_head).expect({first, end}, in_, upcoming_);
   }
 
   PrefetchQueue& expect_chunk(const KeyChunk& chunk) {

@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "backends/cpu/attention/rows.h"
 #include "backends/cpu/attention/schedule.h"
+#include "backends/cpu/prefetch.h"
 #include "base/arithmetic.h"
 #include "base/memory.h"
 #include "base/parallel.h"
@@ -18,6 +20,15 @@ OARLOCK_BEGIN_TARGET
 
 template <class Storage>
 struct KeyTable {
+  void expect(Interval rows, const attention::Geometry& in, PrefetchQueue& queue) const {
+    for (const auto& [matrix, width] :
+         {std::pair(keys, in.head_size), std::pair(values, in.value_size)}) {
+      if (rows.size() <= 0 || matrix.column_stride != 1) continue;
+      queue.add_rows(matrix.data + rows.first * matrix.row_stride, rows.size(), matrix.row_stride,
+                     width);
+    }
+  }
+
   Matrix<const Storage> keys;
   Matrix<const Storage> values;
 };

@@ -61,7 +61,7 @@ OARLOCK_NOINLINE void dot_tile(const T* const* rows, const T* columns, int64_t f
   if (first > 0)
     return finish([=](Vec<T> sum, T* to) { return multiply_add(sum, splat(factor), load(to)); });
   if (factor != 1) return finish([=](Vec<T> sum, T*) { return sum * factor; });
-  finish([](Vec<T> sum, T*) { return sum; });
+  finish([=](Vec<T> sum, T*) { return sum; });
 }
 
 /// dots[key][row] = factor * (rows[key] · columns[:][row]).

@@ -65,7 +65,8 @@ void cut_pieces(HeadPlan& plan) {
   for (int64_t index = 0; index < std::ssize(plan.groups); ++index) {
     const Group& group = plan.groups[index];
     // A few rows on the row path each read the same keys, which a small piece keeps in the cache.
-    const bool few_rows = plan.groups.size() == 1 && group.bands.empty() && group.size() > 1;
+    const bool few_rows =
+        plan.groups.size() == 1 && group.bands.empty() && group.size() > 1 && group.rising;
     const int64_t piece_work = std::max({few_rows ? 0 : plan.work / kMostPiecesPerHead,
                                          group.size() * kLeastPieceWorkPerRow, kLeastPieceWork});
     // An eighth is the heaviest group of a causal pattern, which is better left whole.

@@ -75,6 +75,8 @@ struct Group {
   std::vector<KeyRun> runs;
   std::vector<RowEnds> ends;
   KeyRange bounds;
+  /// Whether each band's and each row's keys rise, as they do unless the pattern is dilated.
+  bool rising = true;
   /// Work is counted in pairs on the row path.
   int64_t work = 0;
 };

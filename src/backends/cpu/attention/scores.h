@@ -39,10 +39,10 @@ struct PlainScores {
 template <class T, class Hook>
 class Scorer {
  public:
-  // A power of two goes into q, exactly and at no cost. Any other scale would round each term.
+  // A small power of two goes into q, exactly and at no cost. Other scales could round or overflow.
   explicit Scorer(const attention::Geometry& geometry)
-      : query_factor(is_power_of_two(geometry.scale) ? static_cast<T>(geometry.scale) : 1),
-        dot_factor(is_power_of_two(geometry.scale) ? 1 : static_cast<T>(geometry.scale)),
+      : query_factor(goes_into_q(geometry.scale) ? static_cast<T>(geometry.scale) : 1),
+        dot_factor(goes_into_q(geometry.scale) ? 1 : static_cast<T>(geometry.scale)),
         width_(geometry.head_size) {}
 
   template <int kVectors>
@@ -72,9 +72,9 @@ class Scorer {
   const T dot_factor;
 
  private:
-  static bool is_power_of_two(double value) {
+  static bool goes_into_q(double value) {
     int exponent = 0;
-    return std::frexp(value, &exponent) == 0.5;
+    return value <= 1 && std::frexp(value, &exponent) == 0.5;
   }
 
   int width_;
