@@ -45,7 +45,7 @@ def dense(q, k, v, grad, mask, dtype, scale=None):
         x.reshape(len(x), -1, group, *x.shape[2:]).sum(2)
         for x in (dscores.swapaxes(-1, -2) @ q, weights.swapaxes(-1, -2) @ grad)
     )
-    largest = np.abs(scores[np.isfinite(scores)]).max()
+    largest = np.abs(scores[np.isfinite(scores)]).max(initial=0)
     return (weights @ v, lse, dscores @ k, dk, dv), largest
 
 

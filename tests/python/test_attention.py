@@ -67,6 +67,16 @@ def test_scale_holds_for_scores_up_to_ten_thousand(scale):
     assert_accurate(random_inputs(pattern), pattern, pattern.to_mask(), scale=scale)
 
 
+@pytest.mark.parametrize("value_size", [7, 64, 300])
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_query_with_one_key_has_no_gradient(value_size, shared):
+    keys = np.zeros(90, int) if shared else np.random.default_rng(0).permutation(90)
+    pattern = ol.Pattern.from_edges(np.arange(90), keys, 90)
+    _, _, dq, dk, _ = sparse(*random_inputs(pattern, value_size=value_size), pattern)
+    assert not dq.any()
+    assert not dk.any()
+
+
 def test_key_mask_hides_keys_even_if_they_are_nan():
     pattern = mixed(150)
     q, k, v, grad = random_inputs(pattern, batch=3)

@@ -3,6 +3,9 @@
 // With weight = exp(score - lse), dweight = grad · v and mean = grad · out, the gradient of a score
 // is weight * (dweight - mean). It weights the sums that give dq and dk, as `weight` does for dv.
 // dq and dk also need the scale: dweight and mean carry one factor of it, and q and dq the other.
+//
+// Where one key has all the weight, out is its value and the difference should be exactly 0. So
+// each path takes its means in the order in which it takes its dweights.
 #include <algorithm>
 #include <array>
 #include <bitset>
@@ -33,10 +36,11 @@ class BackwardWorker {
         dv_(problem.value_size),
         queries_(kMaxGroupRows, problem.head_size),
         grads_(kMaxGroupRows, problem.value_size),
-        out_(1, problem.value_size),
+        out_(kMaxGroupRows, problem.value_size),
         dq_(kMaxGroupRows, problem.head_size),
         query_columns_(queries_.stride() * kPanelRows<T>),
         grad_columns_(grads_.stride() * kPanelRows<T>),
+        out_columns_(grads_.stride() * kPanelRows<T>),
         dq_columns_(queries_.stride() * kPanelRows<T>),
         weights_(kScratchValues),
         dscores_(kScratchValues) {
@@ -99,8 +103,8 @@ class BackwardWorker {
     if (row >= place_.group->size()) {
       queries_.clear(row, 1);
       grads_.clear(row, 1);
+      out_.clear(row, 1);
       lse_[row] = kInfinity<T>;
-      means_[row] = 0;
       return;
     }
     const auto read = [&](const attention::Heads<const Storage>& from, int width, T factor, T* to) {
@@ -108,12 +112,7 @@ class BackwardWorker {
     };
     read(problem_.q, problem_.head_size, scorer_.query_factor, queries_[row]);
     read(problem_.grad, problem_.value_size, 1, grads_[row]);
-    read(problem_.out, problem_.value_size, 1, out_[0]);
-    Vec<T> mean{};
-    for (int column = 0; column < grads_.stride(); column += kLanes<T>) {
-      mean = multiply_add(load(grads_[row] + column), load(out_[0] + column), mean);
-    }
-    means_[row] = sum_across(mean)[0] * scorer_.dot_factor;
+    read(problem_.out, problem_.value_size, 1, out_[row]);
     // Where no key has weight, lse is -inf. As +inf it makes every weight 0 again.
     const T lse = *place_.row_in(problem_.lse, row);
     lse_[row] = lse == -kInfinity<T> ? kInfinity<T> : lse;
@@ -127,6 +126,9 @@ class BackwardWorker {
     }
     transpose_matrix(queries_[first_row], kPanelRows<T>, queries_.stride(), query_columns_.data());
     transpose_matrix(grads_[first_row], kPanelRows<T>, grads_.stride(), grad_columns_.data());
+    transpose_matrix(out_[first_row], kPanelRows<T>, out_.stride(), out_columns_.data());
+    dot_panels(grad_columns_.data(), out_columns_.data(), problem_.value_size, scorer_.dot_factor,
+               &means_[first_row]);
     std::fill_n(dq_columns_.data(), dq_.stride() * kPanelRows<T>, T{0});
     for (const Band& band : bands) {
       if (band.rows > kLanes<T>) {
@@ -195,6 +197,8 @@ class BackwardWorker {
       batch.list.for_each_slice(/*pairs=*/256, [&](Segments slice) {
         for (const Segment segment : slice) {
           stage(segment.row);
+          means_[segment.row] = dot_rows(grads_[segment.row], out_[segment.row],
+                                         problem_.value_size, scorer_.dot_factor);
         }
         scorer_.score_pairs(place_, batch, slice, dk, queries_, scores);
         dot_pairs(slice, batch.values, dv, grads_, problem_.value_size, scorer_.dot_factor,
@@ -230,6 +234,7 @@ class BackwardWorker {
 
   Buffer<T> query_columns_;
   Buffer<T> grad_columns_;
+  Buffer<T> out_columns_;
   Buffer<T> dq_columns_;
   Buffer<T> weights_;
   Buffer<T> dscores_;

@@ -29,6 +29,9 @@ OARLOCK_INLINE T* vector_at(T* scores, int index) {
 template <int kVectors>
 inline constexpr int kTileLines = kRegisters >= 32 || kVectors == 1 ? 8 : 6;
 
+// Rounding errors grow along a sum, so wide heads are summed in parts.
+inline constexpr int kColumnsPerSum = 128;
+
 /// dots[key][row] = factor * (rows[key] · columns[:][row]), over the columns from `first` to `end`.
 /// Those before `first` are already in `dots`.
 template <int kVectors, int kLines, class T>
@@ -68,8 +71,6 @@ OARLOCK_NOINLINE void dot_tile(const T* const* rows, const T* columns, int64_t f
 template <int kVectors, class T>
 OARLOCK_NOINLINE void dot_with_panel(const T* const* rows, int count, const T* columns, int width,
                                      T factor, T* dots, PrefetchQueue* upcoming) {
-  // Rounding errors grow along a sum, so wide heads are summed in parts.
-  constexpr int kColumnsPerSum = 128;
   for (int first = 0; first == 0 || first < width; first += kColumnsPerSum) {
     const int end = std::min(first + kColumnsPerSum, width);
     for_each_tile<kTileLines<kVectors>>(count, [=]<int kLines>(int key, Constant<kLines>) {
@@ -77,6 +78,26 @@ OARLOCK_NOINLINE void dot_with_panel(const T* const* rows, int count, const T* c
       dot_tile<kVectors, kLines>(rows + key, columns, first, end, factor,
                                  dots + key * kPanelRows<T>);
     });
+  }
+}
+
+/// dots[row] = factor * (a[:][row] · b[:][row]), rounded as dot_with_panel would.
+template <class T>
+void dot_panels(const T* a, const T* b, int width, T factor, T* dots) {
+  std::fill_n(dots, kPanelRows<T>, T{0});
+  for (int first = 0; first < width; first += kColumnsPerSum) {
+    Vec<T> sums[kPanelVectors] = {};
+    for (int column = first; column < std::min(first + kColumnsPerSum, width); ++column) {
+      OARLOCK_UNROLL
+      for (int part = 0; part < kPanelVectors; ++part) {
+        const int64_t at = column * kPanelRows<T> + part * kLanes<T>;
+        sums[part] = multiply_add(load(a + at), load(b + at), sums[part]);
+      }
+    }
+    for (int part = 0; part < kPanelVectors; ++part) {
+      T* to = dots + part * kLanes<T>;
+      store(to, multiply_add(sums[part], splat(factor), load(to)));
+    }
   }
 }
 

@@ -56,6 +56,21 @@ OARLOCK_NOINLINE void dot_pairs(Segments segments, const T* const* rows, const T
   });
 }
 
+/// factor * (a · b) for two padded rows, rounded as dot_pairs would.
+template <class T>
+OARLOCK_INLINE T dot_rows(const T* a, const T* b, int width, T factor) {
+  constexpr int kStripColumns = kRowStripVectors * kLanes<T>;
+  T dot = 0;
+  for (int first = 0; first < width; first += kStripColumns) {
+    Vec<T> sum{};
+    for (int column = first; column < std::min(first + kStripColumns, width); column += kLanes<T>) {
+      sum = multiply_add(load(a + column), load(b + column), sum);
+    }
+    dot += sum_across(sum)[0] * factor;
+  }
+  return dot;
+}
+
 /// For each segment, own[row] = own[row] * keep[segment] + the sum of weights[pair] * rows[pair].
 template <class T>
 OARLOCK_NOINLINE void add_to_rows(Segments segments, const T* weights, const T* const* rows,
