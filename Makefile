@@ -4,13 +4,15 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 # PyTorch is several gigabytes, so the race's peers live outside the checkout.
 PEERS ?= $(HOME)/.cache/oarlock/peers
+ACTIONLINT ?= $(HOME)/.cache/oarlock/actionlint
 export PATH := $(VENV)/bin:$(PATH)
 
 PIP := "$(VENV)/bin/python" -m pip --quiet
 PACKAGE_SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src python -not -path '*__pycache__*')
 CXX_SOURCES := $(shell find bench examples include src tests -name '*.cc' -o -name '*.h')
 
-.PHONY: help demo test test-cpp test-python lint format bench bench-race bench-kernels clean
+.PHONY: help demo test test-cpp test-python test-portability test-installs lint lint-workflows
+.PHONY: format bench bench-race bench-kernels clean
 .PRECIOUS: .venv/has-%
 
 help: ## List the tasks
@@ -29,6 +31,12 @@ test-cpp: .venv/has-build
 test-python: .venv/has-oarlock .venv/has-test
 	.venv/bin/pytest -q
 
+test-portability: .venv/has-build ## Run the C++ tests on other platforms (see docs/platforms.md)
+	tests/portability.sh $(ARGS)
+
+test-installs: .venv/has-build .venv/has-test ## Try each way to install, from outside the checkout
+	.venv/bin/pytest -q tests/install
+
 lint: .venv/has-build .venv/has-lint ## Run the linters (needs clang-format and clang-tidy)
 	@clang-format --dry-run --Werror $(CXX_SOURCES)
 	.venv/bin/ruff format --check
@@ -37,7 +45,12 @@ lint: .venv/has-build .venv/has-lint ## Run the linters (needs clang-format and 
 	.venv/bin/cmake --preset lint --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python"
 	@ln -sf build/lint/compile_commands.json .
 	@printf '%s\n' $(filter %.cc,$(CXX_SOURCES)) | \
-	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/lint
+	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/lint --extra-arg=-fno-caret-diagnostics
+
+lint-workflows: ## Check the GitHub Actions workflow (needs micromamba)
+	test -x "$(ACTIONLINT)/bin/actionlint" || \
+	  micromamba create --yes --quiet --prefix "$(ACTIONLINT)" --channel conda-forge actionlint
+	"$(ACTIONLINT)/bin/actionlint" .github/workflows/*.yml
 
 format: .venv/has-lint ## Format the sources
 	@clang-format -i $(CXX_SOURCES)

@@ -1,9 +1,14 @@
 cmake_minimum_required(VERSION 3.21)
-project(oarlock_example LANGUAGES CXX)
+project(oarlock_examples LANGUAGES CXX)
 
-if(NOT TARGET oarlock::oarlock)
+# Oarlock from its sources, given -DOARLOCK_SOURCE=path, or else an installed one.
+if(OARLOCK_SOURCE)
+  add_subdirectory(${OARLOCK_SOURCE} oarlock)
+elseif(NOT TARGET oarlock::oarlock)
   find_package(oarlock REQUIRED)
 endif()
 
-add_executable(attention_example attention.cc)
-target_link_libraries(attention_example PRIVATE oarlock::oarlock)
+foreach(name attention tour)
+  add_executable(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE oarlock::oarlock)
+endforeach()

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "oarlock/export.h"
 #include "oarlock/tensor.h"
@@ -116,7 +117,8 @@ class OARLOCK_API Pattern {
 
  private:
   friend struct detail::PatternStorage;
-  explicit Pattern(std::shared_ptr<const detail::PatternStorage> storage);
+  explicit Pattern(std::shared_ptr<const detail::PatternStorage> storage)
+      : storage_(std::move(storage)) {}
 
   std::shared_ptr<const detail::PatternStorage> storage_;
 };

@@ -32,8 +32,6 @@ class OARLOCK_API Registry {
             std::span<const MutableTensorView> outputs) const;
 
  private:
-  [[nodiscard]] const Kernel& choose_kernel(const Operator& op, const Arguments& arguments) const;
-
   std::vector<Operator> operators_;
   std::vector<Backend> backends_;
 };

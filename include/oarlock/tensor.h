@@ -15,6 +15,7 @@
 #include <span>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "oarlock/dtype.h"
 #include "oarlock/export.h"
@@ -174,7 +175,9 @@ class OARLOCK_API Tensor : public MutableTensorView {
   }
 
  private:
-  Tensor(std::shared_ptr<void> memory, DType dtype, const Dims& shape);
+  Tensor(std::shared_ptr<void> memory, DType dtype, const Dims& shape)
+      : MutableTensorView(memory.get(), 0, Device{}, dtype, shape, row_major_strides(shape)),
+        memory_(std::move(memory)) {}
 
   std::shared_ptr<void> memory_;
 };

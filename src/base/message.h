@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdio>
+#include <new>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -61,6 +62,8 @@ auto allocating_for(std::string_view who, Work work) {
     return work();
   } catch (const MemoryError& error) {
     fail<MemoryError>(who, error.what());
+  } catch (const std::bad_alloc&) {
+    fail<MemoryError>(who, "out of memory");
   }
 }
 

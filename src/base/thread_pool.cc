@@ -3,9 +3,9 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -80,12 +80,14 @@ class ThreadPool final : public Executor {
       for (; helpers_ < helpers; ++helpers_) {
         std::thread([this] { help(); }).detach();
       }
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
       // The system has no more threads to give. Those that exist do all the work.
     }
   }
 
   [[noreturn]] void help() {
+    // A thread's first throw allocates, and aborts if it cannot. So set that up before any job.
+    [[maybe_unused]] const volatile int none = std::uncaught_exceptions();
     const auto has_jobs = [this] { return has_jobs_.load(); };
     while (true) {
       spin_until(has_jobs);

@@ -20,6 +20,19 @@ const Named& find_by_name(const std::vector<Named>& all, std::string_view what,
        join(all, ", ", [](const Named& candidate) { return candidate.name; }));
 }
 
+const Kernel& choose_kernel(const std::vector<Backend>& backends, const Operator& op,
+                            const Arguments& arguments) {
+  const auto& first = std::get<TensorView>(arguments.inputs[0]);
+  for (const Backend& backend : backends) {
+    if (backend.device != first.device().kind) continue;
+    for (const Kernel& kernel : backend.kernels) {
+      if (kernel.dtype == first.dtype() && kernel.op == op.name) return kernel;
+    }
+  }
+  fail<DeviceError>(op.name, op.inputs[0].name, " is on ", first.device(),
+                    ", where no back end has this operator for ", first.dtype());
+}
+
 bool has_contiguous_rows(const MutableTensorView& view) {
   const int last = view.rank() - 1;
   return last < 0 || view.shape()[last] <= 1 || view.strides()[last] == 1;
@@ -38,22 +51,10 @@ Registry Registry::only(std::string_view backend) const {
   return {operators_, {find_by_name(backends_, "back end", backend)}};
 }
 
-const Kernel& Registry::choose_kernel(const Operator& op, const Arguments& arguments) const {
-  const auto& first = std::get<TensorView>(arguments.inputs[0]);
-  for (const Backend& backend : backends_) {
-    if (backend.device != first.device().kind) continue;
-    for (const Kernel& kernel : backend.kernels) {
-      if (kernel.dtype == first.dtype() && kernel.op == op.name) return kernel;
-    }
-  }
-  fail<DeviceError>(op.name, op.inputs[0].name, " is on ", first.device(),
-                    ", where no back end has this operator for ", first.dtype());
-}
-
 std::vector<Tensor> Registry::call(std::string_view name, const Arguments& arguments) const {
   const Operator& op = find(name);
   const CheckedCall checked(op, arguments);
-  const Kernel& kernel = choose_kernel(op, arguments);
+  const Kernel& kernel = choose_kernel(backends_, op, arguments);
   return allocating_for(op.name, [&] {
     std::vector<Tensor> outputs;
     outputs.reserve(op.outputs.size());
@@ -69,7 +70,7 @@ void Registry::call(std::string_view name, const Arguments& arguments,
                     std::span<const MutableTensorView> outputs) const {
   const Operator& op = find(name);
   const CheckedCall checked(op, arguments);
-  const Kernel& kernel = choose_kernel(op, arguments);
+  const Kernel& kernel = choose_kernel(backends_, op, arguments);
   check_given_outputs(op, arguments, checked.output_types(), outputs);
   if (std::all_of(outputs.begin(), outputs.end(), has_contiguous_rows)) {
     return allocating_for(op.name, [&] { kernel.run(checked.for_kernel(outputs)); });

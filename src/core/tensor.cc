@@ -1,7 +1,5 @@
 #include "oarlock/tensor.h"
 
-#include <utility>
-
 #include "base/memory.h"
 #include "base/message.h"
 
@@ -108,9 +106,5 @@ void check_readable_as(DType wanted, DType dtype, Device device) {
 
 Tensor::Tensor(DType dtype, const Dims& shape)
     : Tensor(allocate(element_count(shape), dtype.bytes()), dtype, shape) {}
-
-Tensor::Tensor(std::shared_ptr<void> memory, DType dtype, const Dims& shape)
-    : MutableTensorView(memory.get(), 0, Device{}, dtype, shape, row_major_strides(shape)),
-      memory_(std::move(memory)) {}
 
 }  // namespace oarlock

@@ -22,11 +22,4 @@ OutputArray to_numpy(const Tensor& tensor);
 /// An array that keeps `owner` alive.
 ReadOnlyArray borrow(const TensorView& view, nb::handle owner);
 
-/// Lets other Python threads run during `work`.
-template <class Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
-  return work();
-}
-
 }  // namespace oarlock::python

@@ -14,6 +14,7 @@
 #include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
+#include "python/gil.h"
 
 namespace oarlock::python {
 namespace {

@@ -9,6 +9,7 @@
 
 #include "python/arrays.h"
 #include "python/bindings.h"
+#include "python/gil.h"
 
 namespace oarlock::python {
 namespace {
@@ -22,7 +23,7 @@ Extent extent(Pair pair) {
 
 template <class Maker>
 void bind_maker(nb::class_<Pattern>& type, const char* name, Maker maker) {
-  type.def_static(name, maker, nb::call_guard<nb::gil_scoped_release>());
+  type.def_static(name, maker, nb::call_guard<ReleasedGil>());
 }
 
 void bind_makers(nb::class_<Pattern>& type) {
@@ -58,8 +59,8 @@ void bind_pattern(nb::module_& module) {
   using Self = const Pattern&;
   nb::class_<Pattern> type(module, "Pattern");
   bind_makers(type);
-  type.def("union", &Pattern::operator|, nb::call_guard<nb::gil_scoped_release>());
-  type.def("intersection", &Pattern::operator&, nb::call_guard<nb::gil_scoped_release>());
+  type.def("union", &Pattern::operator|, nb::call_guard<ReleasedGil>());
+  type.def("intersection", &Pattern::operator&, nb::call_guard<ReleasedGil>());
   type.def("equals", &Pattern::operator==);
   type.def("describe", [](Self self) { return to_string(self); });
   type.def("shape",

@@ -36,6 +36,7 @@ target_link_libraries(oarlock_tests PRIVATE oarlock GTest::gmock_main GTest::gmo
 add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp example)
-add_test(NAME attention_example COMMAND attention_example)
+add_test(NAME tour COMMAND tour)
+add_test(NAME attention_example COMMAND attention)
 set_tests_properties(attention_example PROPERTIES
   PASS_REGULAR_EXPRESSION "out is \\[8, 1024, 64\\], and starts with 0.50")

@@ -4,14 +4,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <utility>
 
 #include "base/message.h"
 #include "core/pattern/storage.h"
 
 namespace oarlock {
-
-Pattern::Pattern(std::shared_ptr<const PatternStorage> storage) : storage_(std::move(storage)) {}
 
 const Dims& Pattern::shape() const {
   return storage_->shape;

@@ -1,0 +1,133 @@
+// Every public function, once. It exits with 1 if an answer is not the one that it expects.
+#include <oarlock/oarlock.h>
+
+#include <array>
+#include <cmath>
+#include <iostream>
+#include <vector>
+
+namespace {
+
+using namespace oarlock;
+
+int failures = 0;
+
+void expect(bool holds, const char* what) {
+  if (holds) return;
+  std::cout << "wrong: " << what << '\n';
+  ++failures;
+}
+
+template <class Kind, class Call>
+void expect_error(const Call& call, const char* what) {
+  try {
+    call();
+    expect(false, what);
+  } catch (const Kind& error) {
+    std::cout << error.what() << '\n';
+  }
+}
+
+void tensors() {
+  std::vector<float> data(6);
+  const MutableTensorView matrix(data, {2, 3});
+  const TensorView transposed = matrix.with_layout({3, 2}, {1, 3});
+  matrix.data<float>()[1] = 5;
+  expect(transposed.data<float>()[transposed.strides()[0]] == 5, "views share memory");
+  expect(matrix.handle() == matrix.bytes() && matrix.byte_offset() == 0,
+         "the handle is an address");
+  expect(matrix.rank() == 2 && matrix.size() == element_count(matrix.shape()), "rank and size");
+  expect(matrix.dtype() == dtype_of<float>() && !matrix.dtype().is_integer(), "the type");
+
+  Dims shape = matrix.shape().slice(0, 1);
+  shape.push_back(4);
+  expect(*shape.begin() == 2 && shape.end() - shape.begin() == shape.size(), "Dims is a range");
+  const Tensor owned(kInt32, shape);
+  expect(owned.values<int32_t>().size() == 8 && owned.strides() == row_major_strides(shape),
+         "Tensor");
+  std::cout << to_string(owned.dtype()) << to_string(shape) << " on " << to_string(owned.device())
+            << '\n';
+
+  expect_error<TypeError>([&] { return owned.data<float>(); }, "a wrong type is refused");
+  expect_error<MemoryError>([] { return Tensor(kFloat64, {kMaxLength, kMaxLength}); }, "too much");
+}
+
+void patterns() {
+  const Pattern causal = Pattern::causal(3);
+  const auto [offsets, columns] = causal.to_csr();
+  const std::array queries{0, 1, 1, 2, 2, 2};
+  const std::array three{3};
+  expect(Pattern::from_csr(offsets, columns, 3) == causal, "from_csr");
+  expect(Pattern::from_edges(queries, columns, 3) == causal, "from_edges");
+  expect(Pattern::from_mask(causal.to_mask()) == causal, "from_mask");
+  expect(Pattern::from_runs(causal.run_offsets(), causal.runs(), causal.shape()) == causal,
+         "from_runs");
+  expect((Pattern::window(3, 2, 2) & causal) == causal, "window");
+  expect((Pattern::global_tokens(3, queries) | causal) == Pattern::documents(three), "documents");
+  expect(Pattern::blocks(causal.to_mask(), 2).num_queries() == 6, "blocks");
+  expect(Pattern::blocks(causal.to_mask(), 2, {6, 5}).num_keys() == 5, "blocks, cut short");
+  expect(Pattern::stack(std::array{causal, causal}).num_heads() == 2, "stack");
+  expect(causal.nnz() == 6 && causal.row(0, 2)[0].last() == 2, "rows");
+  expect(causal.index(queries, columns).values<int64_t>()[5] == 5, "index");
+  expect(causal.density(3).values<float>()[1] == 0, "density");
+  std::cout << to_string(causal) << '\n';
+  expect_error<ValueError>([] { return Pattern::window(3, -1); }, "a wrong value is refused");
+}
+
+void attention() {
+  const std::vector<double> zeros(2);
+  const std::vector<double> values{2, 4};
+  const TensorView q(zeros, {2, 1});
+  const TensorView v(values, {2, 1});
+  const Pattern pattern = Pattern::causal(2);
+  const auto [out, lse] = sparse_attention(q, q, v, pattern);
+  const auto [dq, dk, dv] = sparse_attention_backward(v, q, q, v, out, lse, pattern);
+  expect(out.values<double>()[1] == 3, "attention");
+  expect(std::abs(dv.values<double>()[0] - 4) < 1e-12, "its gradient");
+
+  const std::array keep{false, true};
+  const AttentionOptions options{.scale = 1.0, .key_mask = keep};
+  sparse_attention_into({out, lse}, q, q, v, pattern, options);
+  sparse_attention_backward_into({dq, dk, dv}, v, q, q, v, out, lse, pattern, options);
+  expect(out.values<double>()[1] == 4 && dv.values<double>()[0] == 0, "key_mask");
+}
+
+void operators() {
+  for (const Backend& backend : registry().backends()) {
+    std::cout << "back end: " << backend.name << '\n';
+  }
+  const Registry plain(registry().operators(), registry().only("reference").backends());
+  const std::vector<float> one{1};
+  const TensorView x(one, {1, 1});
+  const Arguments arguments{{x, x, x, Pattern::causal(1), {}}, {Attribute()}};
+  expect(infer_outputs(plain.find("sparse_attention"), arguments)[1].shape == Dims{1}, "shapes");
+  const std::vector<Tensor> results = plain.call("sparse_attention", arguments);
+  plain.call("sparse_attention", arguments,
+             std::array<MutableTensorView, 2>{results[0], results[1]});
+  expect(results[0].values<float>()[0] == 1, "a call by name");
+
+  Backend one_kernel = registry().backends().front();
+  one_kernel.kernels.resize(1);
+  expect(check_backends({one_kernel}).at(0).failure.empty(), "the best kernel passes its check");
+}
+
+/// A host's thread pool would go here.
+class OneThread : public Executor {
+ public:
+  void run(int /*threads*/, const std::function<void()>& work) override { work(); }
+};
+
+}  // namespace
+
+int main() {
+  OneThread executor;
+  set_executor(&executor);
+  set_num_threads(num_threads());
+  tensors();
+  patterns();
+  attention();
+  operators();
+  set_executor(nullptr);
+  if (failures > 0) return 1;
+  std::cout << "Oarlock " << version() << " works, with " << instruction_set() << " kernels.\n";
+}

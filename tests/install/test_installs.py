@@ -1,0 +1,129 @@
+"""Every way to install Oarlock, from a copy outside the checkout, ending in a run of attention."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+# Always the same place within the sources, so that a compiler cache can serve all the builds.
+PIP_OPTIONS = ["--quiet", "--config-settings", "build-dir=build/python"]
+ATTEND = """
+import os, sys
+sys.setdlopenflags(os.RTLD_NOW)  # Any undefined symbol in the extension fails the import.
+import numpy as np, oarlock as ol
+zeros, v = np.zeros((2, 1)), np.array([[2.0], [4.0]])
+print(ol.sparse_attention(zeros, zeros, v, ol.Pattern.causal(2)).tolist(), ol._core.__file__)
+"""
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    return tmp_path_factory.mktemp("installs")
+
+
+@pytest.fixture(scope="module")
+def run(work):
+    variables = os.environ | {"TMPDIR": str(work), "CCACHE_BASEDIR": str(work)}
+
+    def run(*command):
+        done = subprocess.run(command, cwd=work, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def source(work, run):
+    """The working tree, as a repository of its own."""
+    copy = work / "source"
+    for name in run("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, copy / name)
+    git = "git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    for step in (["init"], ["add", "."], ["commit", "-m", "A copy"]):
+        run(*git, *step)
+    return copy
+
+
+def exported(run, library):
+    return symbols(run, "--defined-only", library)
+
+
+def symbols(run, which, binary):
+    return set(
+        run("nm", "--dynamic", "--demangle", "--format=just-symbols", which, binary).splitlines()
+    )
+
+
+@pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
+def test_pip_installs(work, run, source, form):
+    pip = sys.executable, "-m", "pip"
+    made = work / f"{form}-made"
+    if form == "wheel":
+        run(*pip, "wheel", *PIP_OPTIONS, "--no-deps", "--wheel-dir", made, source)
+    elif form == "sdist":
+        run(sys.executable, "-m", "build", "--sdist", "--outdir", made, source)
+    package = f"git+{source.as_uri()}" if form == "git" else next(made.iterdir())
+
+    environment = work / form
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    run(*pip, "--python", environment / "bin/python", "install", *PIP_OPTIONS, package)
+    answer, extension = run(environment / "bin/python", "-c", ATTEND).strip().split("]] ")
+    assert answer == "[[2.0], [3.0"
+    assert Path(extension).is_relative_to(environment)
+    assert exported(run, extension) == {"PyInit__core"}
+    assert "instruction set" in run(environment / "bin/oarlock", "info")
+
+
+def build(run, source, folder, *options):
+    run("cmake", "-S", source, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", *options)
+    run("cmake", "--build", folder)
+
+
+def install_and_consume(work, run, source, kind):
+    prefix, consumer = work / f"{kind}-prefix", work / f"{kind}-consumer"
+    # Unoptimised, no missing symbol can hide in code that was inlined or dropped.
+    shared = ["-DBUILD_SHARED_LIBS=ON", "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_UNITY_BUILD=ON"]
+    build(run, source, source / "build" / kind, *(shared if kind == "shared" else []))
+    run("cmake", "--install", source / "build" / kind, "--prefix", prefix)
+    shutil.rmtree(source / "build" / kind)
+    build(run, source / "examples/cpp", consumer, f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert "works, with" in run(consumer / "tour")
+    return prefix, consumer
+
+
+def test_find_package_with_a_static_library(work, run, source):
+    prefix, _ = install_and_consume(work, run, source, "static")
+    assert [path.name for path in prefix.rglob("liboarlock*")] == ["liboarlock.a"]
+
+
+def test_a_shared_library_exports_just_what_the_tour_calls(work, run, source):
+    prefix, consumer = install_and_consume(work, run, source, "shared")
+    offered = exported(run, next(prefix.rglob("liboarlock.so")))
+    # Errors are caught by type, which takes their type information and tables.
+    functions = {
+        name for name in offered if not re.match(r"(typeinfo|vtable).* oarlock::\w*Error$", name)
+    }
+    called = symbols(run, "--undefined-only", consumer / "tour")
+    assert functions == {name for name in called if "oarlock" in name}
+
+
+def test_add_subdirectory(work, run, source):
+    build(run, source / "examples/cpp", source / "build/embedded", f"-DOARLOCK_SOURCE={source}")
+    assert "works, with" in run(source / "build/embedded/tour")
+
+
+def test_the_tour_names_every_function_that_the_headers_declare():
+    headers = "".join(path.read_text() for path in (ROOT / "include/oarlock").glob("*.h"))
+    public = re.sub(r"//.*|#.*|namespace detail \{[^}]*\}| private:(.|\n)*?\n\};", "", headers)
+    # A declaration is a type and then a name, where a call has an operator or `return` before it.
+    declared = set(re.findall(r"(?<!return)(?<!constexpr)(?<=[\w>&*]) ([a-z_]+)\(", public))
+    tour = (ROOT / "examples/cpp/tour.cc").read_text()
+    assert len(declared) > 40
+    assert {name for name in declared if not re.search(rf"\b{name}[(<]", tour)} == set()

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Builds the C++ tests for every platform that Debian can stand in for, and runs them.
+# Give the names of some targets to run those alone. docs/platforms.md lists the packages.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+build() {
+  cmake --preset "$1" --log-level=WARNING -Wno-deprecated >/dev/null
+  cmake --build "build/$1" -- --quiet
+}
+
+# run PRESET KERNELS [LAUNCHER...]: KERNELS matches the instruction set that must get chosen.
+run() {
+  local preset=$1 kernels=$2 suffix=
+  shift 2
+  [[ $preset == windows* ]] && suffix=.exe
+  echo "-- $preset: $*"
+  "$@" "build/$preset/tests/cpp/oarlock_tests$suffix" --gtest_brief=1
+  "$@" "build/$preset/tests/cpp/example/tour$suffix" | grep -E "with $kernels kernels"
+}
+
+native() {
+  build "$1"
+  run "$1" '.*'
+}
+
+wine_run() {
+  build "$1"
+  local runtime
+  runtime=$(dirname "$(x86_64-w64-mingw32-g++-posix -print-libgcc-file-name)")
+  export WINEPREFIX="$HOME/.cache/oarlock/wine" WINEDEBUG=-all
+  export WINEPATH="$PWD/build/$1/src;$runtime;/usr/x86_64-w64-mingw32/lib"
+  mkdir -p "$WINEPREFIX"
+  run "$1" '.*' wine
+  wineserver --wait
+}
+
+instruction_sets() {
+  build dev
+  local name
+  for name in $(build/dev/tests/cpp/example/tour | sed -n 's/^back end: //p' | grep -v reference); do
+    run dev "$name" env "OARLOCK_ISA=$name"
+  done
+}
+
+old_x86() {
+  build dev
+  run dev baseline qemu-x86_64 -cpu Nehalem
+}
+
+arm64() {
+  build arm64
+  local cpu
+  for cpu in max cortex-a53; do # With dot product instructions, and without.
+    run arm64 neon qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "$cpu"
+  done
+}
+
+[[ $# -gt 0 ]] || set -- instruction_sets old_x86 clang arm64 windows windows-dll asan tsan
+for target in "$@"; do
+  case $target in
+    instruction_sets | old_x86 | arm64) "$target" ;;
+    windows | windows-dll) wine_run "$target" ;;
+    *) native "$target" ;;
+  esac
+done
