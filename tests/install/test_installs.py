@@ -106,10 +106,9 @@ def test_find_package_with_a_static_library(work, run, source):
 def test_a_shared_library_exports_just_what_the_tour_calls(work, run, source):
     prefix, consumer = install_and_consume(work, run, source, "shared")
     offered = exported(run, next(prefix.rglob("liboarlock.so")))
-    # Errors are caught by type, which takes their type information and tables.
-    functions = {
-        name for name in offered if not re.match(r"(typeinfo|vtable).* oarlock::\w*Error$", name)
-    }
+    # Catching an error, or deriving an executor, takes type information and tables.
+    tables = r"(typeinfo|vtable).* oarlock::(\w*Error|Executor)$"
+    functions = {name for name in offered if not re.match(tables, name)}
     called = symbols(run, "--undefined-only", consumer / "tour")
     assert functions == {name for name in called if "oarlock" in name}
 
@@ -123,7 +122,7 @@ def test_the_tour_names_every_function_that_the_headers_declare():
     headers = "".join(path.read_text() for path in (ROOT / "include/oarlock").glob("*.h"))
     public = re.sub(r"//.*|#.*|namespace detail \{[^}]*\}| private:(.|\n)*?\n\};", "", headers)
     # A declaration is a type and then a name, where a call has an operator or `return` before it.
-    declared = set(re.findall(r"(?<!return)(?<!constexpr)(?<=[\w>&*]) ([a-z_]+)\(", public))
+    declared = set(re.findall(r"(?<!return)(?<!constexpr)(?<=[\w>&*]) (?!sizeof)([a-z_]+)\(", public))
     tour = (ROOT / "examples/cpp/tour.cc").read_text()
     assert len(declared) > 40
     assert {name for name in declared if not re.search(rf"\b{name}[(<]", tour)} == set()
