@@ -24,10 +24,34 @@ struct Swap {
   static constexpr uint32_t from(uint32_t lane, uint32_t /*lanes*/) { return lane ^ kBlock; }
 };
 
+/// Within each four lanes, interleaves the first two of both vectors, or the last two.
+template <bool kLast>
+struct Interleave {
+  static constexpr uint32_t from(uint32_t lane, uint32_t lanes) {
+    return (lane & ~3U) + (lane & 2) / 2 + (kLast ? 2 : 0) + (lane & 1) * lanes;
+  }
+};
+
 /// Transposes a square of kLanes vectors.
 template <class V, int kBlock = 1>
 OARLOCK_INLINE void transpose(V* rows) {
-  if constexpr (kBlock < kLanes<Lane<V>>) {
+  if constexpr (kBlock == 1 && sizeof(Lane<V>) == 4) {
+    // x86 has no one instruction that alternates floats, but it can interleave them.
+    OARLOCK_UNROLL
+    for (int first = 0; first < kLanes<Lane<V>>; first += 4) {
+      V* four = rows + first;
+      const V pairs[] = {shuffle<Interleave<false>>(four[0], four[1]),
+                         shuffle<Interleave<false>>(four[2], four[3]),
+                         shuffle<Interleave<true>>(four[0], four[1]),
+                         shuffle<Interleave<true>>(four[2], four[3])};
+      OARLOCK_UNROLL
+      for (int half = 0; half < 4; half += 2) {
+        four[half] = shuffle<Alternate<2, false>>(pairs[half], pairs[half + 1]);
+        four[half + 1] = shuffle<Alternate<2, true>>(pairs[half], pairs[half + 1]);
+      }
+    }
+    transpose<V, 4>(rows);
+  } else if constexpr (kBlock < kLanes<Lane<V>>) {
     OARLOCK_UNROLL
     for (int row = 0; row < kLanes<Lane<V>>; ++row) {
       if ((row & kBlock) != 0) continue;

@@ -163,7 +163,7 @@ class ForwardWorker {
     T* scores = scores_.data();
     T* weights = scores + kPairValues;
     feed_.for_each_batch([&](const Loaded<PairBatch, T>& batch) {
-      batch.list.for_each_slice(/*pairs=*/48, [&](Segments slice) {
+      batch.list.for_each_slice(/*pairs=*/24, [&](Segments slice) {
         scorer_.score_pairs(place_, batch, slice, batch.values, queries_, scores);
         absorb_pairs(slice, scores, weights, running_.tops.data(), running_.totals.data(),
                      keep_.data());

@@ -1,6 +1,7 @@
 // The products of the row path, with the lanes along the columns of q, k and v.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -18,9 +19,18 @@ inline constexpr int kPairValues = PairBatch::kCapacity + 16;
 // Enough sums to hide the latency of multiply-adds.
 inline constexpr int kRowStripVectors = 8;
 
+/// Asks for the strip of a later pair's row. Each product does so for the rows that it reads: a CPU
+/// drops prefetches that come in bursts. Some 4 KiB on its way hides the latency of memory.
+template <class T, class Strip>
+OARLOCK_INLINE void prefetch_ahead(const T* const* rows, int pair, Strip strip) {
+  constexpr int kColumns = Strip::kVectors * kLanes<T>;
+  constexpr int kAhead = std::min<int>(4096 / (kColumns * sizeof(T)), PairBatch::kLookahead);
+  prefetch(rows[pair + kAhead] + strip.first, kColumns);
+}
+
 /// dots[pair] = factor * (rows[pair] · own[the pair's row]).
 ///
-/// It also asks for the pairs ahead, in `rows` and in `companions`, which a later step will use.
+/// Short rows leave time to ask for `companions` too, which a later step will use.
 template <class T>
 OARLOCK_NOINLINE void dot_pairs(Segments segments, const T* const* rows, const T* const* companions,
                                 const PaddedRows<T>& own, int width, T factor, T* dots) {
@@ -28,9 +38,6 @@ OARLOCK_NOINLINE void dot_pairs(Segments segments, const T* const* rows, const T
     std::fill(dots + segments.front().first, dots + segments.back().end(), T{0});
   }
   for_each_strip<T, kRowStripVectors>(width, [=, &own]<class Strip>(Strip strip) {
-    constexpr int kColumns = Strip::kVectors * kLanes<T>;
-    // Some 8 KiB on its way hides the latency of memory, and leaves the first cache alone.
-    constexpr int kAhead = PairBatch::kLookahead / (kColumns * sizeof(T) > 256 ? 2 : 1);
     for (const Segment segment : segments) {
       Vec<T> query[Strip::kVectors];
       OARLOCK_UNROLL
@@ -42,8 +49,8 @@ OARLOCK_NOINLINE void dot_pairs(Segments segments, const T* const* rows, const T
         Vec<T> sums[4];
         OARLOCK_UNROLL
         for (int i = 0; i < 4; ++i) {
-          prefetch(rows[pair + i + kAhead] + strip.first, kColumns);
-          prefetch(companions[pair + i + kAhead] + strip.first, kColumns);
+          prefetch_ahead(rows, pair + i, strip);
+          if (Strip::kVectors * kVectorBytes <= 128) prefetch_ahead(companions, pair + i, strip);
           sums[i] = query[0] * strip.read(rows[pair + i], 0);
           OARLOCK_UNROLL
           for (int part = 1; part < Strip::kVectors; ++part) {
@@ -84,6 +91,7 @@ OARLOCK_NOINLINE void add_to_rows(Segments segments, const T* weights, const T* 
       constexpr int kSets = Strip::kVectors <= 4 ? 2 : 1;
       Vec<T> sums[kSets][Strip::kVectors] = {};
       const auto add = [&](int pair, int set) {
+        prefetch_ahead(rows, pair, strip);
         const Vec<T> weight = splat(weights[pair]);
         OARLOCK_UNROLL
         for (int part = 0; part < Strip::kVectors; ++part) {
@@ -121,6 +129,7 @@ OARLOCK_NOINLINE void scatter_to_keys(Segments segments, const T* weights, const
         values[part] = load(own[segment.row] + strip.column(part));
       }
       for (int pair = segment.first; pair < segment.end(); ++pair) {
+        prefetch_ahead<T>(gradients, pair, strip);
         T* to = gradients[pair];
         const Vec<T> weight = splat(weights[pair]);
         OARLOCK_UNROLL
