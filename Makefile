@@ -59,7 +59,8 @@ format: .venv/has-lint ## Format the sources
 
 bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-kernels
-	@$(MAKE) --no-print-directory bench-race
+	@$(MAKE) --no-print-directory bench-race ARGS=attention
+	@$(MAKE) --no-print-directory bench-race ARGS="linear --plot build/linear-race.png"
 
 bench-kernels: .venv/has-oarlock ## Time the kernels against the machine's peak, and their scaling
 	.venv/bin/cmake --preset bench --log-level=WARNING
@@ -67,7 +68,7 @@ bench-kernels: .venv/has-oarlock ## Time the kernels against the machine's peak,
 	build/bench/bench/kernels/oarlock_bench --benchmark_counters_tabular=true $(ARGS)
 	.venv/bin/python bench/scaling.py
 
-bench-race: .venv/has-build ## Race against PyTorch and NumPy (installs PyTorch in PEERS)
+bench-race: .venv/has-build ## Race the peers, which it installs in PEERS (ARGS=linear for layers)
 	test -x "$(PEERS)/bin/python" || $(PYTHON) -m venv "$(PEERS)"
 	$(PIP) --python "$(PEERS)/bin/python" install --group bench .
 	"$(PEERS)/bin/python" bench/race.py $(ARGS)

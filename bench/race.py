@@ -1,25 +1,43 @@
-"""Race Oarlock's attention against its peers, and check every contender's answer."""
+"""Race one of Oarlock's operators against its peers, and check every contender's answer."""
 
 import argparse
 import math
 import multiprocessing
 import os
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+import attention_cases
+import attention_contenders
+import linear_race
 import oarlock as ol
-from attention_cases import NAMES, is_right, make_case
-from attention_contenders import CONTENDERS
 from timing import best_time
 
 OURS = "oarlock"
+
+
+@dataclass
+class Suite:
+    cases: ModuleType  # With NAMES, make_case and is_right.
+    contenders: Mapping[str, Callable[[Any], Callable[[], Any] | None]]
+    key: str
+
+
+SUITES = {
+    "attention": Suite(
+        attention_cases, attention_contenders.CONTENDERS, "+b adds the backward pass"
+    ),
+    "linear": Suite(linear_race, linear_race.CONTENDERS, "a case is MODE-M-K-N"),
+}
 
 
 @dataclass
@@ -34,13 +52,14 @@ class Standing:
         return min(peers, key=self.seconds.__getitem__, default=None)
 
 
-def run_heat(contender: str, name: str, seconds: float) -> tuple[int, float] | None:
+def run_heat(operator: str, contender: str, name: str, seconds: float) -> tuple[int, float] | None:
     warnings.simplefilter("ignore")
-    case = make_case(name)
-    call = CONTENDERS[contender](case)
+    suite = SUITES[operator]
+    case = suite.cases.make_case(name)
+    call = suite.contenders[contender](case)
     if call is None:
         return None
-    if not is_right(case, call()):
+    if not suite.cases.is_right(case, call()):
         raise ArithmeticError("its answer is wrong")
     return case.flops, best_time(call, seconds)
 
@@ -57,7 +76,8 @@ def run_race(options: argparse.Namespace) -> tuple[dict[str, Standing], set[str]
                 for name, standing in standings.items():
                     progress.update(bar, description=f"{contender} on {name}".ljust(30))
                     try:
-                        result = process.submit(run_heat, contender, name, options.seconds).result()
+                        heat = options.operator, contender, name, options.seconds
+                        result = process.submit(run_heat, *heat).result()
                     except Exception as error:
                         faults.add(f"{contender} failed: {type(error).__name__}: {error}"[:200])
                         result = None
@@ -69,25 +89,25 @@ def run_race(options: argparse.Namespace) -> tuple[dict[str, Standing], set[str]
     return standings, faults
 
 
-def tabulate(standings: dict[str, Standing]) -> Table:
+def tabulate(suite: Suite, standings: dict[str, Standing]) -> Table:
     table = Table("case", "Oarlock, ms", "GFLOP/s", "best peer", "ms", "speed-up", box=None)
-    table.caption = f"{ol.instruction_set()}, {ol.num_threads()} threads; +b adds the backward pass"
+    table.caption = f"{ol.instruction_set()}, {ol.num_threads()} threads; {suite.key}"
     for name, standing in standings.items():
         ours = standing.seconds.get(OURS, math.nan)
         peer = standing.best_peer()
         theirs = standing.seconds[peer] if peer else math.nan
         rate = standing.flops / ours / 1e9
-        cells = f"{ours * 1e3:.1f}", f"{rate:.0f}", peer or "none", f"{theirs * 1e3:.1f}"
-        table.add_row(name, *cells, f"{theirs / ours:.1f}x")
+        cells = f"{ours * 1e3:.2f}", f"{rate:.0f}", peer or "none", f"{theirs * 1e3:.2f}"
+        table.add_row(name, *cells, f"{theirs / ours:.2f}x")
     return table
 
 
-def plot(standings: dict[str, Standing], path: Path) -> None:
+def plot(suite: Suite, standings: dict[str, Standing], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 1.2 + 0.3 * len(standings)), layout="constrained")
     axes = figure.subplots()
-    for contender, marker in zip(CONTENDERS, "osD^vPX", strict=True):
+    for contender, marker in zip(suite.contenders, "osD^vPX", strict=False):
         ran = [(row, each.seconds) for row, each in enumerate(standings.values())]
         points = [(1e3 * times[contender], row) for row, times in ran if contender in times]
         if points:
@@ -97,35 +117,33 @@ def plot(standings: dict[str, Standing], path: Path) -> None:
             )
     axes.set_yticks(range(len(standings)), list(standings))
     axes.invert_yaxis()
-    axes.set(xscale="log", xlabel="milliseconds, less is better (+b adds the backward pass)")
+    axes.set(xscale="log", xlabel=f"milliseconds, less is better ({suite.key})")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
 
 
-def some_of(names: Collection[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        if not set(text.split(",")) <= set(names):
-            raise argparse.ArgumentTypeError(f"choose among {','.join(names)}")
-        return text.split(",")
-
-    return parse
-
-
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=some_of(NAMES), default=NAMES, metavar="A,B")
-    parser.add_argument("--only", type=some_of(CONTENDERS), default=list(CONTENDERS), metavar="A,B")
+    parser.add_argument("operator", choices=SUITES, nargs="?", default="attention")
+    parser.add_argument("--cases", metavar="A,B")
+    parser.add_argument("--only", metavar="A,B", help="contenders")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
     parser.add_argument("--plot", type=Path, default=Path("build/race.png"))
     options = parser.parse_args(arguments)
+    suite = SUITES[options.operator]
+    for option, names in (("cases", suite.cases.NAMES), ("only", list(suite.contenders))):
+        chosen = (getattr(options, option) or ",".join(names)).split(",")
+        if not set(chosen) <= set(names):
+            parser.error(f"--{option}: choose among {','.join(names)}")
+        setattr(options, option, chosen)
 
     standings, faults = run_race(options)
     console = Console(highlight=False, markup=False)
-    console.print(tabulate(standings), *sorted(faults), sep="\n")
-    plot(standings, options.plot)
+    console.print(tabulate(suite, standings), *sorted(faults), sep="\n")
+    plot(suite, standings, options.plot)
     console.print(f"Every contender's time is in {options.plot}.")
     return 1 if faults else 0
 

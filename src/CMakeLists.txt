@@ -20,14 +20,20 @@ add_library(oarlock
   core/pattern/key_sorter.cc
   core/pattern/pattern.cc
   core/pattern/storage.cc
+  core/weight/modes.cc
+  core/weight/packed_weight.cc
   ops/attention/attention.cc
   ops/attention/definition.cc
   ops/attention/problem.cc
   ops/attention/reference.cc
+  ops/linear/definition.cc
+  ops/linear/linear.cc
+  ops/linear/reference.cc
   backends/builtins.cc
   check/attention_cases.cc
   check/case.cc
-  check/check.cc)
+  check/check.cc
+  check/linear_cases.cc)
 add_library(oarlock::oarlock ALIAS oarlock)
 
 find_package(Threads REQUIRED)

@@ -50,10 +50,8 @@ old_x86() {
 
 arm64() {
   build arm64
-  local cpu
-  for cpu in max cortex-a53; do # With dot product instructions, and without.
-    run arm64 neon qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "$cpu"
-  done
+  run arm64 neondot qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu max
+  run arm64 neon qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53
 }
 
 [[ $# -gt 0 ]] || set -- instruction_sets old_x86 clang arm64 windows windows-dll asan tsan

@@ -10,5 +10,5 @@ endif()
 
 add_executable(oarlock_bench attention_bench.cc)
 oarlock_set_options(oarlock_bench)
-oarlock_add_simd_sources(oarlock_bench peak.cc)
+oarlock_add_simd_sources(oarlock_bench "${oarlock_instruction_sets}" peak.cc)
 target_link_libraries(oarlock_bench PRIVATE oarlock benchmark::benchmark)

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "oarlock/export.h"
+#include "oarlock/packed_weight.h"
 #include "oarlock/pattern.h"
 #include "oarlock/tensor.h"
 
@@ -28,6 +29,7 @@ struct Operand {
     kValues,   ///< a tensor of the call's element type, which is the first input's
     kMask,     ///< a tensor of booleans, or of integers read as such
     kPattern,  ///< a Pattern
+    kWeight,   ///< as kValues, or a PackedWeight of that type
   };
 
   std::string name;
@@ -38,11 +40,24 @@ struct Operand {
   /// Whether those may also be left out, or be 1, by themselves.
   bool broadcasts = false;
   bool optional = false;
+  /// Whether any number of batch dimensions come before `dims`. They are the first input's.
+  bool stacked = false;
 };
 
 /// An argument. The empty state is an optional one left out.
-using Input = std::variant<std::monostate, TensorView, Pattern>;
-using Attribute = std::variant<std::monostate, double>;
+using Input = std::variant<std::monostate, TensorView, Pattern, PackedWeight>;
+using Attribute = std::variant<std::monostate, double, std::string>;
+
+/// An attribute in a definition. Any may be left out.
+struct AttributeSlot {
+  enum class Kind {
+    kReal,  ///< a number that is finite in the call's element type
+    kText,
+  };
+
+  std::string name;
+  Kind kind = Kind::kReal;
+};
 
 /// A call's inputs and attributes, in the order of the definition.
 struct Arguments {
@@ -55,7 +70,7 @@ struct Operator {
   std::vector<DType> dtypes;
   std::vector<Dimension> dimensions;
   std::vector<Operand> inputs;
-  std::vector<std::string> attributes;
+  std::vector<AttributeSlot> attributes;
   std::vector<Operand> outputs;
   /// What the names cannot say, such as one size dividing another. It throws, and reads no values.
   void (*check)(const Operator&, const Arguments&) = nullptr;

@@ -1,8 +1,10 @@
-"""Fast tensor operators for every machine, starting with sparse attention."""
+"""Fast tensor operators for every machine: sparse attention and linear layers."""
 
 from oarlock import _core
 from oarlock._attention import sparse_attention, sparse_attention_backward
 from oarlock._core import DeviceError
+from oarlock._linear import linear, linear_backward
+from oarlock._packed_weight import PackedWeight, pack_weight
 from oarlock._pattern import Pattern
 from oarlock._runtime import instruction_set, num_threads, set_num_threads
 
@@ -10,9 +12,13 @@ __version__ = _core.version()
 
 __all__ = [
     "DeviceError",
+    "PackedWeight",
     "Pattern",
     "instruction_set",
+    "linear",
+    "linear_backward",
     "num_threads",
+    "pack_weight",
     "set_num_threads",
     "sparse_attention",
     "sparse_attention_backward",

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from oarlock import _core
 from oarlock._arrays import as_indices
 from oarlock._scalars import integer, integer_pair
+from oarlock._stored import read_state
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -246,15 +247,12 @@ class Pattern:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         who = "Pattern"
-        if state.get("version") != _FORMAT_VERSION:
-            raise ValueError(
-                f"{who}: the stored format is version {state.get('version')}, "
-                f"but Oarlock {_core.version()} reads version {_FORMAT_VERSION}"
-            )
+        fields = "run_offsets", "runs", "shape"
+        run_offsets, runs, shape = read_state(who, state, _FORMAT_VERSION, fields)
         self._core = _core.Pattern.from_runs(
-            as_indices(who, "run_offsets", state["run_offsets"]),
-            as_indices(who, "runs", state["runs"]),
-            [integer(who, "shape", size) for size in state["shape"]],
+            as_indices(who, "run_offsets", run_offsets),
+            as_indices(who, "runs", runs),
+            [integer(who, "shape", size) for size in shape],
         )
 
 

@@ -3,14 +3,21 @@
 #include "oarlock/registry.h"
 #include "ops/attention/definition.h"
 #include "ops/attention/reference.h"
+#include "ops/linear/definition.h"
+#include "ops/linear/reference.h"
 
 namespace oarlock {
 namespace {
 
 Registry make_registry() {
   std::vector<Backend> backends = cpu::tuned_backends();
-  backends.push_back({.name = "reference", .kernels = attention::reference_kernels()});
-  return {{attention::forward_definition(), attention::backward_definition()}, std::move(backends)};
+  Backend& reference = backends.emplace_back(Backend{.name = "reference", .kernels = {}});
+  for (const auto& kernels : {attention::reference_kernels(), layer::reference_kernels()}) {
+    reference.kernels.insert(reference.kernels.end(), kernels.begin(), kernels.end());
+  }
+  return {{attention::forward_definition(), attention::backward_definition(),
+           layer::forward_definition(), layer::backward_definition()},
+          std::move(backends)};
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 #include "base/message.h"
@@ -29,7 +31,11 @@ std::vector<InstructionSet> detect() {
   unsigned basic = 0;
   unsigned extended = 0;
   __get_cpuid(1, &unused, &unused, &basic, &unused);
-  __get_cpuid_count(7, 0, &unused, &extended, &unused, &unused);
+  unsigned subleaves = 0;
+  unsigned more = 0;
+  unsigned latest = 0;
+  __get_cpuid_count(7, 0, &subleaves, &extended, &more, &unused);
+  if (subleaves > 0) __get_cpuid_count(7, 1, &latest, &unused, &unused, &unused);
 
   // The CPU may have registers that the operating system does not save.
   constexpr unsigned kSavesYmm = 0x06;
@@ -41,13 +47,24 @@ std::vector<InstructionSet> detect() {
                     has_all(extended, bit_AVX2);
   const bool avx512 = avx2 && has_all(saved, kSavesZmm) &&
                       has_all(extended, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
-  return {{"avx512", avx512}, {"avx2", avx2}, {"baseline", true}};
+  return {{"avx512vnni", avx512 && has_all(more, bit_AVX512VNNI)},
+          {"avx512", avx512},
+          {"avxvnni", avx2 && has_all(latest, bit_AVXVNNI)},
+          {"avx2", avx2},
+          {"baseline", true}};
 }
 
 #elif defined(__aarch64__)
 
 std::vector<InstructionSet> detect() {
-  return {{"neon", true}, {"baseline", true}};
+#if defined(__linux__)
+  const bool dot_product = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#elif defined(__ARM_FEATURE_DOTPROD)
+  const bool dot_product = true;
+#else
+  const bool dot_product = false;
+#endif
+  return {{"neondot", dot_product}, {"neon", true}, {"baseline", true}};
 }
 
 #else

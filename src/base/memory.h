@@ -9,6 +9,11 @@ namespace oarlock {
 
 inline constexpr int kCacheLineBytes = 64;
 
+/// A stride for rows of this many bytes: an odd number of cache lines, so that they use every set.
+constexpr int64_t skewed_stride(int64_t bytes) {
+  return ((bytes + kCacheLineBytes - 1) / kCacheLineBytes | 1) * kCacheLineBytes;
+}
+
 struct Release {
   size_t bytes = 0;
   void operator()(void* memory) const;
@@ -22,7 +27,9 @@ AlignedMemory allocate(int64_t count, int64_t item_bytes);
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(int64_t count) : memory_(allocate(count, sizeof(T))) {}
+  /// Two factors, so that a size too large to multiply out is still refused.
+  explicit Buffer(int64_t count, int64_t each = 1)
+      : memory_(allocate(count, each * static_cast<int64_t>(sizeof(T)))) {}
 
   [[nodiscard]] T* data() const { return static_cast<T*>(memory_.get()); }
   T& operator[](int64_t index) const { return data()[index]; }

@@ -18,6 +18,8 @@ struct Case {
   std::vector<Tensor> memory;
   /// By how much the case magnifies rounding errors, if it does so on purpose.
   double condition = 1;
+  /// Whether every back end must give the very same numbers.
+  bool exact = false;
 };
 
 /// Makes an operator's cases for one element type, one at a time.

@@ -8,9 +8,11 @@
 
 #include "base/message.h"
 #include "check/attention_cases.h"
+#include "check/linear_cases.h"
 #include "core/layout.h"
 #include "oarlock/registry.h"
 #include "ops/attention/definition.h"
+#include "ops/linear/definition.h"
 
 namespace oarlock {
 namespace check {
@@ -22,6 +24,8 @@ constexpr double kTolerance = 16;
 CaseTable table_of(std::string_view op) {
   if (op == attention::kForward) return attention_cases;
   if (op == attention::kBackward) return attention_backward_cases;
+  if (op == layer::kForward) return linear_cases;
+  if (op == layer::kBackward) return linear_backward_cases;
   fail("check_backends", "the operator ", op, " has no table of cases");
 }
 
@@ -93,7 +97,7 @@ std::string run_case(Candidate& candidate, const Operator& op, const Case& given
     const std::string& name = op.outputs[index].name;
     const auto [error, flat] = worst_error(views[index], expected[index]);
     candidate.result.worst_error = std::max(candidate.result.worst_error, error / given.condition);
-    if (error > kTolerance * given.condition) {
+    if (error > (given.exact ? 0 : kTolerance * given.condition)) {
       return concat(element_name(name, flat, views[index].shape()), " is ", get(views[index], flat),
                     ", but should be ", get(expected[index], flat), " (an error of ", error, ")");
     }

@@ -1,6 +1,9 @@
 #include "core/contract.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
 
 #include "base/message.h"
 #include "core/integers.h"
@@ -15,7 +18,8 @@ int full_rank(const Operand& operand) {
 
 /// Such as "[H, Lq, D]", with the first `omitted` dimensions left out.
 std::string spell(const Operand& operand, int omitted) {
-  return concat("[", join(std::span(operand.dims).subspan(omitted), ", "), "]");
+  return concat(operand.stacked ? "[..., " : "[",
+                join(std::span(operand.dims).subspan(omitted), ", "), "]");
 }
 
 std::string spell_all(const Operand& operand) {
@@ -26,11 +30,28 @@ std::string spell_all(const Operand& operand) {
   return text;
 }
 
+void check_attribute(const Operator& op, const AttributeSlot& slot, const Attribute& given,
+                     DType dtype) {
+  const bool wants_text = slot.kind == AttributeSlot::Kind::kText;
+  if (const auto* text = std::get_if<std::string>(&given); text != nullptr && !wants_text) {
+    fail<TypeError>(op.name, slot.name, " is '", *text, "', but must be a real number");
+  }
+  const auto* number = std::get_if<double>(&given);
+  if (number == nullptr) return;
+  if (wants_text) fail<TypeError>(op.name, slot.name, " is ", *number, ", but must be a string");
+  const double largest =
+      dtype == kFloat64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+  if (!(std::abs(*number) <= largest)) {
+    fail(op.name, slot.name, " is ", *number, ", but must be a finite ", dtype);
+  }
+}
+
 }  // namespace
 
 const Dims& shape_of(const Input& input) {
-  const auto* tensor = std::get_if<TensorView>(&input);
-  return tensor != nullptr ? tensor->shape() : std::get<Pattern>(input).shape();
+  if (const auto* tensor = std::get_if<TensorView>(&input)) return tensor->shape();
+  if (const auto* packed = std::get_if<PackedWeight>(&input)) return packed->shape();
+  return std::get<Pattern>(input).shape();
 }
 
 CheckedCall::CheckedCall(const Operator& op, const Arguments& arguments)
@@ -45,9 +66,16 @@ CheckedCall::CheckedCall(const Operator& op, const Arguments& arguments)
     const bool absent = std::holds_alternative<std::monostate>(arguments.inputs[input]);
     if (absent && op.inputs[input].optional) continue;
     check_kind(input);
-    if (input == 0) omitted_ = full_rank(op.inputs[0]) - shape_of(arguments.inputs[0]).size();
-    check_rank(input);
+    if (op.inputs[input].stacked) {
+      bind_stack(input);
+    } else {
+      check_rank(input);
+    }
     bind_sizes(input);
+  }
+  for (size_t place = 0; place < op.attributes.size(); ++place) {
+    check_attribute(op, op.attributes[place], arguments.attributes[place],
+                    std::get<TensorView>(arguments.inputs[0]).dtype());
   }
   if (op.check != nullptr) op.check(op, arguments);
 }
@@ -56,43 +84,64 @@ void CheckedCall::check_kind(int input) const {
   const Operand& operand = op_.inputs[input];
   const Input& given = arguments_.inputs[input];
   const auto* tensor = std::get_if<TensorView>(&given);
-  const bool is_pattern = std::holds_alternative<Pattern>(given);
+  const auto* packed = std::get_if<PackedWeight>(&given);
   const bool wants_pattern = operand.kind == Operand::Kind::kPattern;
-  if (wants_pattern ? !is_pattern : tensor == nullptr) {
-    const char* came = is_pattern ? "a Pattern" : "missing";
-    fail<TypeError>(op_.name, operand.name, " is ", tensor != nullptr ? "an array" : came,
-                    ", but must be ", wants_pattern ? "a Pattern" : "an array");
+  const bool takes_packed = operand.kind == Operand::Kind::kWeight;
+  if (wants_pattern ? !std::holds_alternative<Pattern>(given)
+                    : tensor == nullptr && !(takes_packed && packed != nullptr)) {
+    constexpr std::array kCame{"missing", "an array", "a Pattern", "a PackedWeight"};
+    fail<TypeError>(op_.name, operand.name, " is ", kCame[given.index()], ", but must be ",
+                    wants_pattern ? "a Pattern" : "an array",
+                    takes_packed ? " or a PackedWeight" : "");
   }
   if (wants_pattern) return;
 
   const std::string& first_name = op_.inputs[0].name;
   const auto& first = std::get<TensorView>(arguments_.inputs[0]);
-  if (tensor->device() != first.device()) {
+  if (tensor != nullptr && tensor->device() != first.device()) {
     fail<DeviceError>(op_.name, operand.name, " is on ", tensor->device(), ", but ", first_name,
                       " is on ", first.device());
   }
   if (operand.kind == Operand::Kind::kMask) return check_mask_type(op_.name, operand.name, *tensor);
-  if (std::find(op_.dtypes.begin(), op_.dtypes.end(), tensor->dtype()) == op_.dtypes.end()) {
-    fail<TypeError>(op_.name, operand.name, " is ", tensor->dtype(), ", but must be ",
+  const DType dtype = tensor != nullptr ? tensor->dtype() : packed->dtype();
+  if (std::find(op_.dtypes.begin(), op_.dtypes.end(), dtype) == op_.dtypes.end()) {
+    fail<TypeError>(op_.name, operand.name, " is ", dtype, ", but must be ",
                     join(op_.dtypes, " or "));
   }
-  if (tensor->dtype() != first.dtype()) {
-    fail<TypeError>(op_.name, operand.name, " is ", tensor->dtype(), ", but ", first_name, " is ",
-                    first.dtype(), ", and they must be of one type");
+  if (dtype != first.dtype()) {
+    fail<TypeError>(op_.name, operand.name, tensor != nullptr ? " is " : " was packed from ", dtype,
+                    ", but ", first_name, " is ", first.dtype(), ", and they must be of one type");
   }
 }
 
-void CheckedCall::check_rank(int input) const {
+void CheckedCall::bind_stack(int input) {
+  const Operand& operand = op_.inputs[input];
+  const Dims& shape = shape_of(arguments_.inputs[input]);
+  if (shape.size() < full_rank(operand)) {
+    fail(op_.name, operand.name, " is ", shape, ", but must be ", spell(operand, 0));
+  }
+  const Dims stack = leading_dims(shape, full_rank(operand));
+  if (input == 0) stack_ = stack;
+  if (stack != stack_) {
+    fail(op_.name, operand.name, " is ", shape, ", but must start with ", stack_, ", as ",
+         op_.inputs[0].name, " is ", shape_of(arguments_.inputs[0]));
+  }
+}
+
+void CheckedCall::check_rank(int input) {
   const Operand& operand = op_.inputs[input];
   const Dims& shape = shape_of(arguments_.inputs[input]);
   const int omitted = full_rank(operand) - shape.size();
+  if (input == 0) omitted_ = omitted;
   if (input == 0 || operand.broadcasts) {
     if (omitted < 0 || omitted > operand.leading) {
       fail(op_.name, operand.name, " is ", shape, ", but must be ", spell_all(operand));
     }
   } else if (const int wanted = std::min(omitted_, operand.leading); omitted != wanted) {
-    fail(op_.name, operand.name, " is ", shape, ", but must be ", spell(operand, wanted), ", as ",
-         op_.inputs[0].name, " is ", shape_of(arguments_.inputs[0]));
+    const std::string reason =
+        concat(", as ", op_.inputs[0].name, " is ", shape_of(arguments_.inputs[0]));
+    fail(op_.name, operand.name, " is ", shape, ", but must be ", spell(operand, wanted),
+         operand.leading > 0 ? reason : "");
   }
 }
 
@@ -129,7 +178,7 @@ int CheckedCall::dimension_index(std::string_view name) const {
 }
 
 Dims CheckedCall::full_shape(const Operand& operand) const {
-  Dims shape;
+  Dims shape = operand.stacked ? stack_ : Dims();
   for (const std::string& name : operand.dims) {
     shape.push_back(bindings_[dimension_index(name)].size);
   }
@@ -141,8 +190,8 @@ std::vector<TensorType> CheckedCall::output_types() const {
   std::vector<TensorType> types;
   types.reserve(op_.outputs.size());
   for (const Operand& output : op_.outputs) {
-    const int omitted = std::min(omitted_, output.leading);
-    types.push_back({dtype, full_shape(output).slice(omitted, full_rank(output))});
+    const Dims shape = full_shape(output);
+    types.push_back({dtype, shape.slice(std::min(omitted_, output.leading), shape.size())});
   }
   return types;
 }

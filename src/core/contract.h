@@ -26,7 +26,8 @@ class CheckedCall {
   };
 
   void check_kind(int input) const;
-  void check_rank(int input) const;
+  void check_rank(int input);
+  void bind_stack(int input);
   void bind_sizes(int input);
   [[nodiscard]] int dimension_index(std::string_view name) const;
   [[nodiscard]] Dims full_shape(const Operand& operand) const;
@@ -36,9 +37,11 @@ class CheckedCall {
   std::vector<Binding> bindings_;
   /// How many leading dimensions the first input leaves out.
   int omitted_ = 0;
+  /// The batch dimensions of operands that are stacked.
+  Dims stack_;
 };
 
-/// The shape of a tensor or a pattern.
+/// The shape of a tensor, a pattern or a packed weight.
 const Dims& shape_of(const Input& input);
 
 }  // namespace oarlock

@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS arrays.cc module.cc operators.cc pattern.cc)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+  arrays.cc module.cc operators.cc packed_weight.cc pattern.cc)
 oarlock_set_options(_core)
 target_link_libraries(_core PRIVATE oarlock)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

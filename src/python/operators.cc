@@ -19,8 +19,9 @@
 namespace oarlock::python {
 namespace {
 
-using GivenInputs = std::map<std::string, std::variant<InputArray, const Pattern*>>;
-using GivenAttributes = std::map<std::string, double>;
+using GivenInputs =
+    std::map<std::string, std::variant<InputArray, const Pattern*, const PackedWeight*>>;
+using GivenAttributes = std::map<std::string, std::variant<double, std::string>>;
 
 Arguments in_order(const Operator& op, const GivenInputs& inputs,
                    const GivenAttributes& attributes) {
@@ -32,13 +33,18 @@ Arguments in_order(const Operator& op, const GivenInputs& inputs,
     if (given == inputs.end()) continue;
     if (const auto* array = std::get_if<InputArray>(&given->second)) {
       input = view_of(*array);
+    } else if (const auto* pattern = std::get_if<const Pattern*>(&given->second)) {
+      input = **pattern;
     } else {
-      input = *std::get<const Pattern*>(given->second);
+      input = *std::get<const PackedWeight*>(given->second);
     }
   }
-  for (const std::string& name : op.attributes) {
-    const auto given = attributes.find(name);
-    arguments.attributes.push_back(given == attributes.end() ? Attribute() : given->second);
+  arguments.attributes.reserve(op.attributes.size());
+  for (const AttributeSlot& slot : op.attributes) {
+    Attribute& attribute = arguments.attributes.emplace_back();
+    const auto given = attributes.find(slot.name);
+    if (given == attributes.end()) continue;
+    std::visit([&](const auto& value) { attribute = value; }, given->second);
   }
   return arguments;
 }

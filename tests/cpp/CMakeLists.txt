@@ -17,7 +17,8 @@ add_executable(oarlock_tests
   core/pattern_test.cc
   core/registry_test.cc
   core/tensor_test.cc
-  ops/attention_test.cc)
+  ops/attention_test.cc
+  ops/linear_test.cc)
 # A shared library hides what these look at.
 if(NOT BUILD_SHARED_LIBS)
   target_sources(oarlock_tests PRIVATE

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 #include <string>
 #include <vector>
@@ -81,10 +82,13 @@ inline std::vector<Tensor> attend(const Registry& from, const Pattern& pattern, 
 /// Runs its tests on each back end that the machine has.
 class OnEachBackend : public ::testing::TestWithParam<std::string> {
  public:
-  static std::vector<std::string> names() {
+  /// Those with a kernel for this operator. The reference is the last.
+  static std::vector<std::string> names(std::string_view op) {
     std::vector<std::string> names;
     for (const Backend& backend : registry().backends()) {
-      names.push_back(backend.name);
+      const auto serves = [op](const Kernel& kernel) { return kernel.op == op; };
+      if (std::any_of(backend.kernels.begin(), backend.kernels.end(), serves))
+        names.push_back(backend.name);
     }
     return names;
   }

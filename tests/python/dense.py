@@ -1,6 +1,7 @@
 """Attention the textbook way, to hold Oarlock to."""
 
 import numpy as np
+from hypothesis import strategies as st
 
 import oarlock as ol
 
@@ -47,6 +48,16 @@ def dense(q, k, v, grad, mask, dtype, scale=None):
     )
     largest = np.abs(scores[np.isfinite(scores)]).max(initial=0)
     return (weights @ v, lse, dscores @ k, dk, dv), largest
+
+
+def restrided(data, x):
+    """The same values, with the axes stored in any order and direction, and with gaps."""
+    order = data.draw(st.permutations(range(x.ndim)))
+    steps = data.draw(st.tuples(*[st.sampled_from([1, 1, -1, 2])] * x.ndim))
+    stored = np.full([abs(steps[axis]) * x.shape[axis] for axis in order], np.nan, x.dtype)
+    view = stored.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
+    view[...] = x
+    return view
 
 
 def assert_same_bits(got, expected):

@@ -1,14 +1,18 @@
 """The race's own logic. Nothing here depends on how long anything takes."""
 
 import numpy as np
+import pytest
 
 import attention_cases
 import race
 
 
-def test_a_race_gives_a_table_and_a_plot(capsys, tmp_path):
+@pytest.mark.parametrize(
+    ("suite", "case"), [("attention", "causal"), ("linear", "int16-16-4096-4096")]
+)
+def test_a_race_gives_a_table_and_a_plot(capsys, tmp_path, suite, case):
     plot = tmp_path / "race.png"
-    options = ["--cases", "causal", "--only", "oarlock,numpy", "--rounds", "1", "--seconds", "0"]
+    options = [suite, "--cases", case, "--only", "oarlock,numpy", "--rounds", "1", "--seconds", "0"]
     assert race.main([*options, "--plot", str(plot)]) == 0
     assert "numpy" in capsys.readouterr().out
     assert plot.read_bytes().startswith(b"\x89PNG")

@@ -27,9 +27,10 @@ def run_doctest(text, name, namespace):
 
 
 PUBLIC = {name: getattr(ol, name) for name in ol.__all__ if name != "DeviceError"} | {
-    name: getattr(ol.Pattern, name)
-    for name in vars(ol.Pattern)
-    if not name.startswith("_") and callable(getattr(ol.Pattern, name))
+    name: getattr(kind, name)
+    for kind in (ol.Pattern, ol.PackedWeight)
+    for name in vars(kind)
+    if not name.startswith("_") and callable(getattr(kind, name))
 }
 
 
@@ -57,4 +58,5 @@ def test_the_installed_stubs_name_all_that_the_extension_has():
     assert (package / "py.typed").is_file()
     stubs = (package / "_core.pyi").read_text()
     declared = set(re.findall(r"(?:def |class |^)([A-Za-z]\w*)(?:\(|:)", stubs, re.MULTILINE))
-    assert declared == {name for name in (*dir(_core), *dir(_core.Pattern)) if name[0] != "_"}
+    names = *dir(_core), *dir(_core.Pattern), *dir(_core.PackedWeight)
+    assert declared == {name for name in names if name[0] != "_"}

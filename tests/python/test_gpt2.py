@@ -33,6 +33,15 @@ def test_first_tokens_win_back_what_a_window_loses(capsys, tmp_path):
     assert causal < 100  # Chance is 50,257.
 
 
+def test_the_wider_modes_keep_the_perplexity(capsys):
+    assert gpt2.main([str(TEXT), "--tokens", "100", "--compute", "all"]) == 0
+    found = dict(re.findall(r"(\w+) +(\d+\.\d\d) +[\d.]+ ms", capsys.readouterr().out))
+    assert list(found) == ["NumPy", *gpt2.MODES]
+    for mode in ("float", "int16", "int32", "int32_ll"):
+        assert float(found[mode]) == pytest.approx(float(found["NumPy"]), rel=5e-3)
+    assert found["int8"] != found["NumPy"]
+
+
 @pytest.mark.parametrize(("content", "text"), [(b"", "0 tokens"), (b"\xff\xfeh\0", "as UTF-8")])
 def test_a_file_that_is_no_text_gets_a_message(capsys, tmp_path, content, text):
     (tmp_path / "file").write_bytes(content)

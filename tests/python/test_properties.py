@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dense import assert_same_bits, dense, random_inputs, sparse
+from dense import assert_same_bits, dense, random_inputs, restrided, sparse
 from oarlock import Pattern
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -58,16 +58,6 @@ def test_set_algebra_matches_boolean_masks(made):
     assert pattern.nnz == mask.sum()
     assert pattern == Pattern.from_mask(mask) == pickle.loads(pickle.dumps(pattern))
     np.testing.assert_array_equal(pattern.index(*mask.nonzero()), np.arange(pattern.nnz))
-
-
-def restrided(data, x):
-    """The same values, with the axes stored in any order and direction, and with gaps."""
-    order = data.draw(st.permutations(range(x.ndim)))
-    steps = data.draw(st.tuples(*[st.sampled_from([1, 1, -1, 2])] * x.ndim))
-    stored = np.full([abs(steps[axis]) * x.shape[axis] for axis in order], np.nan, x.dtype)
-    view = stored.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
-    view[...] = x
-    return view
 
 
 @seeded

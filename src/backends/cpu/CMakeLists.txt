@@ -3,9 +3,17 @@ target_sources(oarlock PRIVATE
   attention/group_planner.cc
   attention/key_union.cc
   attention/plan.cc
-  attention/schedule.cc)
+  attention/schedule.cc
+  linear/backward.cc
+  linear/blocking.cc
+  linear/driver.cc
+  linear/packing.cc)
 
-oarlock_add_simd_sources(oarlock
-  kernels.cc
+set(with_dot_products kernels.cc linear/micro_kernels.cc)
+oarlock_add_simd_sources(oarlock "${oarlock_dot_product_sets}" ${with_dot_products})
+oarlock_add_simd_sources(oarlock "${oarlock_instruction_sets}"
+  ${with_dot_products}
   attention/backward.cc
-  attention/forward.cc)
+  attention/forward.cc
+  linear/operands.cc
+  linear/results.cc)

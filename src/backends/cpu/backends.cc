@@ -4,24 +4,39 @@
 
 namespace oarlock::cpu {
 
-// Each is kernels.cc, compiled for that instruction set.
-// clang-format off
-namespace baseline { std::vector<Kernel> kernels(); }
-namespace avx2 { std::vector<Kernel> kernels(); }
-namespace avx512 { std::vector<Kernel> kernels(); }
-namespace neon { std::vector<Kernel> kernels(); }
-// clang-format on
+// What kernels.cc and linear/micro_kernels.cc define, when compiled for that instruction set.
+#define OARLOCK_DECLARE_BUILD(name)    \
+  namespace name {                     \
+  std::vector<Kernel> kernels();       \
+  const MicroKernels& micro_kernels(); \
+  }
+
+OARLOCK_DECLARE_BUILD(baseline)
+OARLOCK_DECLARE_BUILD(avx2)
+OARLOCK_DECLARE_BUILD(avxvnni)
+OARLOCK_DECLARE_BUILD(avx512)
+OARLOCK_DECLARE_BUILD(avx512vnni)
+OARLOCK_DECLARE_BUILD(neon)
+OARLOCK_DECLARE_BUILD(neondot)
 
 namespace {
 
-std::vector<Kernel> kernels_for([[maybe_unused]] std::string_view instruction_set) {
+struct Build {
+  std::vector<Kernel> (*kernels)();
+  const MicroKernels& (*micro_kernels)();
+};
+
+Build build_for([[maybe_unused]] std::string_view name) {
 #if defined(__x86_64__)
-  if (instruction_set == "avx512") return avx512::kernels();
-  if (instruction_set == "avx2") return avx2::kernels();
+  if (name == "avx512vnni") return {avx512vnni::kernels, avx512vnni::micro_kernels};
+  if (name == "avx512") return {avx512::kernels, avx512::micro_kernels};
+  if (name == "avxvnni") return {avxvnni::kernels, avxvnni::micro_kernels};
+  if (name == "avx2") return {avx2::kernels, avx2::micro_kernels};
 #elif defined(__aarch64__)
-  if (instruction_set == "neon") return neon::kernels();
+  if (name == "neondot") return {neondot::kernels, neondot::micro_kernels};
+  if (name == "neon") return {neon::kernels, neon::micro_kernels};
 #endif
-  return baseline::kernels();
+  return {baseline::kernels, baseline::micro_kernels};
 }
 
 }  // namespace
@@ -29,9 +44,13 @@ std::vector<Kernel> kernels_for([[maybe_unused]] std::string_view instruction_se
 std::vector<Backend> tuned_backends() {
   std::vector<Backend> backends;
   for (const std::string_view name : usable_instruction_sets()) {
-    backends.push_back({.name = std::string(name), .kernels = kernels_for(name)});
+    backends.push_back({.name = std::string(name), .kernels = build_for(name).kernels()});
   }
   return backends;
+}
+
+const MicroKernels& best_micro_kernels() {
+  return build_for(usable_instruction_sets().front()).micro_kernels();
 }
 
 }  // namespace oarlock::cpu

@@ -1,4 +1,4 @@
-// Vectors of floats and doubles: the compiler's vector extensions, and all of our intrinsics.
+// Vectors of floats and doubles: the compiler's vector extensions, and a few intrinsics.
 #pragma once
 
 #include <cstdint>
@@ -52,6 +52,10 @@ struct VectorTraits<double> {
   using Vector = Doubles;
   using Word = uint64_t;
   using Words = Word __attribute__((vector_size(kVectorBytes)));
+};
+template <>
+struct VectorTraits<int32_t> : VectorTraits<float> {
+  using Vector = int32_t __attribute__((vector_size(kVectorBytes)));
 };
 
 template <class T>

@@ -6,12 +6,35 @@
 // the region.
 #pragma once
 
-#if defined(OARLOCK_TARGET_AVX512)
+#define OARLOCK_AVX2_FEATURES "avx2,fma,f16c"
+#define OARLOCK_AVX512_FEATURES "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl"
+
+// The first three only add integer dot products to the set that they extend.
+#if defined(OARLOCK_TARGET_AVX512VNNI)
+#define OARLOCK_TARGET avx512vnni
+#define OARLOCK_EXTENDS avx512
+#define OARLOCK_TARGET_AVX512
+#define OARLOCK_FEATURES OARLOCK_AVX512_FEATURES ",avx512vnni"
+#elif defined(OARLOCK_TARGET_AVXVNNI)
+#define OARLOCK_TARGET avxvnni
+#define OARLOCK_EXTENDS avx2
+#define OARLOCK_TARGET_AVX2
+#define OARLOCK_FEATURES OARLOCK_AVX2_FEATURES ",avxvnni"
+#elif defined(OARLOCK_TARGET_NEONDOT)
+#define OARLOCK_TARGET neondot
+#define OARLOCK_EXTENDS neon
+#define OARLOCK_TARGET_NEON
+#if defined(__clang__)
+#define OARLOCK_FEATURES "dotprod"
+#elif !defined(__ARM_FEATURE_DOTPROD)
+#define OARLOCK_FEATURES "arch=armv8.2-a+dotprod"
+#endif
+#elif defined(OARLOCK_TARGET_AVX512)
 #define OARLOCK_TARGET avx512
-#define OARLOCK_FEATURES "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl"
+#define OARLOCK_FEATURES OARLOCK_AVX512_FEATURES
 #elif defined(OARLOCK_TARGET_AVX2)
 #define OARLOCK_TARGET avx2
-#define OARLOCK_FEATURES "avx2,fma,f16c"
+#define OARLOCK_FEATURES OARLOCK_AVX2_FEATURES
 #elif defined(OARLOCK_TARGET_NEON)
 #define OARLOCK_TARGET neon
 #else

@@ -1,8 +1,5 @@
 #include "ops/attention/definition.h"
 
-#include <cmath>
-#include <limits>
-
 #include "base/message.h"
 #include "oarlock/attention.h"
 
@@ -22,13 +19,6 @@ void check(const Operator& op, const Arguments& arguments) {
     if (kv_heads == 0 ? heads != 0 : heads % kv_heads != 0) {
       fail(op.name, "k has ", kv_heads, " heads, which does not divide q's ", heads, " (q is ",
            q.shape(), ", k is ", k.shape(), ")");
-    }
-  }
-  if (const auto* scale = std::get_if<double>(&arguments.attributes[kScale])) {
-    const double largest = q.dtype() == kFloat64 ? std::numeric_limits<double>::max()
-                                                 : std::numeric_limits<float>::max();
-    if (!(std::abs(*scale) <= largest)) {
-      fail(op.name, "scale is ", *scale, ", but must be a finite ", q.dtype());
     }
   }
 }
@@ -60,7 +50,7 @@ Operator forward_definition() {
                   .leading = 1,
                   .broadcasts = true,
                   .optional = true}},
-      .attributes = {"scale"},
+      .attributes = {{"scale"}},
       .outputs = {per_head("out", {"B", "H", "Lq", "Dv"}), per_head("lse", {"B", "H", "Lq"})},
       .check = check,
       .backward = kBackward,

@@ -81,7 +81,7 @@ TEST_P(TunedAttention, ExpAndLogAreAccurate) {
 }
 
 std::vector<std::string> tuned_names() {
-  std::vector<std::string> names = OnEachBackend::names();
+  std::vector<std::string> names = OnEachBackend::names("sparse_attention");
   std::erase(names, "reference");
   return names;
 }

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <limits>
 
 #include "fixtures.h"
@@ -11,7 +12,12 @@ TEST(Check, EveryTunedKernelAgreesWithTheReference) {
   std::vector<Backend> tuned = registry().backends();
   tuned.pop_back();
   const std::vector<CheckResult> results = check_backends(tuned);
-  EXPECT_EQ(results.size(), 4 * tuned.size());
+  size_t kernels = 0;
+  for (const Backend& backend : tuned) {
+    kernels += backend.kernels.size();
+  }
+  EXPECT_EQ(results.size(), kernels);
+  EXPECT_GE(kernels, 8);
   for (const CheckResult& result : results) {
     EXPECT_EQ(result.failure, "") << result.op << ", " << to_string(result.dtype) << ", "
                                   << result.backend;
@@ -23,7 +29,8 @@ TEST(Check, EveryTunedKernelAgreesWithTheReference) {
 template <void (*kFault)(const KernelCall&)>
 Backend faulty() {
   const auto run = [](const KernelCall& call) {
-    registry().backends().front().kernels.front().run(call);
+    static const Registry baseline = registry().only("baseline");
+    baseline.backends()[0].kernels[0].run(call);
     if (call.outputs[0].size() > 0) kFault(call);
   };
   return {.name = "faulty", .kernels = {{"sparse_attention", kFloat32, run}}};
@@ -54,6 +61,18 @@ TEST(Check, CatchesWrongKernels) {
   EXPECT_THAT(results[1].failure, HasSubstr("is nan"));
   EXPECT_THAT(results[2].failure, HasSubstr("memory beside out was written"));
   EXPECT_THAT(results[3].failure, HasSubstr("an input was changed"));
+}
+
+TEST(Check, HoldsExactModesToTheLastBit) {
+  const auto run = [](const KernelCall& call) {
+    static const Registry reference = registry().only("reference");
+    reference.call("linear", call.arguments, call.outputs);
+    if (call.outputs[0].size() == 0) return;
+    float& first = *call.outputs[0].data<float>();
+    first = std::nextafter(first, 0.0F);
+  };
+  const Backend faulty{.name = "faulty", .kernels = {{"linear", kFloat32, run}}};
+  EXPECT_THAT(check_backends({faulty}).at(0).failure, ::testing::StartsWith("int8, "));
 }
 
 }  // namespace

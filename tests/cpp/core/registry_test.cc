@@ -14,7 +14,7 @@ Registry scaling_registry() {
                     .dimensions = {{.name = "M", .meaning = "rows"},
                                    {.name = "N", .meaning = "columns", .limit = 4}},
                     .inputs = {{.name = "x", .dims = {"M", "N"}, .leading = 1}},
-                    .attributes = {"factor"},
+                    .attributes = {{"factor"}},
                     .outputs = {{.name = "y", .dims = {"M", "N"}, .leading = 1}}};
   const auto kernel = [](const KernelCall& call) {
     const auto& x = std::get<TensorView>(call.arguments.inputs[0]);

@@ -93,7 +93,7 @@ TEST_P(Attention, HugeScoresPickTheLargest) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Attention, ::testing::ValuesIn(OnEachBackend::names()),
+INSTANTIATE_TEST_SUITE_P(, Attention, ::testing::ValuesIn(OnEachBackend::names("sparse_attention")),
                          OnEachBackend::name_of);
 
 TEST(AttentionInterface, WritesIntoSlicesOfOneBuffer) {

@@ -1,0 +1,65 @@
+// A linear layer's weight, rounded and laid out once for many calls.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "oarlock/export.h"
+#include "oarlock/tensor.h"
+
+namespace oarlock {
+
+/// The arithmetic between a layer's float input and its float output. See docs/linear.md.
+enum class Compute { kFloat, kInt8, kInt16, kInt32, kInt32Ll };
+
+/// "float", "int8", "int16", "int32" or "int32_ll".
+OARLOCK_API std::string to_string(Compute compute);
+
+/// The most rows, and the most columns, of a weight. Up to it, the exact modes' sums are exact.
+inline constexpr int64_t kMaxFeatures = int64_t{1} << 30;
+
+namespace detail {
+struct WeightStorage;
+}
+
+/// Immutable, so copies share their memory and any thread may use one. It stands for the [K, N]
+/// matrix values()[k][n] * scales()[n].
+class OARLOCK_API PackedWeight {
+ public:
+  /// Rebuilds a weight from what compute(), dtype(), values() and scales() gave, on any machine.
+  static PackedWeight from_values(std::string_view compute, DType dtype, const TensorView& values,
+                                  const TensorView& scales);
+
+  [[nodiscard]] Compute compute() const;
+  /// The float type that it was packed from, which a layer's input must have too.
+  [[nodiscard]] DType dtype() const;
+  /// [K, N].
+  [[nodiscard]] const Dims& shape() const;
+  /// The memory that it holds.
+  [[nodiscard]] int64_t nbytes() const;
+
+  /// [K, N]: int8, int16 or int32, or dtype() in the float mode.
+  [[nodiscard]] Tensor values() const;
+  /// [N], float64. NaN marks a column that was not finite.
+  [[nodiscard]] Tensor scales() const;
+  /// [K, N], of dtype(): the weight as rounding left it.
+  [[nodiscard]] Tensor unpack() const;
+
+ private:
+  friend struct detail::WeightStorage;
+  explicit PackedWeight(std::shared_ptr<const detail::WeightStorage> storage)
+      : storage_(std::move(storage)) {}
+
+  std::shared_ptr<const detail::WeightStorage> storage_;
+};
+
+/// Such as "PackedWeight(compute=int8, shape=[768, 3072], dtype=float32, nbytes=2383872)".
+OARLOCK_API std::string to_string(const PackedWeight& weight);
+
+/// Packs w, which is [K, N], float32 or float64, with any strides.
+OARLOCK_API PackedWeight pack_weight(const TensorView& w, Compute compute = Compute::kFloat);
+
+}  // namespace oarlock

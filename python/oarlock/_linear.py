@@ -1,0 +1,77 @@
+"""Linear layers and their gradients."""
+
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from oarlock._operators import call
+from oarlock._packed_weight import Compute, PackedWeight
+
+Array = TypeVar("Array")
+Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
+
+
+def linear(
+    x: Array,
+    w: Array | PackedWeight,
+    bias: Array | None = None,
+    *,
+    activation: Activation | None = None,
+    compute: Compute | None = None,
+    alpha: float = 1.0,
+) -> Array:
+    """activation(alpha * x @ w + bias), with floats in and out.
+
+    Args:
+        x: [..., K], float32 or float64.
+        w: [K, N], or what `pack_weight` made of it. A PyTorch weight goes in as `w.T`.
+        bias: [N].
+        activation: "relu", "gelu", "gelu_tanh" or "silu".
+        compute: the arithmetic in between: "float", "int8", "int16", "int32" or "int32_ll". The
+            default is the packed weight's, or else "float".
+
+    Returns:
+        y, [..., N].
+
+    >>> x, w = np.array([[1.0, 2.0]]), np.array([[1.0, -1.0], [1.0, -1.0]])
+    >>> ol.linear(x, w, np.array([0.5, 0.5]), activation="relu").tolist()
+    [[3.5, 0.0]]
+    """
+    inputs = {"x": x, "w": w, "bias": bias}
+    results: list[Array] = call("linear", inputs, _attributes(activation, compute, alpha))
+    return results[0]
+
+
+def linear_backward(
+    grad: Array,
+    x: Array,
+    w: Array | PackedWeight,
+    bias: Array | None = None,
+    *,
+    activation: Activation | None = None,
+    compute: Compute | None = None,
+    alpha: float = 1.0,
+) -> tuple[Array, Array, Array]:
+    """The gradients of `linear`, taken in float, straight through any rounding.
+
+    Args:
+        grad: [..., N], the gradient for y.
+        x, w, bias, activation, compute, alpha: as the forward call took them.
+
+    Returns:
+        (dx, dw, dbias): [..., K], [K, N] and [N]. The last is there even without a bias.
+
+    >>> x, w = np.array([[1.0, 2.0]]), np.array([[3.0], [4.0]])
+    >>> [each.tolist() for each in ol.linear_backward(np.ones((1, 1)), x, w)]
+    [[[3.0, 4.0]], [[1.0], [2.0]], [1.0]]
+    """
+    inputs = {"x": x, "w": w, "bias": bias, "grad": grad}
+    dx, dw, dbias = call("linear_backward", inputs, _attributes(activation, compute, alpha))
+    return dx, dw, dbias
+
+
+def _attributes(activation: Any, compute: Any, alpha: float) -> dict[str, Any]:
+    # As text, whatever is not one of the names gets the error that lists them.
+    return {
+        "activation": None if activation is None else str(activation),
+        "compute": None if compute is None else str(compute),
+        "alpha": alpha,
+    }

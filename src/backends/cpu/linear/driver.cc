@@ -1,0 +1,304 @@
+// One blocked, threaded walk over a product, for every mode.
+#include "backends/cpu/linear/driver.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "backends/cpu/linear/blocking.h"
+#include "backends/cpu/linear/packing.h"
+#include "backends/cpu/linear/task_rows.h"
+#include "base/parallel.h"
+
+namespace oarlock::cpu {
+namespace {
+
+// How far ahead a lone tile prefetches, where there is no later tile to wait for the next block.
+constexpr int64_t kLinesAhead = 16;
+// A weight that is read in place comes in this many streams. It divides a block.
+constexpr int64_t kLinesPerSweep = 8;
+
+/// What all the tasks of a call share.
+template <class T>
+struct Product {
+  const layer::Problem<T>& problem;
+  const Rows<T>& y;
+  const MicroKernels& kernels;
+  const Multiplier& multiplier;
+  PanelLayout layout;
+  int64_t panels;
+  WeightAccess access;
+  /// Null unless the access is to panels.
+  const WeightStorage* packed;
+  Blocking blocking;
+  /// Of a total, and so of the bias.
+  int64_t total_bytes;
+  const std::byte* bias;
+};
+
+/// One thread's scratch, and the walk over a task.
+template <class T>
+class LayerWorker {
+ public:
+  explicit LayerWorker(const Product<T>& product)
+      : product_(product),
+        blocking_(product.blocking),
+        multiplier_(product.multiplier),
+        line_totals_(product.layout.columns * product.total_bytes),
+        rows_(product.problem, product.y, product.kernels, multiplier_, product.layout,
+              blocking_.task_rows, /*reused=*/blocking_.task_panels > 4),
+        totals_(blocking_.task_rows * multiplier_.parts * (in_place() ? 2 : 1),
+                round_up(blocking_.task_panels, blocking_.tile_panels) * line_totals_),
+        copies_(copied_panels(), block_bytes()) {}
+
+  void run(int64_t task) {
+    const int64_t first_row = task / blocking_.panel_tasks * blocking_.task_rows;
+    rows_.choose(first_row, std::min(blocking_.task_rows, product_.y.count - first_row));
+    int64_t first = task % blocking_.panel_tasks * blocking_.task_panels;
+    const int64_t end = std::min(first + blocking_.task_panels, product_.panels);
+    if (in_place() || product_.access == WeightAccess::kInPlaceTransposed) {
+      // A last panel that is not whole has to be padded.
+      const int64_t whole = std::min(end, product_.y.width / product_.layout.columns);
+      if (first < whole) in_place() ? run_in_place(first, whole) : run_transposed(first, whole);
+      first = whole;
+    }
+    if (first < end) run_panels(first, end);
+  }
+
+ private:
+  /// Some panels, and where a line of them is.
+  struct Panels {
+    const std::byte* data;
+    int64_t stride;
+  };
+
+  [[nodiscard]] bool in_place() const { return product_.access == WeightAccess::kInPlace; }
+  [[nodiscard]] int64_t block_bytes() const { return multiplier_.block_lines * kLineBytes; }
+
+  [[nodiscard]] int64_t copied_panels() const {
+    if (product_.access == WeightAccess::kCopied) return blocking_.task_panels;
+    return product_.packed == nullptr && product_.y.width % product_.layout.columns != 0 ? 1 : 0;
+  }
+
+  Panels read_panels(int64_t first, int64_t end, int64_t line, int64_t lines) {
+    if (const WeightStorage* packed = product_.packed) {
+      return {packed->panel(first) + line * kLineBytes, product_.layout.panel_bytes()};
+    }
+    const Rows<const T>& w = *product_.problem.w;
+    const int64_t column = first * product_.layout.columns;
+    const int64_t columns = std::min(end * product_.layout.columns, w.width) - column;
+    copy_to_panels<T>({w[line] + column * w.step, lines, columns, w.stride, w.step}, copies_.data(),
+                      block_bytes(), product_.kernels);
+    return {copies_.data(), block_bytes()};
+  }
+
+  void run_panels(int64_t first, int64_t end) {
+    const int64_t all_lines = product_.layout.lines;
+    const int64_t group = blocking_.tile_panels;
+    const int64_t group_totals = rows_.count() * multiplier_.parts * group * line_totals_;
+    for (int64_t chunk = 0; chunk == 0 || chunk < all_lines; chunk += blocking_.chunk_lines) {
+      const int64_t lines = std::min(blocking_.chunk_lines, all_lines - chunk);
+      const Panels panels = read_panels(first, end, chunk, lines);
+      for (int64_t panel = first; panel < end; panel += group) {
+        const std::byte* w = panels.data + (panel - first) * panels.stride;
+        const bool more = product_.packed != nullptr && panel + group < product_.panels;
+        const std::byte* next_group = more ? w + group * panels.stride : w;
+        // With a single chunk, no group's totals outlive it.
+        const int64_t slot = lines == all_lines ? 0 : (panel - first) / group;
+        Tile tile{};
+        tile.line_stride = kLineBytes;
+        tile.panel_stride = panels.stride;
+        tile.panels = std::min(group, end - panel);
+        tile.totals_stride = group * line_totals_;
+        for (int64_t line = 0; line == 0 || line < lines; line += multiplier_.block_lines) {
+          tile.w = w + line * kLineBytes;
+          tile.lines = std::min<int64_t>(multiplier_.block_lines, lines - line);
+          tile.totals = &totals_[slot * group_totals];
+          tile.is_first = chunk + line == 0;
+          tile.is_last = chunk + line + tile.lines == all_lines;
+          tile.ahead = line + tile.lines < lines ? tile.w + block_bytes() : next_group;
+          run_block(tile, chunk + line, panel);
+        }
+      }
+    }
+  }
+
+  /// Takes every row over one block. Between them, the tiles prefetch the next.
+  void run_block(Tile tile, int64_t line, int64_t panel) {
+    const int64_t tiles = ceil_div(rows_.count(), multiplier_.rows);
+    const int64_t columns = product_.layout.columns;
+    tile.ahead_step = ceil_div(kLineBytes, tiles);
+    if (tiles == 1) tile.ahead = tile.w + kLinesAhead * kLineBytes;
+    for_each_tile(tile, line, [&](int64_t row, int64_t rows) {
+      if (tile.is_last) rows_.expect_output(row, rows, panel * columns, tile.panels * columns);
+      multiplier_.by_rows[rows - 1](tile);
+      if (tile.is_last) finish(tile, row, rows, panel);
+      tile.ahead += tile.ahead_step * tile.lines;
+    });
+  }
+
+  /// Calls visit(first row, rows) for tiles of nearly equal heights, with `tile` pointing at each.
+  template <class Visit>
+  void for_each_tile(Tile& tile, int64_t line, const Visit& visit) const {
+    const int64_t tiles = ceil_div(rows_.count(), multiplier_.rows);
+    const int64_t least = rows_.count() / tiles;
+    const int64_t taller = rows_.count() % tiles;
+    tile.x_stride = rows_.stride();
+    tile.x = rows_.data() + line * multiplier_.x_word_bytes;
+    for (int64_t number = 0, row = 0; number < tiles; ++number) {
+      const int64_t rows = least + (number < taller ? 1 : 0);
+      visit(row, rows);
+      row += rows;
+      tile.x += rows * multiplier_.parts * tile.x_stride;
+      tile.totals += rows * multiplier_.parts * tile.totals_stride;
+    }
+  }
+
+  /// Sweeps along a few rows of w at a time. A block's sums rest in memory between the sweeps, and
+  /// get the same terms in the same order as they would in registers.
+  void run_in_place(int64_t first, int64_t end) {
+    const Rows<const T>& w = *product_.problem.w;
+    const Multiplier& resume = product_.kernels.template of<T>().resume;
+    const int64_t count = rows_.count() * (end - first) * product_.layout.columns;
+    T* totals = reinterpret_cast<T*>(totals_.data());
+    T* sums = totals + count;
+    Tile tile{};
+    tile.line_stride = tile.ahead_step = w.stride * static_cast<int64_t>(sizeof(T));
+    tile.panel_stride = kLineBytes;
+    tile.panels = end - first;
+    tile.totals_stride = tile.panels * kLineBytes;
+    for (int64_t line = 0; line < w.count; line += kLinesPerSweep) {
+      const bool first_block = line < resume.block_lines;
+      tile.w = reinterpret_cast<const std::byte*>(w[line] + first * product_.layout.columns);
+      tile.ahead = tile.w;
+      tile.lines = std::min<int64_t>(kLinesPerSweep, w.count - line);
+      tile.totals = reinterpret_cast<std::byte*>(first_block ? totals : sums);
+      tile.is_first = line % resume.block_lines == 0;
+      for_each_tile(tile, line, [&](int64_t, int64_t rows) { resume.by_rows[rows - 1](tile); });
+      const int64_t done = line + tile.lines;
+      if (!first_block && (done == w.count || done % resume.block_lines == 0)) {
+        std::transform(totals, totals + count, sums, totals, std::plus());
+      }
+    }
+    tile.totals = totals_.data();
+    finish(tile, 0, rows_.count(), first);
+  }
+
+  void run_transposed(int64_t first, int64_t end) {
+    const Rows<const T>& w = *product_.problem.w;
+    Tile tile{};
+    tile.x_stride = rows_.stride();
+    tile.panel_stride = w.step * kLineBytes;
+    tile.panels = 1;
+    tile.totals = totals_.data();
+    tile.totals_stride = kLineBytes;
+    for (int64_t panel = first; panel < end; ++panel) {
+      for (int64_t line = 0; line < w.count; line += multiplier_.block_lines) {
+        tile.x = rows_.data() + line * multiplier_.x_word_bytes;
+        tile.w = reinterpret_cast<const std::byte*>(&w(line, panel * product_.layout.columns));
+        tile.lines = std::min<int64_t>(multiplier_.block_lines, w.count - line);
+        tile.is_first = line == 0;
+        product_.kernels.template of<T>().multiply_transposed[rows_.count() - 1](tile);
+      }
+      finish(tile, 0, rows_.count(), panel);
+    }
+  }
+
+  void finish(const Tile& tile, int64_t row, int64_t rows, int64_t panel) const {
+    const int64_t column = panel * product_.layout.columns;
+    const Compute compute = product_.problem.settings.compute;
+    const bool offset =
+        compute == Compute::kInt8 && product_.kernels.byte_form == Form::kOffsetBytes;
+    product_.kernels.template of<T>().finish({
+        .totals = tile.totals,
+        .totals_stride = tile.totals_stride * multiplier_.parts,
+        .rows = rows,
+        .columns = std::min(tile.panels * product_.layout.columns, product_.y.width - column),
+        .row_factors = rows_.factors() + row,
+        .column_scales = compute == Compute::kFloat ? nullptr : &product_.packed->scales[column],
+        .column_sums = offset ? &product_.packed->sums[column] : nullptr,
+        .bias = product_.bias + column * product_.total_bytes,
+        .activation = product_.problem.settings.activation,
+        .y = rows_.outputs() + row,
+        .first_column = column,
+    });
+  }
+
+  const Product<T>& product_;
+  const Blocking& blocking_;
+  const Multiplier& multiplier_;
+  /// The bytes of one row's totals for one panel.
+  int64_t line_totals_;
+  TaskRows<T> rows_;
+  Buffer<std::byte> totals_;
+  Buffer<std::byte> copies_;
+};
+
+template <class T>
+const Multiplier& multiplier_of(Compute compute, const MicroKernels& kernels) {
+  if (compute == Compute::kFloat) return kernels.of<T>().multiply;
+  if (is_32_bit(compute)) return compute == Compute::kInt32 ? kernels.int32 : kernels.int32_ll;
+  return compute == Compute::kInt16 ? kernels.int16 : kernels.int8;
+}
+
+template <class Total, class T>
+Buffer<std::byte> padded_bias(const std::optional<Rows<const T>>& bias, int64_t columns) {
+  Buffer<std::byte> bytes(columns, sizeof(Total));
+  auto* padded = reinterpret_cast<Total*>(bytes.data());
+  const int64_t given = bias ? bias->width : 0;
+  for (int64_t column = 0; column < given; ++column) {
+    padded[column] = bias->data[column * bias->step];
+  }
+  std::fill(padded + given, padded + columns, Total{0});
+  return bytes;
+}
+
+}  // namespace
+
+template <class T>
+void run_layer(const layer::Problem<T>& problem, const Rows<T>& y, const MicroKernels& kernels) {
+  if (y.count == 0 || y.width == 0) return;
+  const Compute compute = problem.settings.compute;
+  const bool is_float = compute == Compute::kFloat;
+  WeightAccess access = WeightAccess::kPanels;
+  if (problem.w && is_float && problem.x.width > 0) {
+    access = choose_access(y.count, problem.w->stride, problem.w->step);
+  }
+  std::optional<WeightStorage> own;
+  const WeightStorage* packed = nullptr;
+  if (access == WeightAccess::kPanels) {
+    packed = problem.w ? &own.emplace(pack(*problem.w, compute, kernels))
+                       : &WeightStorage::of(*problem.packed);
+  }
+
+  const PanelLayout layout(value_type(compute, dtype_of<T>()), problem.x.width);
+  const int64_t panels = ceil_div(y.width, layout.columns);
+  const Multiplier& multiplier = multiplier_of<T>(compute, kernels);
+  const Buffer<std::byte> bias = is_float
+                                     ? padded_bias<T>(problem.bias, panels * layout.columns)
+                                     : padded_bias<double>(problem.bias, panels * layout.columns);
+  const Product<T> product{.problem = problem,
+                           .y = y,
+                           .kernels = kernels,
+                           .multiplier = multiplier,
+                           .layout = layout,
+                           .panels = panels,
+                           .access = access,
+                           .packed = packed,
+                           .blocking = {y.count, panels, layout, multiplier, access},
+                           .total_bytes = (is_float ? dtype_of<T>() : kFloat64).bytes(),
+                           .bias = bias.data()};
+  const Blocking& blocking = product.blocking;
+  const int64_t tasks = blocking.row_tasks * blocking.panel_tasks;
+  parallel_workers(tasks, blocking.threads, [&](TaskQueue& queue) {
+    LayerWorker<T> worker(product);
+    // A thread keeps to the rows that it has prepared, while there are others for the rest.
+    while (queue.take(blocking.panel_tasks)) {
+      worker.run(queue.task());
+    }
+  });
+}
+
+template void run_layer(const layer::Problem<float>&, const Rows<float>&, const MicroKernels&);
+template void run_layer(const layer::Problem<double>&, const Rows<double>&, const MicroKernels&);
+
+}  // namespace oarlock::cpu

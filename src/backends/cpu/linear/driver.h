@@ -1,0 +1,22 @@
+// The linear layer on any instruction set's micro-kernels.
+#pragma once
+
+#include "backends/cpu/linear/micro_kernels.h"
+#include "oarlock/operator.h"
+#include "ops/linear/problem.h"
+
+namespace oarlock::cpu {
+
+/// Writes the layer's output to y, whose rows are contiguous.
+template <class T>
+void run_layer(const layer::Problem<T>& problem, const Rows<T>& y, const MicroKernels& kernels);
+
+template <class T>
+void linear_forward(const KernelCall& call, const MicroKernels& kernels) {
+  run_layer(layer::Problem<T>::of(call.arguments), Rows<T>(call.outputs[0]), kernels);
+}
+
+template <class T>
+void linear_backward(const KernelCall& call, const MicroKernels& kernels);
+
+}  // namespace oarlock::cpu

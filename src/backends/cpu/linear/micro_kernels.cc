@@ -1,0 +1,60 @@
+// The table of micro-kernels. A set that only adds dot products takes the rest from the one below.
+#include "backends/cpu/linear/kernels.h"
+#include "backends/cpu/linear/products.h"
+#include "backends/cpu/linear/transposed_products.h"
+
+#if defined(OARLOCK_EXTENDS)
+namespace oarlock::cpu::OARLOCK_EXTENDS {
+const MicroKernels& micro_kernels();
+}
+#endif
+
+namespace oarlock::cpu::OARLOCK_TARGET {
+namespace {
+
+#if defined(OARLOCK_EXTENDS)
+
+MicroKernels wide_kernels() {
+  return OARLOCK_EXTENDS::micro_kernels();
+}
+
+#else
+
+template <class T>
+FloatKernels<T> float_kernels() {
+  return {.multiply = multiplier<FloatArithmetic<T, false>>(),
+          .resume = multiplier<FloatArithmetic<T, true>>(),
+          .multiply_transposed = {multiply_transposed<T, 1>, multiply_transposed<T, 2>},
+          .gather = gather<T>,
+          .quantize = quantize<T>,
+          .finish = finish<T>,
+          .differentiate = differentiate<T>};
+}
+
+MicroKernels wide_kernels() {
+  MicroKernels kernels{};
+  kernels.floats = float_kernels<float>();
+  kernels.doubles = float_kernels<double>();
+  kernels.int32 = multiplier<Int32Arithmetic>();
+  kernels.int32_ll = multiplier<Int32LlArithmetic>();
+  return kernels;
+}
+
+#endif
+
+MicroKernels all_kernels() {
+  MicroKernels kernels = wide_kernels();
+  kernels.int8 = multiplier<NarrowArithmetic<Compute::kInt8>>();
+  kernels.int16 = multiplier<NarrowArithmetic<Compute::kInt16>>();
+  kernels.byte_form = kByteOffset != 0 ? Form::kOffsetBytes : Form::kBytes;
+  return kernels;
+}
+
+}  // namespace
+
+const MicroKernels& micro_kernels() {
+  static const MicroKernels kernels = all_kernels();
+  return kernels;
+}
+
+}  // namespace oarlock::cpu::OARLOCK_TARGET

@@ -1,0 +1,129 @@
+// All that the linear layer's driver asks of an instruction set.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "oarlock/linear.h"
+
+namespace oarlock::cpu {
+
+// A block of a panel is 16 KiB, which stays in the first cache beside a tile's rows of x.
+inline constexpr int kBlockLines = 256;
+
+inline constexpr int kMaxTileRows = 6;
+inline constexpr int kMaxTransposedRows = 2;
+
+/// A few rows of x times a few panels of w, over one block of K.
+struct Tile {
+  const std::byte* x;
+  int64_t x_stride;  ///< All strides are in bytes.
+  const std::byte* w;
+  int64_t line_stride;
+  int64_t panel_stride;
+  int64_t panels;
+  int64_t lines;
+  /// The sums of the blocks so far: doubles, or in the float mode the type of x.
+  std::byte* totals;
+  int64_t totals_stride;
+  bool is_first;
+  bool is_last;
+  /// What to prefetch for each panel, and how far that moves with each line.
+  const std::byte* ahead;
+  int64_t ahead_step;
+};
+
+/// The products of one arithmetic.
+struct Multiplier {
+  /// For 1 to `rows` rows.
+  std::array<void (*)(const Tile&), kMaxTileRows> by_rows;
+  int rows;
+  /// How many panels fill the registers beside that many rows.
+  int panels;
+  /// The lines of a block. In the float mode this is part of the result's bits.
+  int block_lines;
+  /// The bytes of a row of x that go with one line.
+  int x_word_bytes;
+  /// How many rows of x, and of totals, stand for one.
+  int parts;
+};
+
+/// How rounded values are written.
+enum class Form {
+  kBytes,
+  kOffsetBytes,  ///< unsigned, with 128 added
+  kShorts,
+  kInts,
+  kDoubles,
+  kSplitDoubles,  ///< the multiples of 2^15 in one row, and the rest in the next
+};
+
+/// Totals on their way to y. What has a value for each column is padded to whole panels.
+template <class T>
+struct Finish {
+  const std::byte* totals;
+  int64_t totals_stride;
+  int64_t rows;
+  int64_t columns;
+  /// alpha times each row's scale.
+  const double* row_factors;
+  /// Null in the float mode.
+  const double* column_scales;
+  /// Each column's sum, where x was offset. Otherwise null.
+  const double* column_sums;
+  /// Of the totals' type.
+  const void* bias;
+  Activation activation;
+  T* const* y;
+  int64_t first_column;
+};
+
+/// Some rows and columns of a strided matrix.
+template <class T>
+struct Patch {
+  const T* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t stride;
+  int64_t step;
+};
+
+template <class T>
+struct FloatKernels {
+  Multiplier multiply;
+  /// The same, carrying on from the totals where `multiply` starts from zero and adds to them.
+  Multiplier resume;
+  /// For 1 to kMaxTransposedRows rows, times a panel whose columns are contiguous.
+  std::array<void (*)(const Tile&), kMaxTransposedRows> multiply_transposed;
+  /// Copies a patch into rows that are `stride` apart.
+  void (*gather)(const Patch<T>& from, T* to, int64_t stride);
+  /// Rounds a row, pads it to a whole word, and returns its scale.
+  double (*quantize)(const T* row, int64_t count, Form form, std::byte* to, int64_t stride);
+  void (*finish)(const Finish<T>&);
+  /// Replaces each z by grad times the activation's slope there.
+  void (*differentiate)(Activation activation, const T* grad, T* z, int64_t count);
+};
+
+struct MicroKernels {
+  FloatKernels<float> floats;
+  FloatKernels<double> doubles;
+  Multiplier int8;
+  Multiplier int16;
+  Multiplier int32;
+  Multiplier int32_ll;
+  /// How int8 wants x.
+  Form byte_form;
+
+  template <class T>
+  [[nodiscard]] const FloatKernels<T>& of() const {
+    if constexpr (std::is_same_v<T, float>) {
+      return floats;
+    } else {
+      return doubles;
+    }
+  }
+};
+
+}  // namespace oarlock::cpu

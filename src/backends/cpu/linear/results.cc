@@ -1,0 +1,151 @@
+// From sums to results: rescaling, the bias and the activation, and the way back through it.
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/linear/activations.h"
+#include "backends/cpu/linear/kernels.h"
+#include "backends/cpu/simd_integers.h"
+
+OARLOCK_BEGIN_TARGET
+namespace {
+
+constexpr int kGateVectors = 4;
+
+template <class T>
+OARLOCK_INLINE void store_up_to(T* to, Vec<T> vector, int64_t count) {
+  count >= kLanes<T> ? store(to, vector) : store_first(to, vector, static_cast<int>(count));
+}
+
+template <class T>
+OARLOCK_INLINE Vec<T> load_up_to(const T* from, int64_t count) {
+  return count >= kLanes<T> ? load(from) : load_first(from, static_cast<int>(count));
+}
+
+/// Collects vectors, wherever they come from, until there are enough to find their gates together.
+/// It writes the activation or, with kSlope, grad times the activation's slope.
+template <class T, Activation kKind, bool kSlope>
+class GateBatch {
+ public:
+  OARLOCK_INLINE void add(Vec<T> z, Vec<T> grad, T* to, int64_t count) {
+    z_[size_] = z;
+    if (kSlope) grads_[size_] = grad;
+    places_[size_] = {to, count};
+    if (++size_ == kGateVectors) flush();
+  }
+
+  OARLOCK_NOINLINE void flush() {
+    if (size_ == 0) return;
+    Gate<Vec<T>> gates[kGateVectors];
+    find_gates<kKind>(z_, gates);
+    OARLOCK_UNROLL
+    for (int i = 0; i < kGateVectors; ++i) {
+      const auto [value, slope] = gates[i];
+      const Vec<T> result = kSlope ? grads_[i] * multiply_add(z_[i], slope, value) : z_[i] * value;
+      if (i < size_) store_up_to(places_[i].first, result, places_[i].second);
+    }
+    size_ = 0;
+  }
+
+ private:
+  Vec<T> z_[kGateVectors] = {};
+  Vec<T> grads_[kSlope ? kGateVectors : 1] = {};
+  std::array<std::pair<T*, int64_t>, kGateVectors> places_;
+  int size_ = 0;
+};
+
+/// The same interface, for activations that need no gate.
+template <class T, bool kRelu, bool kSlope>
+struct Rectifier {
+  OARLOCK_INLINE void add(Vec<T> z, Vec<T> grad, T* to, int64_t count) {
+    if (kRelu) z = kSlope ? (z <= 0 ? Vec<T>{} : grad) : max(Vec<T>{}, z);
+    store_up_to(to, kSlope && !kRelu ? grad : z, count);
+  }
+  void flush() {}
+};
+
+template <class T, bool kSlope, class Work>
+OARLOCK_INLINE void with_activation(Activation activation, const Work& work) {
+  switch (activation) {
+    case Activation::kNone:
+      return work(Rectifier<T, false, kSlope>());
+    case Activation::kRelu:
+      return work(Rectifier<T, true, kSlope>());
+    case Activation::kGelu:
+      return work(GateBatch<T, Activation::kGelu, kSlope>());
+    case Activation::kGeluTanh:
+      return work(GateBatch<T, Activation::kGeluTanh, kSlope>());
+    case Activation::kSilu:
+      return work(GateBatch<T, Activation::kSilu, kSlope>());
+  }
+}
+
+/// One vector of an integer mode's outputs, before the activation. The order of these steps is part
+/// of the modes' definition.
+template <class T>
+OARLOCK_INLINE Vec<T> rescale(const Finish<T>& job, const double* totals, double row_factor,
+                              int64_t column) {
+  const auto half = [&](int64_t at) __attribute__((always_inline)) {
+    Doubles sum = load(totals + at);
+    if (job.column_sums != nullptr) sum -= load(job.column_sums + at) * 128;
+    return sum * (row_factor * load(job.column_scales + at)) +
+           load(static_cast<const double*>(job.bias) + at);
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    return to_floats(half(column), half(column + kLanes<double>));
+  } else {
+    return half(column);
+  }
+}
+
+template <class T>
+void finish_rows(const Finish<T>& given) {
+  with_activation<T, false>(given.activation, [job = given](auto activate) {
+    for (int64_t row = 0; row < job.rows; ++row) {
+      const std::byte* totals = job.totals + row * job.totals_stride;
+      const double factor = job.row_factors[row];
+      T* y = job.y[row] + job.first_column;
+      for (int64_t column = 0; column < job.columns; column += kLanes<T>) {
+        const Vec<T> z = job.column_scales != nullptr
+                             ? rescale(job, reinterpret_cast<const double*>(totals), factor, column)
+                             : multiply_add(load(reinterpret_cast<const T*>(totals) + column),
+                                            splat(static_cast<T>(factor)),
+                                            load(static_cast<const T*>(job.bias) + column));
+        activate.add(z, Vec<T>{}, y + column, job.columns - column);
+      }
+    }
+    activate.flush();
+  });
+}
+
+template <class T>
+void differentiate_row(Activation activation, const T* grad, T* z, int64_t count) {
+  with_activation<T, true>(activation, [=](auto activate) {
+    for (int64_t at = 0; at < count; at += kLanes<T>) {
+      activate.add(load_up_to(z + at, count - at), load_up_to(grad + at, count - at), z + at,
+                   count - at);
+    }
+    activate.flush();
+  });
+}
+
+}  // namespace
+OARLOCK_END_TARGET
+
+namespace oarlock::cpu::OARLOCK_TARGET {
+
+template <class T>
+void finish(const Finish<T>& job) {
+  finish_rows(job);
+}
+
+template <class T>
+void differentiate(Activation activation, const T* grad, T* z, int64_t count) {
+  differentiate_row(activation, grad, z, count);
+}
+
+template void finish(const Finish<float>&);
+template void finish(const Finish<double>&);
+template void differentiate(Activation, const float*, float*, int64_t);
+template void differentiate(Activation, const double*, double*, int64_t);
+
+}  // namespace oarlock::cpu::OARLOCK_TARGET

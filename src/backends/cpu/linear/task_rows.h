@@ -1,0 +1,115 @@
+// A task's rows of x, in the form that its products read.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backends/cpu/linear/micro_kernels.h"
+#include "core/weight/storage.h"
+#include "ops/linear/problem.h"
+
+namespace oarlock::cpu {
+
+template <class T>
+class TaskRows {
+ public:
+  /// `reused` says that each row meets enough panels to be worth a copy in a better place.
+  TaskRows(const layer::Problem<T>& problem, const Rows<T>& y, const MicroKernels& kernels,
+           const Multiplier& multiplier, const PanelLayout& layout, int64_t most_rows, bool reused)
+      : x_(problem.x),
+        y_(y),
+        settings_(problem.settings),
+        kernels_(kernels),
+        parts_(multiplier.parts),
+        in_place_(settings_.compute == Compute::kFloat && x_.step == 1 && x_.is_even() &&
+                  !(reused && most_rows > multiplier.rows && crowds_caches(x_.stride * kBytes))),
+        stride_(in_place_ ? x_.stride * kBytes
+                          : skewed_stride(layout.lines * multiplier.x_word_bytes)),
+        copies_(in_place_ ? 0 : most_rows * parts_, in_place_ ? 0 : stride_),
+        gathered_(settings_.compute == Compute::kFloat || x_.step == 1
+                      ? 0
+                      : std::min(most_rows, kGatherRows),
+                  x_.width),
+        factors_(most_rows, settings_.alpha),
+        outputs_(most_rows) {}
+
+  /// Costs nothing if these are the rows that it has.
+  void choose(int64_t first, int64_t count) {
+    if (first == first_) return;
+    first_ = first;
+    count_ = count;
+    for (int64_t row = 0; row < count; ++row) {
+      outputs_[row] = y_[first + row];
+    }
+    if (in_place_) return;
+    const int64_t together = x_.is_even() ? kGatherRows : 1;
+    for (int64_t row = 0; row < count; row += together) {
+      prepare(row,
+              {x_[first + row], std::min(together, count - row), x_.width, x_.stride, x_.step});
+    }
+  }
+
+  [[nodiscard]] int64_t count() const { return count_; }
+  [[nodiscard]] const std::byte* data() const {
+    return in_place_ ? reinterpret_cast<const std::byte*>(x_[first_]) : copies_.data();
+  }
+  [[nodiscard]] int64_t stride() const { return stride_; }
+  [[nodiscard]] const double* factors() const { return factors_.data(); }
+  [[nodiscard]] T* const* outputs() const { return outputs_.data(); }
+
+  /// Fetches part of y while its sums are being taken.
+  void expect_output(int64_t first, int64_t rows, int64_t column, int64_t columns) const {
+    const int64_t end = std::min(column + columns, y_.width);
+    for (int64_t row = first; row < first + rows; ++row) {
+      for (int64_t at = column; at < end; at += kCacheLineBytes / kBytes) {
+        __builtin_prefetch(outputs_[row] + at, 1);
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kBytes = sizeof(T);
+  // A cache line of each column, if x is transposed.
+  static constexpr int64_t kGatherRows = 16;
+
+  static bool crowds_caches(int64_t stride) { return stride % 2048 == 0; }
+
+  [[nodiscard]] Form form() const {
+    if (settings_.compute == Compute::kInt8) return kernels_.byte_form;
+    if (settings_.compute == Compute::kInt16) return Form::kShorts;
+    return parts_ == 1 ? Form::kDoubles : Form::kSplitDoubles;
+  }
+
+  void prepare(int64_t first, Patch<T> rows) {
+    const FloatKernels<T>& own = kernels_.of<T>();
+    std::byte* to = &copies_[first * parts_ * stride_];
+    if (settings_.compute == Compute::kFloat) {
+      return own.gather(rows, reinterpret_cast<T*>(to), stride_ / kBytes);
+    }
+    if (rows.step != 1) {
+      own.gather(rows, gathered_.data(), rows.columns);
+      rows = {gathered_.data(), rows.rows, rows.columns, rows.columns, 1};
+    }
+    for (int64_t row = 0; row < rows.rows; ++row) {
+      factors_[first + row] =
+          settings_.alpha * own.quantize(rows.data + row * rows.stride, rows.columns, form(),
+                                         to + row * parts_ * stride_, stride_);
+    }
+  }
+
+  const Rows<const T>& x_;
+  const Rows<T>& y_;
+  layer::Settings settings_;
+  const MicroKernels& kernels_;
+  int64_t parts_;
+  bool in_place_;
+  int64_t stride_;
+  Buffer<std::byte> copies_;
+  Buffer<T> gathered_;
+  std::vector<double> factors_;
+  std::vector<T*> outputs_;
+  int64_t first_ = -1;
+  int64_t count_ = 0;
+};
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,205 @@
+// The definition of the linear layer in each mode, and of its gradients.
+#include "ops/linear/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "core/weight/modes.h"
+#include "ops/linear/problem.h"
+
+namespace oarlock::layer {
+namespace {
+
+/// A row of x, or a column of w. It stands for values[k] * scale.
+struct Scaled {
+  std::vector<double> values;
+  double scale = 1;
+};
+
+/// Rounds in the arithmetic of Real, with ties to even.
+template <class Real>
+Scaled quantize(std::vector<double> values, Compute compute) {
+  Real top = 0;
+  bool finite = true;
+  for (const double value : values) {
+    top = std::max(top, static_cast<Real>(std::abs(value)));
+    finite = finite && std::isfinite(value);
+  }
+  if (top == 0 || !finite) {
+    return {std::vector<double>(values.size()),
+            finite ? 0 : std::numeric_limits<double>::quiet_NaN()};
+  }
+  const auto round_to = [top](double value, int32_t level) {
+    return static_cast<int32_t>(
+        std::nearbyint(static_cast<Real>(value) / top * static_cast<Real>(level)));
+  };
+
+  int32_t level = largest_value(compute);
+  if (compute == Compute::kInt16) {
+    int32_t squares = 0;
+    int32_t most = 0;
+    for (size_t k = 0; k < values.size(); ++k) {
+      const int32_t trial = round_to(values[k], kInt16TrialLevel);
+      squares = (k % kInt16Block == 0 ? 0 : squares) + trial * trial;
+      most = std::max(most, squares);
+    }
+    level = int16_level(most);
+  }
+  for (double& value : values) {
+    value = round_to(value, level);
+  }
+  return {std::move(values), static_cast<double>(top) / level};
+}
+
+template <class T>
+Scaled read_operand(const Rows<const T>& matrix, int64_t row, Compute compute) {
+  std::vector<double> values(matrix.width);
+  for (int64_t k = 0; k < matrix.width; ++k) {
+    values[k] = matrix(row, k);
+  }
+  if (compute == Compute::kFloat) return {std::move(values)};
+  return is_32_bit(compute) ? quantize<double>(std::move(values), compute)
+                            : quantize<T>(std::move(values), compute);
+}
+
+template <class T>
+std::vector<Scaled> read_columns(const Problem<T>& problem) {
+  const Compute compute = problem.settings.compute;
+  std::vector<Scaled> columns(problem.columns());
+  if (problem.w) {
+    for (int64_t n = 0; n < problem.columns(); ++n) {
+      columns[n] = read_operand(problem.w->transposed(), n, compute);
+    }
+    return columns;
+  }
+  const Tensor values = problem.packed->values();
+  const Tensor scales = problem.packed->scales();
+  const auto copy = [&]<class Value>(Value) {
+    for (int64_t n = 0; n < problem.columns(); ++n) {
+      columns[n] = read_operand(Rows<const Value>(values).transposed(), n, Compute::kFloat);
+      columns[n].scale = scales.data<double>()[n];
+    }
+  };
+  if (compute == Compute::kFloat) copy(T{});
+  if (compute == Compute::kInt8) copy(int8_t{});
+  if (compute == Compute::kInt16) copy(int16_t{});
+  if (is_32_bit(compute)) copy(int32_t{});
+  return columns;
+}
+
+/// The exact sum, rounded once.
+double exact_dot(const std::vector<double>& a, const std::vector<double>& b) {
+  // The sum is high * 2^40 + low, and neither part outgrows a double.
+  int64_t high = 0;
+  int64_t low = 0;
+  for (size_t k = 0; k < a.size(); ++k) {
+    low += static_cast<int64_t>(a[k]) * static_cast<int64_t>(b[k]);
+    high += low >> 40;
+    low &= (int64_t{1} << 40) - 1;
+  }
+  return static_cast<double>(high) * 0x1p40 + static_cast<double>(low);
+}
+
+double dot(const std::vector<double>& a, const std::vector<double>& b, Compute compute) {
+  if (compute != Compute::kFloat && compute != Compute::kInt32) return exact_dot(a, b);
+  double sum = 0;
+  for (size_t k = 0; k < a.size(); ++k) {
+    sum += a[k] * b[k];
+  }
+  return sum;
+}
+
+/// Calls visit(m, n, z) with each output as it is before the activation.
+template <class T, class Visit>
+void for_each_sum(const Problem<T>& problem, Visit visit) {
+  const auto& [activation, compute, alpha] = problem.settings;
+  const std::vector<Scaled> columns = read_columns(problem);
+  for (int64_t m = 0; m < problem.x.count && !columns.empty(); ++m) {
+    const Scaled row = read_operand(problem.x, m, compute);
+    for (int64_t n = 0; n < problem.columns(); ++n) {
+      const double factor = alpha * row.scale * columns[n].scale;
+      const double bias = problem.bias ? (*problem.bias)(0, n) : 0;
+      visit(m, n, static_cast<T>(dot(row.values, columns[n].values, compute) * factor + bias));
+    }
+  }
+}
+
+/// Each smooth activation is z times a gate that rises from 0 to 1.
+struct Gate {
+  double value;
+  double slope;
+};
+
+Gate gate(Activation activation, double z) {
+  const auto logistic = [](double u, double du) {
+    const double value = 1 / (1 + std::exp(-u));
+    const double spread = value / (1 + std::exp(u));
+    return Gate{value, spread == 0 ? 0 : spread * du};
+  };
+  const double root = std::sqrt(2 / std::numbers::pi);
+  if (activation == Activation::kSilu) return logistic(z, 1);
+  if (activation == Activation::kGeluTanh) {
+    return logistic(2 * root * (z + 0.044715 * z * z * z), 2 * root * (1 + 3 * 0.044715 * z * z));
+  }
+  return {std::erfc(-z / std::numbers::sqrt2) / 2, std::exp(-z * z / 2) * root / 2};
+}
+
+double activate(Activation activation, double z) {
+  if (activation == Activation::kNone) return z;
+  if (activation == Activation::kRelu) return z < 0 ? 0 : z;
+  return z * gate(activation, z).value;
+}
+
+double through(Activation activation, double z, double grad) {
+  if (activation == Activation::kNone) return grad;
+  if (activation == Activation::kRelu) return z <= 0 ? 0 : grad;
+  const auto [value, slope] = gate(activation, z);
+  return grad * (value + z * slope);
+}
+
+template <class T>
+void forward(const KernelCall& call) {
+  const auto problem = Problem<T>::of(call.arguments);
+  const Rows<T> y(call.outputs[0]);
+  for_each_sum(problem, [&](int64_t m, int64_t n, double z) {
+    y(m, n) = static_cast<T>(activate(problem.settings.activation, z));
+  });
+}
+
+template <class T>
+void backward(const KernelCall& call) {
+  const auto problem = Problem<T>::of(call.arguments);
+  const FloatWeight weight(call.arguments.inputs[kW]);
+  const Rows<const T> w(weight.view());
+  const Rows<const T> grad(std::get<TensorView>(call.arguments.inputs[kGrad]));
+  std::vector<double> dx(problem.x.count * w.count);
+  std::vector<double> dw(w.count * w.width);
+  std::vector<double> dbias(w.width);
+  for_each_sum(problem, [&](int64_t m, int64_t n, double z) {
+    const double dz = through(problem.settings.activation, z, grad(m, n));
+    dbias[n] += dz;
+    for (int64_t k = 0; k < w.count; ++k) {
+      dx[m * w.count + k] += problem.settings.alpha * dz * w(k, n);
+      dw[k * w.width + n] += problem.settings.alpha * dz * problem.x(m, k);
+    }
+  });
+  for (int place = 0; const std::vector<double>* sums : {&dx, &dw, &dbias}) {
+    const Rows<T> output(call.outputs[place++]);
+    for (int64_t flat = 0; flat < std::ssize(*sums); ++flat) {
+      output(flat / output.width, flat % output.width) = static_cast<T>((*sums)[flat]);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Kernel> reference_kernels() {
+  return {{kForward, kFloat32, forward<float>},
+          {kForward, kFloat64, forward<double>},
+          {kBackward, kFloat32, backward<float>},
+          {kBackward, kFloat64, backward<double>}};
+}
+
+}  // namespace oarlock::layer
