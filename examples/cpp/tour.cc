@@ -96,17 +96,18 @@ void linear_layers() {
   const std::vector<float> ones(4, 1);
   const TensorView x(ones, {2, 2});
   const PackedWeight packed = pack_weight(x, Compute::kInt8);
+  const Tensor y = linear(x, packed, {.activation = Activation::kRelu});
+  const auto [dx, dw, dbias] = linear_backward(y, x, x);
+  expect(y.values<float>()[0] == 2 && dw.values<float>()[0] == 4, "a linear layer");
+
   const PackedWeight stored = PackedWeight::from_values(to_string(packed.compute()), packed.dtype(),
                                                         packed.values(), packed.scales());
   expect(stored.shape() == x.shape() && stored.nbytes() == packed.nbytes(), "a stored weight");
   expect(stored.unpack().values<float>()[3] == 1, "unpack");
   std::cout << to_string(stored) << '\n';
 
-  const Tensor y = linear(x, stored, {.activation = Activation::kRelu});
-  const auto [dx, dw, dbias] = linear_backward(y, x, x);
-  expect(y.values<float>()[0] == 2 && dw.values<float>()[0] == 4, "a linear layer");
   linear_into(y, x, x, {.alpha = 3});
-  linear_backward_into({dx, dw, dbias}, y, x, packed);
+  linear_backward_into({dx, dw, dbias}, y, x, stored);
   expect(dbias.values<float>()[1] == 12, "the same, into given outputs");
 }
 

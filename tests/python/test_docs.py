@@ -45,8 +45,8 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
     for code in blocks(page, "python"):
         exec(code, namespace)
     run_doctest("\n".join(blocks(page, "pycon")), page.name, namespace)
-    # The C++ tests build and run this file.
-    built = (ROOT / "examples/cpp/attention.cc").read_text(encoding="utf-8")
+    # The C++ tests build and run these files.
+    built = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("examples/cpp/*.cc"))
     for code in blocks(page, "cpp"):
         assert " ".join(code.split()) in " ".join(built.split())
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
