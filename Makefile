@@ -16,7 +16,7 @@ CXX_SOURCES := $(shell find bench examples include src tests -name '*.cc' -o -na
 .PRECIOUS: .venv/has-%
 
 help: ## List the tasks
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-18s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z_.-]+:.*## / { printf "make %-22s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/has-oarlock ## Run attention over a long sequence, beside dense NumPy
 	@.venv/bin/oarlock demo
@@ -42,10 +42,15 @@ lint: .venv/has-build .venv/has-lint ## Run the linters (needs clang-format and 
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy
+	@rm -rf build/lint
 	.venv/bin/cmake --preset lint --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python"
-	@ln -sf build/lint/compile_commands.json .
-	@printf '%s\n' $(filter %.cc,$(CXX_SOURCES)) | \
-	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/lint --extra-arg=-fno-caret-diagnostics
+	@find build/lint -name 'unity_*.cxx' | xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" \
+	  clang-tidy --quiet -p build/lint --extra-arg=-fno-caret-diagnostics \
+	  --extra-arg=-Wno-unknown-warning-option
+
+compile_commands.json: .venv/has-build ## Describe the build, for editors
+	.venv/bin/cmake --preset editor --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python"
+	ln -sf build/editor/compile_commands.json .
 
 lint-workflows: ## Check the GitHub Actions workflow (needs micromamba)
 	test -x "$(ACTIONLINT)/bin/actionlint" || \

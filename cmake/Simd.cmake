@@ -17,8 +17,6 @@ function(oarlock_add_simd_sources target sets)
     string(TOUPPER ${name} macro)
     add_library(${target}_${name} OBJECT ${ARGN})
     oarlock_set_options(${target}_${name})
-    # Their time goes into optimising, which merging the files would not shorten.
-    set_target_properties(${target}_${name} PROPERTIES UNITY_BUILD OFF)
     target_compile_definitions(${target}_${name} PRIVATE
       OARLOCK_TARGET_${macro} $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${name}>)
