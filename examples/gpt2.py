@@ -227,7 +227,7 @@ def main(arguments: list[str] | None = None) -> int:
     table = Table(part, "perplexity", f"time in {part}", box=None)
     for name, run in runs.items():
         seconds = (run.layers if options.compute else run.attention).seconds
-        table.add_row(name, f"{math.exp(run.loss / count):.2f}", f"{seconds * 1e3:.1f} ms")
+        table.add_row(name, f"{math.exp(run.loss / count):.4f}", f"{seconds * 1e3:.1f} ms")
     console.print(table)
     if options.compute:
         return 0

@@ -95,18 +95,21 @@ void attention() {
 void linear_layers() {
   const std::vector<float> ones(4, 1);
   const TensorView x(ones, {2, 2});
-  const PackedWeight packed = pack_weight(x, Compute::kInt8);
-  const Tensor y = linear(x, packed, {.activation = Activation::kRelu});
-  const auto [dx, dw, dbias] = linear_backward(y, x, x);
-  expect(y.values<float>()[0] == 2 && dw.values<float>()[0] == 4, "a linear layer");
+  const TensorView w(ones, {2, 2});
+  const TensorView grad(ones, {2, 2});
+  const PackedWeight packed = pack_weight(w, Compute::kInt8);
+  const LinearOptions options{.activation = Activation::kRelu};
+  const Tensor y = linear(x, packed, options);
+  const auto [dx, dw, dbias] = linear_backward(grad, x, packed, options);
+  expect(y.values<float>()[0] == 2 && dw.values<float>()[0] == 2, "a linear layer");
 
   const PackedWeight stored = PackedWeight::from_values(to_string(packed.compute()), packed.dtype(),
                                                         packed.values(), packed.scales());
-  expect(stored.shape() == x.shape() && stored.nbytes() == packed.nbytes(), "a stored weight");
+  expect(stored.shape() == w.shape() && stored.nbytes() == packed.nbytes(), "a stored weight");
   expect(stored.unpack().values<float>()[3] == 1, "unpack");
   std::cout << to_string(stored) << '\n';
 
-  linear_into(y, x, x, {.alpha = 3});
+  linear_into(y, x, w, {.alpha = 3});
   linear_backward_into({dx, dw, dbias}, y, x, stored);
   expect(dbias.values<float>()[1] == 12, "the same, into given outputs");
 }

@@ -22,7 +22,7 @@ def linear(
 
     Args:
         x: [..., K], float32 or float64.
-        w: [K, N], or what `pack_weight` made of it. A PyTorch weight goes in as `w.T`.
+        w: [K, N], plain or packed. A PyTorch weight goes in as `w.detach().T`.
         bias: [N].
         activation: "relu", "gelu", "gelu_tanh" or "silu".
         compute: the arithmetic in between: "float", "int8", "int16", "int32" or "int32_ll". The

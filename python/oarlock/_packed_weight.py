@@ -72,6 +72,9 @@ class PackedWeight:
         fields = "compute", "dtype", "values", "scales", "checksum"
         compute, dtype, values, scales, stored = read_state(who, state, _FORMAT_VERSION, fields)
         compute, dtype = str(compute), str(dtype)
+        for name, part in (("values", values), ("scales", scales)):
+            if not isinstance(part, np.ndarray) or part.dtype.kind not in "if":
+                raise ValueError(f"{who}: the stored data is damaged: {name} holds no numbers")
         values, scales = as_array(who, "values", values), as_array(who, "scales", scales)
         if dtype not in ("float32", "float64"):
             raise ValueError(f"{who}: dtype is {dtype!r}, but must be float32 or float64")
@@ -88,13 +91,17 @@ def pack_weight(w: Any, compute: Compute = "float") -> PackedWeight:
     """Prepare a weight for many calls of `linear`.
 
     Args:
-        w: [K, N], float32 or float64. A PyTorch weight goes in as `w.T`.
+        w: [K, N], float32 or float64. A PyTorch weight goes in as `w.detach().T`.
         compute: "float", "int8", "int16", "int32" or "int32_ll".
 
     >>> packed = ol.pack_weight(np.ones((64, 2), np.float32), compute="int8")
     >>> ol.linear(np.ones(64, np.float32), packed).tolist()
     [64.0, 64.0]
     """
+    if isinstance(w, PackedWeight):
+        raise TypeError(
+            "pack_weight: w is a PackedWeight, but must be an array, such as w.unpack()"
+        )
     packed = object.__new__(PackedWeight)
     packed._core = _core.PackedWeight.pack(as_array("pack_weight", "w", w), str(compute))
     return packed

@@ -14,7 +14,7 @@ namespace {
 enum class Fill {
   kRandom,
   kExtreme,  ///< every operand at the largest magnitude, with signs that make each sum its largest
-  kSpoiled,  ///< a row and a column of zeros, and one of each that is not finite
+  kSpoiled,  ///< a row and a column of zeros, one of each with a NaN, and one with an infinity
   kUneven,   ///< rows of very different sizes
 };
 
@@ -64,7 +64,7 @@ void add_layer_cases(Compute compute, std::vector<LayerSetup>& table) {
   for (const Activation activation : {Activation::kNone, Activation::kRelu, Activation::kGelu,
                                       Activation::kGeluTanh, Activation::kSilu}) {
     add({.rows = {7}, .depth = 9, .columns = 37, .activation = activation, .packed = true});
-    add({.rows = {4}, .depth = 9, .columns = 18, .activation = activation, .fill = Fill::kSpoiled});
+    add({.rows = {5}, .depth = 9, .columns = 18, .activation = activation, .fill = Fill::kSpoiled});
   }
 }
 
@@ -75,6 +75,9 @@ double operand_value(const LayerSetup& setup, int64_t row, int64_t k, Random& ra
   if (setup.fill == Fill::kSpoiled && row == 1) return 0;
   if (setup.fill == Fill::kSpoiled && row == 2 && k == 3) {
     return std::numeric_limits<double>::quiet_NaN();
+  }
+  if (setup.fill == Fill::kSpoiled && row == 3 && k == 5) {
+    return std::numeric_limits<double>::infinity();
   }
   return random.value();
 }

@@ -26,7 +26,7 @@ def test_first_tokens_win_back_what_a_window_loses(capsys, tmp_path):
     saved_on_windows.write_text(" ".join(TEXT.read_text().split()), encoding="utf-8-sig")
     assert gpt2.main([str(saved_on_windows), "--tokens", "300", "--window", "64"]) == 0
     dense, causal, window, with_first = map(
-        float, re.findall(r"(\d+\.\d\d) +[\d.]+ ms", capsys.readouterr().out)
+        float, re.findall(r"(\d+\.\d+) +[\d.]+ ms", capsys.readouterr().out)
     )
     assert causal == pytest.approx(dense, abs=0.011)
     assert causal < with_first < window
@@ -35,7 +35,7 @@ def test_first_tokens_win_back_what_a_window_loses(capsys, tmp_path):
 
 def test_the_wider_modes_keep_the_perplexity(capsys):
     assert gpt2.main([str(TEXT), "--tokens", "100", "--compute", "all"]) == 0
-    found = dict(re.findall(r"(\w+) +(\d+\.\d\d) +[\d.]+ ms", capsys.readouterr().out))
+    found = dict(re.findall(r"(\w+) +(\d+\.\d+) +[\d.]+ ms", capsys.readouterr().out))
     assert list(found) == ["NumPy", *gpt2.MODES]
     for mode in ("float", "int16", "int32", "int32_ll"):
         assert float(found[mode]) == pytest.approx(float(found["NumPy"]), rel=5e-3)

@@ -44,14 +44,15 @@ def test_copies_give_the_same_bits(mode, dtype, shape):
 
 @pytest.mark.parametrize("name", _core.backends_by_device()["cpu"][:-1])
 def test_what_one_instruction_set_packed_another_opens(python, tmp_path, name):
-    packed = [ol.pack_weight(W, mode) for mode in ("int8", "int16", "int32_ll")]
+    packed = [ol.pack_weight(W, mode) for mode in MODES]
     cases = [(each, ol.linear(W.T, each)) for each in packed]
     (tmp_path / "stored").write_bytes(pickle.dumps((W, cases)))
     script = """
 import pickle, sys, oarlock as ol
 w, cases = pickle.load(open(sys.argv[1], "rb"))
 for packed, y in cases:
-    assert ol.linear(w.T, packed).tobytes() == y.tobytes()
+    slack = 1e-6 if packed.compute in ("float", "int32") else 0
+    assert abs(ol.linear(w.T, packed) - y).max() <= slack * abs(y).max()
     assert pickle.dumps(ol.pack_weight(w, packed.compute)) == pickle.dumps(packed)
 print(ol.instruction_set())
 """
@@ -78,6 +79,7 @@ def test_format_1_still_opens():
         ("dtype", lambda _: "float16", "dtype is 'float16'"),
         ("values", lambda values: values[:-1], "damaged"),
         ("values", lambda values: values.reshape(37, -1), "damaged"),
+        ("values", lambda _: None, "damaged"),
         ("scales", lambda scales: 2 * scales, "damaged"),
         ("checksum", lambda _: None, "damaged"),
     ],
@@ -107,6 +109,7 @@ def test_a_missing_field_is_noticed(kind, state, text):
     [
         (W[0], "float", ValueError, "w is [37], but must be [K, N]"),
         (W.astype(np.int8), "int8", TypeError, "w is int8, but must be float32 or float64"),
+        (ol.pack_weight(W), "int8", TypeError, "w is a PackedWeight, but must be an array"),
         (W, "fp8", ValueError, "compute is 'fp8', but must be one of float, int8, int16, int32,"),
         (np.broadcast_to(W[:1, :1], (2**30, 2**30)), "int8", MemoryError, "cannot allocate"),
     ],

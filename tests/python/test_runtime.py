@@ -93,7 +93,8 @@ import os, threading, numpy as np, oarlock as ol
 ol.set_num_threads(4)
 x = np.random.default_rng(0).standard_normal((4, 1000, 32), dtype=np.float32)
 def attend():
-    return ol.sparse_attention(x, x, x, ol.Pattern.window(1000, 100)).tobytes()
+    q = ol.linear(x, x[0, :32])
+    return ol.sparse_attention(q, x, x, ol.Pattern.window(1000, 100)).tobytes()
 def in_child(check):
     child = os.fork()
     if child == 0:

@@ -2,8 +2,9 @@
 
 import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import oarlock as ol
@@ -16,10 +17,12 @@ import threading, time, numpy as np, oarlock as ol
 ol.set_num_threads(4)
 x = np.random.default_rng(0).standard_normal((4, 1500, 32), dtype=np.float32)
 edges = np.random.default_rng(1).integers(0, 1500, (2, 30_000))
-def attend():
+def every_operator():
+    y = ol.linear(x, ol.pack_weight(x[0, :200].T, "int16"), activation="gelu")
+    dx = ol.linear_backward(y, x, x[0, :200].T)[0]
     pattern = ol.Pattern.window(1500, 50) | ol.Pattern.from_edges(*edges, 1500)
     out, lse = ol.sparse_attention(x, x, x, pattern, return_lse=True)
-    return ol.sparse_attention_backward(x, x, x, x, out, lse, pattern)[1]
+    return ol.sparse_attention_backward(dx, x, x, x, out, lse, pattern)[1]
 def kibibytes(field):
     return int(open("/proc/self/status").read().split(field + ":")[1].split()[0])
 """
@@ -37,6 +40,15 @@ def test_other_processes_get_patterns_by_pickle():
             assert_same_bits(future.result(), own)
 
 
+def test_threads_and_other_processes_share_a_packed_weight():
+    x = np.random.default_rng(0).standard_normal((200, 300), np.float32)
+    packed = ol.pack_weight(x.T, "int8")
+    spawn = multiprocessing.get_context("spawn")
+    with ThreadPoolExecutor(8) as threads, ProcessPoolExecutor(1, spawn) as process:
+        futures = [pool.submit(ol.linear, x, packed) for pool in [process, *[threads] * 16]]
+        assert_same_bits([each.result() for each in futures], [ol.linear(x, packed)] * 17)
+
+
 @pytest.mark.parametrize("delay", [0.01, 0.03, 0.07])
 def test_the_interpreter_may_exit_while_daemon_threads_are_in_calls(python, delay):
     script = f"""
@@ -47,7 +59,7 @@ import sys
 sys.modules["slow"] = SlowToGo()
 def forever():
     while True:
-        attend()
+        every_operator()
 for _ in range(3):
     threading.Thread(target=forever, daemon=True).start()
 time.sleep({delay})
@@ -59,7 +71,7 @@ time.sleep({delay})
 def test_running_out_of_memory_is_an_error_that_leaves_the_library_working(python):
     script = """
 import resource
-expected = attend()
+expected = every_operator()
 outcomes = set()
 x_before = x.copy()
 _, hard = resource.getrlimit(resource.RLIMIT_AS)
@@ -73,12 +85,12 @@ for spare in range(0, 24_000, 500):
         resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
     resource.setrlimit(resource.RLIMIT_AS, (1024 * (kibibytes("VmSize") + spare), hard))
     try:
-        got = attend()
+        got = every_operator()
     except MemoryError:
         got = None
     resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
     outcomes.add("refused" if got is None else "right" if (got == expected).all() else "wrong")
-assert (attend() == expected).all() and (x == x_before).all()
+assert (every_operator() == expected).all() and (x == x_before).all()
 print(*sorted(outcomes))
 """
     assert python("-c", SET_UP + script).stdout.split() == ["refused", "right"]
@@ -89,7 +101,7 @@ def test_calls_and_errors_leak_neither_memory_nor_threads(python):
     script = """
 def many():
     for _ in range(100):
-        attend()
+        every_operator()
         try:
             ol.Pattern.from_edges(edges[0], edges[1] + 1, 1500)
         except ValueError:
@@ -114,7 +126,7 @@ def activity(helpers):
     statuses = [open(helper + "/status").read().splitlines() for helper in helpers]
     return [line for lines in statuses for line in lines if "State" in line or "ctxt" in line]
 before = threads()
-attend()
+every_operator()
 helpers = sorted(threads() - before)
 while any("State" in line and "sleeping" not in line for line in activity(helpers)):
     time.sleep(0.05)

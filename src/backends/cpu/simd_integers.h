@@ -21,7 +21,9 @@ using Ints = Vec<int32_t>;
 //   to_floats(low, high)     rounds two vectors of doubles into one of floats
 // In both products, all the words of x are the same.
 
-#if defined(OARLOCK_TARGET_AVX512VNNI) || defined(OARLOCK_TARGET_AVXVNNI)
+// VNNI needs the offset. The baseline takes it too, so that every machine tests that way through.
+#if defined(OARLOCK_TARGET_AVX512VNNI) || defined(OARLOCK_TARGET_AVXVNNI) || \
+    defined(OARLOCK_TARGET_BASELINE)
 inline constexpr int kByteOffset = 128;
 #else
 inline constexpr int kByteOffset = 0;
@@ -137,7 +139,7 @@ OARLOCK_INLINE Doubles load_as_doubles(const int32_t* from) {
 
 #else
 
-/// The even and the odd halves of each lane, with their signs.
+/// The even and the odd halves of each lane, widened as lanes of Signed would be.
 template <class Signed, class Unsigned>
 OARLOCK_INLINE std::pair<Ints, Ints> halves(Ints words) {
   constexpr int kBits = 4 * sizeof(Signed{}[0]);
@@ -157,7 +159,7 @@ OARLOCK_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
 OARLOCK_INLINE Ints dot_quads(Ints sums, Ints x, Ints w) {
   using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
   using UnsignedShorts = uint16_t __attribute__((vector_size(kVectorBytes)));
-  const auto [x_even, x_odd] = halves<Shorts, UnsignedShorts>(x);
+  const auto [x_even, x_odd] = halves<UnsignedShorts, UnsignedShorts>(x);
   const auto [w_even, w_odd] = halves<Shorts, UnsignedShorts>(w);
   return dot_pairs(dot_pairs(sums, x_even, w_even), x_odd, w_odd);
 }

@@ -58,8 +58,8 @@ Blocking::Blocking(int64_t rows, int64_t panels, const PanelLayout& layout,
       std::max(ceil_div(rows, ceil_div(tasks, groups)), int64_t{4} * multiplier.rows);
   const int64_t most_rows = std::min({packed ? kMostTaskRows / multiplier.parts : rows, fair_rows,
                                       kMostPreparedBytes / (lines * word_bytes)});
-  task_rows =
-      std::min(round_up(even_share(rows, std::max<int64_t>(most_rows, 1)), multiplier.rows), rows);
+  task_rows = even_share(rows, std::max<int64_t>(most_rows, 1));
+  if (task_rows > multiplier.rows) task_rows = std::min(round_up(task_rows, multiplier.rows), rows);
   row_tasks = ceil_div(rows, task_rows);
 
   int64_t parts = std::max(ceil_div(tasks, row_tasks), ceil_div(panels, kMostTaskPanels));

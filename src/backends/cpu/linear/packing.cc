@@ -11,8 +11,11 @@
 namespace oarlock::cpu {
 namespace {
 
-// A task reads 256 bytes from each row of a row-major weight, which memory serves at a fair rate.
-constexpr int64_t kPanelsPerTask = 4;
+/// A task reads 256 bytes from each row of a row-major weight, which memory serves at a fair rate.
+/// It holds its columns whole, so it takes fewer that are very long.
+int64_t panels_rounded_together(int64_t depth) {
+  return depth <= (1 << 16) ? 4 : 1;
+}
 
 /// Rounds some columns into their panels.
 template <class T>
@@ -24,7 +27,8 @@ class ColumnRounder {
         packed_(packed),
         column_stride_(skewed_stride(w.count * sizeof(T)) / sizeof(T)),
         word_stride_(skewed_stride(packed.layout.lines * kWordBytes)),
-        columns_(w.stride == 1 ? 0 : std::min(w.width, kPanelsPerTask * kColumns), column_stride_),
+        columns_(w.stride == 1 ? 0 : std::min(w.width, panels_rounded_together(w.count) * kColumns),
+                 column_stride_),
         words_(std::min(w.width, kColumns), word_stride_) {}
 
   void run(int64_t first, int64_t count) {
@@ -107,7 +111,7 @@ WeightStorage pack(const Rows<const T>& w, Compute compute, const MicroKernels& 
   WeightStorage packed(compute, dtype_of<T>(), {w.count, w.width});
   if (w.count == 0) return packed;
   const int threads = threads_for(static_cast<double>(w.count) * static_cast<double>(w.width));
-  int64_t panels = kPanelsPerTask;
+  int64_t panels = panels_rounded_together(w.count);
   if (compute == Compute::kFloat) panels = std::clamp<int64_t>(packed.panels / threads / 4, 1, 16);
   const int64_t columns = panels * packed.layout.columns;
   parallel_workers(ceil_div(w.width, columns), threads, [&](TaskQueue& queue) {
