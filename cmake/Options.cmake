@@ -12,12 +12,19 @@ function(oarlock_set_options target)
     # GCC spills vectors as if the stack were aligned for them, which on Windows it is not.
     target_compile_options(${target} PRIVATE -Wa,-muse-unaligned-vector-move)
   endif()
-  if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # Merged sources look like headers, where a type of an unnamed namespace would be a mistake.
     target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
   endif()
   # Not by default, since the next compiler will warn of something new.
   if("$ENV{OARLOCK_WARNINGS_AS_ERRORS}")
     target_compile_options(${target} PRIVATE -Werror)
+  endif()
+endfunction()
+
+# For many small sources, which spend most of their time on the same standard headers.
+function(oarlock_merge_sources target)
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
   endif()
 endfunction()

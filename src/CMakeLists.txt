@@ -38,6 +38,7 @@ add_library(oarlock::oarlock ALIAS oarlock)
 
 find_package(Threads REQUIRED)
 oarlock_set_options(oarlock)
+oarlock_merge_sources(oarlock)
 target_link_libraries(oarlock PRIVATE Threads::Threads)
 target_include_directories(oarlock INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

@@ -12,9 +12,10 @@
 
 namespace oarlock {
 
-/// Joins strings, numbers and anything else that has a to_string.
+/// Joins strings, numbers and anything else that has a to_string. Inlining it would only bloat
+/// the callers.
 template <class... Parts>
-std::string concat(const Parts&... parts) {
+[[gnu::cold, gnu::noinline]] std::string concat(const Parts&... parts) {
   std::string text;
   const auto append = [&text]<class Part>(const Part& part) {
     if constexpr (std::is_convertible_v<Part, std::string_view>) {
@@ -51,7 +52,7 @@ std::string join(const Items& items, std::string_view separator) {
 
 /// Throws "who: parts".
 template <class Kind = ValueError, class... Parts>
-[[noreturn]] void fail(std::string_view who, const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view who, const Parts&... parts) {
   throw Kind(concat(who, ": ", parts...));
 }
 

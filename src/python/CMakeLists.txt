@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   arrays.cc module.cc operators.cc packed_weight.cc pattern.cc)
 oarlock_set_options(_core)
+oarlock_merge_sources(_core)
 target_link_libraries(_core PRIVATE oarlock)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # The interpreter supplies Python's own symbols, so here --no-undefined is left to a test.

@@ -28,6 +28,7 @@ if(NOT BUILD_SHARED_LIBS)
     base/parallel_test.cc)
 endif()
 oarlock_set_options(oarlock_tests)
+oarlock_merge_sources(oarlock_tests)
 if(NOT MSVC)
   # Optimising the tests would take far longer than running them.
   target_compile_options(oarlock_tests PRIVATE -O0)
