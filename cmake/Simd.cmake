@@ -17,8 +17,12 @@ function(oarlock_add_simd_sources target sets)
     string(TOUPPER ${name} macro)
     add_library(${target}_${name} OBJECT ${ARGN})
     oarlock_set_options(${target}_${name})
-    target_compile_definitions(${target}_${name} PRIVATE
-      OARLOCK_TARGET_${macro} $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
+    target_compile_definitions(${target}_${name} PRIVATE OARLOCK_TARGET_${macro})
+    # Kernels export nothing, so a DLL can have the static library's. Elsewhere, declarations must
+    # agree on what is visible.
+    if(BUILD_SHARED_LIBS AND NOT WIN32)
+      target_compile_definitions(${target}_${name} PRIVATE OARLOCK_SHARED)
+    endif()
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${name}>)
   endforeach()
 endfunction()

@@ -139,9 +139,14 @@ OARLOCK_INLINE Doubles load_as_doubles(const int32_t* from) {
 
 #else
 
+struct Halves {
+  Ints even;
+  Ints odd;
+};
+
 /// The even and the odd halves of each lane, widened as lanes of Signed would be.
 template <class Signed, class Unsigned>
-OARLOCK_INLINE std::pair<Ints, Ints> halves(Ints words) {
+OARLOCK_INLINE Halves halves(Ints words) {
   constexpr int kBits = 4 * sizeof(Signed{}[0]);
   return {Ints(Signed(Unsigned(words) << kBits) >> kBits), Ints(Signed(words) >> kBits)};
 }

@@ -66,5 +66,10 @@
 #define OARLOCK_INLINE inline __attribute__((always_inline))
 #define OARLOCK_NOINLINE __attribute__((noinline))
 
-// For loops over a tile, whose arrays live in registers only once the loop is gone.
+// For loops over a tile, whose arrays live in registers only once the loop is gone. A sanitizer
+// checks the same accesses in a loop, and compiles that far sooner.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define OARLOCK_UNROLL
+#else
 #define OARLOCK_UNROLL OARLOCK_PRAGMA(GCC unroll 16)
+#endif
