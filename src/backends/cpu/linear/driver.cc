@@ -122,17 +122,22 @@ class LayerWorker {
     }
   }
 
-  /// Takes every row over one block. Between them, the tiles prefetch the next.
+  /// Takes every row over one block. Between them, the tiles prefetch the next. If they are many,
+  /// and the block is too large for the first cache, most keep just ahead of themselves instead.
   void run_block(Tile tile, int64_t line, int64_t panel) {
     const int64_t tiles = ceil_div(rows_.count(), multiplier_.rows);
     const int64_t columns = product_.layout.columns;
-    tile.ahead_step = ceil_div(kLineBytes, tiles);
-    if (tiles == 1) tile.ahead = tile.w + kLinesAhead * kLineBytes;
+    int64_t near_tiles = multiplier_.panels >= 4 && tiles >= 8 ? tiles - 4 : 0;
+    const int64_t far_step = ceil_div(kLineBytes, tiles - near_tiles);
+    const std::byte* later = tiles == 1 ? tile.w + kLinesAhead * kLineBytes : tile.ahead;
     for_each_tile(tile, line, [&](int64_t row, int64_t rows) {
+      const bool is_near = near_tiles-- > 0;
+      tile.ahead = is_near ? tile.w + kNearLines * kLineBytes : later;
+      tile.ahead_step = is_near ? kLineBytes : far_step;
+      if (!is_near) later += far_step * tile.lines;
       if (tile.is_last) rows_.expect_output(row, rows, panel * columns, tile.panels * columns);
       multiplier_.by_rows[rows - 1](tile);
       if (tile.is_last) finish(tile, row, rows, panel);
-      tile.ahead += tile.ahead_step * tile.lines;
     });
   }
 

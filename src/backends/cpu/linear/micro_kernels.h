@@ -13,6 +13,9 @@ namespace oarlock::cpu {
 // A block of a panel is 16 KiB, which stays in the first cache beside a tile's rows of x.
 inline constexpr int kBlockLines = 256;
 
+// How far a tile looks ahead for lines that are in the second cache already.
+inline constexpr int64_t kNearLines = 4;
+
 inline constexpr int kMaxTileRows = 6;
 inline constexpr int kMaxTransposedRows = 2;
 

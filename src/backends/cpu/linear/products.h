@@ -131,6 +131,8 @@ OARLOCK_INLINE void multiply_strip(const Tile& tile, int64_t first) {
   using Total = typename A::Total;
   constexpr int kPerPanel = kPanelVectorsOf<A>;
   constexpr int kPlanes = kRows * A::kParts;
+  // The widest tiles read w from the second cache, so they prefetch into the first.
+  constexpr int kLocality = kVectorBytes == 64 && kRows >= 5 ? 3 : 2;
   const int64_t panel_stride = tile.panel_stride;
   const int64_t line_stride = tile.line_stride;
   const int64_t ahead_step = tile.ahead_step;
@@ -162,7 +164,7 @@ OARLOCK_INLINE void multiply_strip(const Tile& tile, int64_t first) {
     OARLOCK_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) {
       const int64_t panel = vector / kPerPanel * panel_stride;
-      if (vector % kPerPanel == 0) __builtin_prefetch(ahead + panel, 0, 2);
+      if (vector % kPerPanel == 0) __builtin_prefetch(ahead + panel, 0, kLocality);
       weights[vector] =
           A::read(reinterpret_cast<const W*>(w + panel) + vector % kPerPanel * kLanes<X>);
     }
