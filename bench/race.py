@@ -18,6 +18,7 @@ from rich.table import Table
 
 import attention_cases
 import attention_contenders
+import inverse_race
 import linear_race
 import oarlock as ol
 from timing import best_time
@@ -37,6 +38,7 @@ SUITES = {
         attention_cases, attention_contenders.CONTENDERS, "+b adds the backward pass"
     ),
     "linear": Suite(linear_race, linear_race.CONTENDERS, "a case is MODE-M-K-N"),
+    "inverse": Suite(inverse_race, inverse_race.CONTENDERS, "a case is TYPE-ORDER-BATCH"),
 }
 
 
@@ -97,7 +99,7 @@ def tabulate(suite: Suite, standings: dict[str, Standing]) -> Table:
         peer = standing.best_peer()
         theirs = standing.seconds[peer] if peer else math.nan
         rate = standing.flops / ours / 1e9
-        cells = f"{ours * 1e3:.2f}", f"{rate:.0f}", peer or "none", f"{theirs * 1e3:.2f}"
+        cells = f"{ours * 1e3:.3g}", f"{rate:.0f}", peer or "none", f"{theirs * 1e3:.4g}"
         table.add_row(name, *cells, f"{theirs / ours:.2f}x")
     return table
 

@@ -26,6 +26,10 @@ add_library(oarlock
   ops/attention/definition.cc
   ops/attention/problem.cc
   ops/attention/reference.cc
+  ops/inverse/definition.cc
+  ops/inverse/inverse.cc
+  ops/inverse/problem.cc
+  ops/inverse/reference.cc
   ops/linear/definition.cc
   ops/linear/linear.cc
   ops/linear/reference.cc
@@ -33,6 +37,7 @@ add_library(oarlock
   check/attention_cases.cc
   check/case.cc
   check/check.cc
+  check/inverse_cases.cc
   check/linear_cases.cc)
 add_library(oarlock::oarlock ALIAS oarlock)
 

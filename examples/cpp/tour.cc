@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cmath>
+#include <complex>
 #include <iostream>
 #include <vector>
 
@@ -114,6 +115,22 @@ void linear_layers() {
   expect(dbias.values<float>()[1] == 12, "the same, into given outputs");
 }
 
+void inverses() {
+  const std::vector<std::complex<float>> entries{2, 0, 0, 4, 1, 2, 2, 4};
+  const TensorView both(entries, {2, 2, 2});
+  const auto [inverses, info, rcond] = inverse_ex(both);
+  inverse_ex_into({inverses, info, rcond}, both);
+  expect(info.values<int32_t>()[1] == 2 && rcond.values<float>()[0] == 0.5F, "verdicts");
+  expect_error<SingularMatrixError>([&] { return inverse(both); }, "a singular matrix is refused");
+
+  const TensorView a(entries.data(), {2, 2});
+  const Tensor y = inverse(a);
+  const Tensor da = inverse_backward(a, y);
+  inverse_into(y, a);
+  inverse_backward_into(da, a, y);
+  expect(da.values<std::complex<float>>()[3] == -0.25F, "an inverse and its gradient");
+}
+
 void operators() {
   for (const Backend& backend : registry().backends()) {
     std::cout << "back end: " << backend.name << '\n';
@@ -149,6 +166,7 @@ int main() {
   patterns();
   attention();
   linear_layers();
+  inverses();
   operators();
   set_executor(nullptr);
   if (failures > 0) return 1;

@@ -32,8 +32,12 @@ struct DType {
 
 template <class T>
 constexpr DType dtype_of() {
-  static_assert(std::is_arithmetic_v<T>, "a tensor holds numbers");
+  constexpr bool kIsComplex = requires(T value) {
+    value.imag();
+  };
+  static_assert(std::is_arithmetic_v<T> || kIsComplex, "a tensor holds numbers");
   constexpr auto kBits = static_cast<uint8_t>(8 * sizeof(T));
+  if (kIsComplex) return {DType::Kind::kComplex, kBits};
   if (std::is_same_v<std::remove_cv_t<T>, bool>) return {DType::Kind::kBool, kBits};
   if (std::is_floating_point_v<T>) return {DType::Kind::kFloat, kBits};
   return {std::is_signed_v<T> ? DType::Kind::kInt : DType::Kind::kUInt, kBits};
@@ -44,6 +48,8 @@ inline constexpr DType kInt32 = dtype_of<int32_t>();
 inline constexpr DType kInt64 = dtype_of<int64_t>();
 inline constexpr DType kFloat32 = dtype_of<float>();
 inline constexpr DType kFloat64 = dtype_of<double>();
+inline constexpr DType kComplex64{DType::Kind::kComplex, 64};
+inline constexpr DType kComplex128{DType::Kind::kComplex, 128};
 
 /// NumPy's name for the type, such as "float32".
 OARLOCK_API std::string to_string(DType dtype);

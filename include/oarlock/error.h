@@ -30,6 +30,12 @@ class OARLOCK_API MemoryError : public Error {
   using Error::Error;
 };
 
+/// A matrix with no inverse. The message gives its place in the batch.
+class OARLOCK_API SingularMatrixError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Data on a device that cannot run the call.
 class OARLOCK_API DeviceError : public Error {
  public:

@@ -4,6 +4,7 @@
 #include "oarlock/attention.h"
 #include "oarlock/check.h"
 #include "oarlock/error.h"
+#include "oarlock/inverse.h"
 #include "oarlock/linear.h"
 #include "oarlock/operator.h"
 #include "oarlock/packed_weight.h"

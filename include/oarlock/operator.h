@@ -30,6 +30,8 @@ struct Operand {
     kMask,     ///< a tensor of booleans, or of integers read as such
     kPattern,  ///< a Pattern
     kWeight,   ///< as kValues, or a PackedWeight of that type
+    kReals,    ///< an output of that type or, if it is complex, of its parts' type
+    kCodes,    ///< an output of int32
   };
 
   std::string name;
@@ -76,6 +78,8 @@ struct Operator {
   void (*check)(const Operator&, const Arguments&) = nullptr;
   /// The operator that gives the gradients, if there is one.
   std::string backward{};
+  /// Whether integers and booleans may stand for float64. That type's kernels convert them.
+  bool promotes_integers = false;
 };
 
 struct TensorType {

@@ -1,8 +1,9 @@
-"""Fast tensor operators for every machine: sparse attention and linear layers."""
+"""Fast tensor operators for every machine: sparse attention, linear layers and inverses."""
 
 from oarlock import _core
 from oarlock._attention import sparse_attention, sparse_attention_backward
-from oarlock._core import DeviceError
+from oarlock._core import DeviceError, SingularMatrixError
+from oarlock._inverse import inverse, inverse_backward, inverse_ex
 from oarlock._linear import linear, linear_backward
 from oarlock._packed_weight import PackedWeight, pack_weight
 from oarlock._pattern import Pattern
@@ -14,7 +15,11 @@ __all__ = [
     "DeviceError",
     "PackedWeight",
     "Pattern",
+    "SingularMatrixError",
     "instruction_set",
+    "inverse",
+    "inverse_backward",
+    "inverse_ex",
     "linear",
     "linear_backward",
     "num_threads",

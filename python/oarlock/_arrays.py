@@ -21,7 +21,9 @@ def as_array(who: str, name: str, value: Any) -> NDArray[Any]:
         raise TypeError(f"{who}: {name} is {came}, but must be an array of numbers up to 64 bits")
     if array.ndim > _core.MAX_RANK:
         raise ValueError(f"{who}: {name} has {array.ndim} dimensions, above {_core.MAX_RANK}")
-    if dtype.isnative and array.flags.aligned:
+    # A complex field of records can be aligned, and yet not a whole number of items from the next.
+    in_step = dtype.kind != "c" or not any(stride % dtype.itemsize for stride in array.strides)
+    if dtype.isnative and array.flags.aligned and in_step:
         return array
     return array.astype(dtype.newbyteorder("="))
 
@@ -56,8 +58,9 @@ def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
     try:
         if not exchanges:
             return np.asarray(value)
-        # PyTorch negates lazily, and DLPack would lose the sign.
-        return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
+        # PyTorch negates and conjugates lazily, and DLPack would lose that.
+        lazy = hasattr(value, "resolve_neg")
+        return np.from_dlpack(value.resolve_neg().resolve_conj() if lazy else value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         came = getattr(value, "dtype", type(value).__name__)
         raise TypeError(f"{who}: {name} ({came}) cannot be read as an array: {error}") from error

@@ -67,8 +67,7 @@ def sparse_attention(
     """
     who = "sparse_attention"
     require_pattern(who, "pattern", pattern)
-    inputs = {"q": q, "k": k, "v": v, "pattern": pattern, "key_mask": key_mask}
-    results: list[Array] = call(who, inputs, {"scale": scale})
+    results: tuple[Array, ...] = call(who, q, k, v, pattern, key_mask, scale)
     out, lse = results
     return (out, lse) if return_lse else out
 
@@ -104,6 +103,5 @@ def sparse_attention_backward(
     """
     who = "sparse_attention_backward"
     require_pattern(who, "pattern", pattern)
-    inputs = {"q": q, "k": k, "v": v, "pattern": pattern, "key_mask": key_mask}
-    dq, dk, dv = call(who, inputs | {"grad": grad, "out": out, "lse": lse}, {"scale": scale})
+    dq, dk, dv = call(who, q, k, v, pattern, key_mask, grad, out, lse, scale)
     return dq, dk, dv

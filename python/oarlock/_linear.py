@@ -35,9 +35,8 @@ def linear(
     >>> ol.linear(x, w, np.array([0.5, 0.5]), activation="relu").tolist()
     [[3.5, 0.0]]
     """
-    inputs = {"x": x, "w": w, "bias": bias}
-    results: list[Array] = call("linear", inputs, _attributes(activation, compute, alpha))
-    return results[0]
+    y: Array = call("linear", x, w, bias, _text(activation), _text(compute), alpha)[0]
+    return y
 
 
 def linear_backward(
@@ -63,15 +62,12 @@ def linear_backward(
     >>> [each.tolist() for each in ol.linear_backward(np.ones((1, 1)), x, w)]
     [[[3.0, 4.0]], [[1.0], [2.0]], [1.0]]
     """
-    inputs = {"x": x, "w": w, "bias": bias, "grad": grad}
-    dx, dw, dbias = call("linear_backward", inputs, _attributes(activation, compute, alpha))
+    dx, dw, dbias = call(
+        "linear_backward", x, w, bias, grad, _text(activation), _text(compute), alpha
+    )
     return dx, dw, dbias
 
 
-def _attributes(activation: Any, compute: Any, alpha: float) -> dict[str, Any]:
+def _text(choice: Any) -> str | None:
     # As text, whatever is not one of the names gets the error that lists them.
-    return {
-        "activation": None if activation is None else str(activation),
-        "compute": None if compute is None else str(compute),
-        "alpha": alpha,
-    }
+    return None if choice is None else str(choice)

@@ -3,6 +3,8 @@
 #include "oarlock/registry.h"
 #include "ops/attention/definition.h"
 #include "ops/attention/reference.h"
+#include "ops/inverse/definition.h"
+#include "ops/inverse/reference.h"
 #include "ops/linear/definition.h"
 #include "ops/linear/reference.h"
 
@@ -12,12 +14,15 @@ namespace {
 Registry make_registry() {
   std::vector<Backend> backends = cpu::tuned_backends();
   Backend& reference = backends.emplace_back(Backend{.name = "reference", .kernels = {}});
-  for (const auto& kernels : {attention::reference_kernels(), layer::reference_kernels()}) {
+  for (const auto& kernels : {attention::reference_kernels(), layer::reference_kernels(),
+                              inversion::reference_kernels()}) {
     reference.kernels.insert(reference.kernels.end(), kernels.begin(), kernels.end());
   }
-  return {{attention::forward_definition(), attention::backward_definition(),
-           layer::forward_definition(), layer::backward_definition()},
-          std::move(backends)};
+  return {
+      {attention::forward_definition(), attention::backward_definition(),
+       layer::forward_definition(), layer::backward_definition(), inversion::forward_definition(),
+       inversion::verdicts_definition(), inversion::backward_definition()},
+      std::move(backends)};
 }
 
 }  // namespace

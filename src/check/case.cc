@@ -13,7 +13,7 @@ constexpr int64_t kGuardElements = 67;
 constexpr int64_t kGapElements = 3;
 
 Dims stored_shape(Dims shape, Layout layout) {
-  if (layout == Layout::kPadded) shape[shape.size() - 1] += kGapElements;
+  if (layout == Layout::kPadded && shape.size() > 0) shape[shape.size() - 1] += kGapElements;
   return shape;
 }
 
@@ -46,8 +46,20 @@ GuardedTensor::GuardedTensor(DType dtype, const Dims& shape, Layout layout)
   std::fill_n(memory.bytes(), memory.size() * dtype.bytes(), kGuardByte);
 }
 
+MutableTensorView as_reals(const MutableTensorView& view) {
+  if (view.dtype().kind != DType::Kind::kComplex) return view;
+  Dims strides;
+  for (const int64_t stride : view.strides()) {
+    strides.push_back(2 * stride);
+  }
+  const DType part = view.dtype() == kComplex64 ? kFloat32 : kFloat64;
+  return {view.handle(), view.byte_offset(),     view.device(),
+          part,          view.shape() + Dims{2}, strides + Dims{1}};
+}
+
 double get(const TensorView& view, int64_t flat) {
   const int64_t at = offset_of(flat, view.shape(), view.strides());
+  if (view.dtype() == kInt32) return view.data<int32_t>()[at];
   return view.dtype() == kFloat32 ? view.data<float>()[at] : view.data<double>()[at];
 }
 

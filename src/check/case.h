@@ -45,7 +45,10 @@ struct GuardedTensor {
   MutableTensorView view;
 };
 
-/// Element number `flat` of a row-major walk over floats.
+/// Complex numbers get a last dimension for their two parts. Other views stay as they are.
+MutableTensorView as_reals(const MutableTensorView& view);
+
+/// Element number `flat` of a row-major walk over floats or, for `get`, over int32.
 double get(const TensorView& view, int64_t flat);
 void set(const MutableTensorView& view, int64_t flat, double value);
 

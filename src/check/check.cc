@@ -8,10 +8,12 @@
 
 #include "base/message.h"
 #include "check/attention_cases.h"
+#include "check/inverse_cases.h"
 #include "check/linear_cases.h"
 #include "core/layout.h"
 #include "oarlock/registry.h"
 #include "ops/attention/definition.h"
+#include "ops/inverse/definition.h"
 #include "ops/linear/definition.h"
 
 namespace oarlock {
@@ -26,6 +28,9 @@ CaseTable table_of(std::string_view op) {
   if (op == attention::kBackward) return attention_backward_cases;
   if (op == layer::kForward) return linear_cases;
   if (op == layer::kBackward) return linear_backward_cases;
+  if (op == inversion::kForward) return inverse_cases;
+  if (op == inversion::kWithVerdicts) return inverse_ex_cases;
+  if (op == inversion::kBackward) return inverse_backward_cases;
   fail("check_backends", "the operator ", op, " has no table of cases");
 }
 
@@ -90,16 +95,22 @@ std::string run_case(Candidate& candidate, const Operator& op, const Case& given
     views.push_back(outputs.emplace_back(model.dtype(), model.shape(), layout).view);
   }
   const Bytes inputs = bytes_of(given.memory);
-  candidate.registry.call(op.name, given.arguments, views);
+  try {
+    candidate.registry.call(op.name, given.arguments, views);
+  } catch (const Error& error) {
+    return error.what();
+  }
   if (bytes_of(given.memory) != inputs) return "an input was changed";
 
   for (size_t index = 0; index < outputs.size(); ++index) {
     const std::string& name = op.outputs[index].name;
-    const auto [error, flat] = worst_error(views[index], expected[index]);
+    const TensorView got = as_reals(views[index]);
+    const TensorView wanted = as_reals(expected[index]);
+    const auto [error, flat] = worst_error(got, wanted);
     candidate.result.worst_error = std::max(candidate.result.worst_error, error / given.condition);
     if (error > (given.exact ? 0 : kTolerance * given.condition)) {
-      return concat(element_name(name, flat, views[index].shape()), " is ", get(views[index], flat),
-                    ", but should be ", get(expected[index], flat), " (an error of ", error, ")");
+      return concat(element_name(name, flat, got.shape()), " is ", get(got, flat),
+                    ", but should be ", get(wanted, flat), " (an error of ", error, ")");
     }
     if (!guards_are_intact(outputs[index])) return concat("memory beside ", name, " was written");
   }

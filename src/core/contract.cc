@@ -46,6 +46,16 @@ void check_attribute(const Operator& op, const AttributeSlot& slot, const Attrib
   }
 }
 
+DType promoted(const Operator& op, DType dtype) {
+  return op.promotes_integers && (dtype.is_integer() || dtype == kBool) ? kFloat64 : dtype;
+}
+
+DType type_of(const Operand& output, DType dtype) {
+  if (output.kind == Operand::Kind::kCodes) return kInt32;
+  if (output.kind != Operand::Kind::kReals || dtype.kind != DType::Kind::kComplex) return dtype;
+  return {DType::Kind::kFloat, static_cast<uint8_t>(dtype.bits / 2)};
+}
+
 }  // namespace
 
 const Dims& shape_of(const Input& input) {
@@ -74,13 +84,12 @@ CheckedCall::CheckedCall(const Operator& op, const Arguments& arguments)
     bind_sizes(input);
   }
   for (size_t place = 0; place < op.attributes.size(); ++place) {
-    check_attribute(op, op.attributes[place], arguments.attributes[place],
-                    std::get<TensorView>(arguments.inputs[0]).dtype());
+    check_attribute(op, op.attributes[place], arguments.attributes[place], dtype_);
   }
   if (op.check != nullptr) op.check(op, arguments);
 }
 
-void CheckedCall::check_kind(int input) const {
+void CheckedCall::check_kind(int input) {
   const Operand& operand = op_.inputs[input];
   const Input& given = arguments_.inputs[input];
   const auto* tensor = std::get_if<TensorView>(&given);
@@ -103,12 +112,13 @@ void CheckedCall::check_kind(int input) const {
                       " is on ", first.device());
   }
   if (operand.kind == Operand::Kind::kMask) return check_mask_type(op_.name, operand.name, *tensor);
-  const DType dtype = tensor != nullptr ? tensor->dtype() : packed->dtype();
+  const DType dtype = promoted(op_, tensor != nullptr ? tensor->dtype() : packed->dtype());
+  if (input == 0) dtype_ = dtype;
   if (std::find(op_.dtypes.begin(), op_.dtypes.end(), dtype) == op_.dtypes.end()) {
     fail<TypeError>(op_.name, operand.name, " is ", dtype, ", but must be ",
-                    join(op_.dtypes, " or "));
+                    join(op_.dtypes, " or "), op_.promotes_integers ? ", or integers" : "");
   }
-  if (dtype != first.dtype()) {
+  if (dtype != dtype_) {
     fail<TypeError>(op_.name, operand.name, tensor != nullptr ? " is " : " was packed from ", dtype,
                     ", but ", first_name, " is ", first.dtype(), ", and they must be of one type");
   }
@@ -164,6 +174,9 @@ void CheckedCall::bind_sizes(int input) {
       fail(op_.name, found, ", above the limit of ", dimension.limit, " (", operand.name, " is ",
            shape, ")");
     }
+    if (binding.input == input) {
+      fail(op_.name, operand.name, " is ", shape, ", but must be square: ", spell(operand, 0));
+    }
     const std::string& other = op_.inputs[binding.input].name;
     fail(op_.name, found, ", but ", other, "'s is ", binding.size, " (", other, " is ",
          shape_of(arguments_.inputs[binding.input]), ", ", operand.name, " is ", shape, ")");
@@ -186,12 +199,12 @@ Dims CheckedCall::full_shape(const Operand& operand) const {
 }
 
 std::vector<TensorType> CheckedCall::output_types() const {
-  const DType dtype = std::get<TensorView>(arguments_.inputs[0]).dtype();
   std::vector<TensorType> types;
   types.reserve(op_.outputs.size());
   for (const Operand& output : op_.outputs) {
     const Dims shape = full_shape(output);
-    types.push_back({dtype, shape.slice(std::min(omitted_, output.leading), shape.size())});
+    types.push_back(
+        {type_of(output, dtype_), shape.slice(std::min(omitted_, output.leading), shape.size())});
   }
   return types;
 }

@@ -14,6 +14,8 @@ class CheckedCall {
  public:
   CheckedCall(const Operator& op, const Arguments& arguments);
 
+  /// The element type that picks the kernel.
+  [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] std::vector<TensorType> output_types() const;
 
   /// The call as a kernel sees it, given outputs of output_types().
@@ -25,7 +27,7 @@ class CheckedCall {
     int input = -1;  ///< the first input that had this dimension
   };
 
-  void check_kind(int input) const;
+  void check_kind(int input);
   void check_rank(int input);
   void bind_stack(int input);
   void bind_sizes(int input);
@@ -34,6 +36,7 @@ class CheckedCall {
 
   const Operator& op_;
   const Arguments& arguments_;
+  DType dtype_;
   std::vector<Binding> bindings_;
   /// How many leading dimensions the first input leaves out.
   int omitted_ = 0;

@@ -6,6 +6,18 @@
 #include "base/message.h"
 
 namespace oarlock {
+namespace {
+
+int64_t offset_within(int64_t flat, const Dims& shape, const Dims& strides, int rank) {
+  int64_t offset = 0;
+  for (int axis = rank - 1; axis > 0; --axis) {
+    offset += flat % shape[axis] * strides[axis];
+    flat /= shape[axis];
+  }
+  return rank > 0 ? offset + flat * strides[0] : 0;
+}
+
+}  // namespace
 
 Dims operator+(Dims first, const Dims& second) {
   for (const int64_t value : second) {
@@ -34,21 +46,35 @@ Dims broadcast_strides(const Dims& shape, const Dims& strides, int rank) {
 }
 
 int64_t offset_of(int64_t flat, const Dims& shape, const Dims& strides) {
-  int64_t offset = 0;
-  for (int axis = shape.size() - 1; axis >= 0; --axis) {
-    offset += flat % shape[axis] * strides[axis];
-    flat /= shape[axis];
-  }
-  return offset;
+  return offset_within(flat, shape, strides, shape.size());
 }
 
-std::string element_name(std::string_view name, int64_t flat, const Dims& shape) {
+BatchOffsets::BatchOffsets(const Dims& shape, const Dims& strides, int trailing)
+    : shape_(shape), strides_(strides), rank_(shape.size() - trailing) {
+  for (int axis = rank_ - 1; axis >= 0; --axis) {
+    if (shape[axis] == 1) continue;
+    if (count_ == 1) stride_ = strides[axis];
+    if (stride_ && strides[axis] != *stride_ * count_) stride_.reset();
+    count_ *= shape[axis];
+  }
+  if (count_ == 0) stride_ = 0;
+}
+
+int64_t BatchOffsets::uneven_offset(int64_t item) const {
+  return offset_within(item, shape_, strides_, rank_);
+}
+
+Dims index_of(int64_t flat, const Dims& shape) {
   Dims index = shape;
   for (int axis = shape.size() - 1; axis >= 0; --axis) {
     index[axis] = flat % shape[axis];
     flat /= shape[axis];
   }
-  return concat(name, index);
+  return index;
+}
+
+std::string element_name(std::string_view name, int64_t flat, const Dims& shape) {
+  return concat(name, index_of(flat, shape));
 }
 
 void copy_elements(const TensorView& from, const MutableTensorView& to) {

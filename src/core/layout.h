@@ -32,6 +32,29 @@ View broadcast_to(const View& view, const Dims& shape) {
 /// Where element number `flat` of a row-major walk lies. Strides past the shape's are ignored.
 int64_t offset_of(int64_t flat, const Dims& shape, const Dims& strides);
 
+/// Where the items of a batch lie, when all but the last `trailing` dimensions count them. The
+/// shape and strides must outlive it.
+class BatchOffsets {
+ public:
+  BatchOffsets(const Dims& shape, const Dims& strides, int trailing);
+
+  [[nodiscard]] int64_t count() const { return count_; }
+  /// What leads from every item to the next, if anything does.
+  [[nodiscard]] std::optional<int64_t> stride() const { return stride_; }
+  [[nodiscard]] bool has_stride(int64_t stride) const { return count_ <= 1 || stride_ == stride; }
+
+  int64_t operator[](int64_t item) const { return stride_ ? item * *stride_ : uneven_offset(item); }
+
+ private:
+  [[nodiscard]] int64_t uneven_offset(int64_t item) const;
+
+  const Dims& shape_;
+  const Dims& strides_;
+  int rank_;
+  int64_t count_ = 1;
+  std::optional<int64_t> stride_ = 0;
+};
+
 /// Maps a row-major index into the shape `to` onto one into `from`, which broadcasts to it.
 class BroadcastIndex {
  public:
@@ -44,6 +67,9 @@ class BroadcastIndex {
   Dims to_;
   Dims strides_;
 };
+
+/// The index of element number `flat` of a row-major walk.
+Dims index_of(int64_t flat, const Dims& shape);
 
 /// Names element number `flat`, such as "columns[1, 17]".
 std::string element_name(std::string_view name, int64_t flat, const Dims& shape);

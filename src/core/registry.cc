@@ -21,16 +21,16 @@ const Named& find_by_name(const std::vector<Named>& all, std::string_view what,
 }
 
 const Kernel& choose_kernel(const std::vector<Backend>& backends, const Operator& op,
-                            const Arguments& arguments) {
+                            const Arguments& arguments, DType dtype) {
   const auto& first = std::get<TensorView>(arguments.inputs[0]);
   for (const Backend& backend : backends) {
     if (backend.device != first.device().kind) continue;
     for (const Kernel& kernel : backend.kernels) {
-      if (kernel.dtype == first.dtype() && kernel.op == op.name) return kernel;
+      if (kernel.dtype == dtype && kernel.op == op.name) return kernel;
     }
   }
   fail<DeviceError>(op.name, op.inputs[0].name, " is on ", first.device(),
-                    ", where no back end has this operator for ", first.dtype());
+                    ", where no back end has this operator for ", dtype);
 }
 
 bool has_contiguous_rows(const MutableTensorView& view) {
@@ -54,7 +54,7 @@ Registry Registry::only(std::string_view backend) const {
 std::vector<Tensor> Registry::call(std::string_view name, const Arguments& arguments) const {
   const Operator& op = find(name);
   const CheckedCall checked(op, arguments);
-  const Kernel& kernel = choose_kernel(backends_, op, arguments);
+  const Kernel& kernel = choose_kernel(backends_, op, arguments, checked.dtype());
   return allocating_for(op.name, [&] {
     std::vector<Tensor> outputs;
     outputs.reserve(op.outputs.size());
@@ -70,7 +70,7 @@ void Registry::call(std::string_view name, const Arguments& arguments,
                     std::span<const MutableTensorView> outputs) const {
   const Operator& op = find(name);
   const CheckedCall checked(op, arguments);
-  const Kernel& kernel = choose_kernel(backends_, op, arguments);
+  const Kernel& kernel = choose_kernel(backends_, op, arguments, checked.dtype());
   check_given_outputs(op, arguments, checked.output_types(), outputs);
   if (std::all_of(outputs.begin(), outputs.end(), has_contiguous_rows)) {
     return allocating_for(op.name, [&] { kernel.run(checked.for_kernel(outputs)); });

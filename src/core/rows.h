@@ -19,19 +19,13 @@ class Rows {
 
   template <class Void>
   explicit Rows(const BasicTensorView<Void>& view)
-      : Rows(view.template data<std::remove_const_t<T>>(),
-             element_count(leading_dims(view.shape(), 1)), view.shape()[view.rank() - 1], 0,
+      : Rows(view.template data<std::remove_const_t<T>>(), 0, view.shape()[view.rank() - 1], 0,
              view.strides()[view.rank() - 1]) {
-    int64_t inner = 1;
-    bool even = true;
-    for (int axis = view.rank() - 2; axis >= 0 && count > 0; --axis) {
-      if (view.shape()[axis] == 1) continue;
-      if (inner == 1) stride = view.strides()[axis];
-      if (view.strides()[axis] != stride * inner) even = false;
-      inner *= view.shape()[axis];
-    }
-    if (!even)
-      uneven_ = std::make_shared<Layout>(Layout{leading_dims(view.shape(), 1), view.strides()});
+    const BatchOffsets rows(view.shape(), view.strides(), 1);
+    count = rows.count();
+    stride = rows.stride().value_or(0);
+    if (rows.stride()) return;
+    uneven_ = std::make_shared<Layout>(Layout{leading_dims(view.shape(), 1), view.strides()});
   }
 
   /// Whether `stride` leads from every row to the next.

@@ -32,6 +32,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_errors);
   const nb::exception<oarlock::DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
+  const nb::exception<oarlock::SingularMatrixError> singular_matrix_error(
+      module, "SingularMatrixError", nb::module_::import_("numpy.linalg").attr("LinAlgError"));
 
   module.attr("MAX_RANK") = oarlock::kMaxRank;
   module.def("version", oarlock::version);

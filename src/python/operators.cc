@@ -2,12 +2,10 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <map>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "oarlock/check.h"
@@ -15,48 +13,37 @@
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/gil.h"
+#include "python/plain_arguments.h"
 
 namespace oarlock::python {
 namespace {
 
-using GivenInputs =
-    std::map<std::string, std::variant<InputArray, const Pattern*, const PackedWeight*>>;
-using GivenAttributes = std::map<std::string, std::variant<double, std::string>>;
-
-Arguments in_order(const Operator& op, const GivenInputs& inputs,
-                   const GivenAttributes& attributes) {
-  Arguments arguments;
-  arguments.inputs.reserve(op.inputs.size());
-  for (const Operand& operand : op.inputs) {
-    Input& input = arguments.inputs.emplace_back();
-    const auto given = inputs.find(operand.name);
-    if (given == inputs.end()) continue;
-    if (const auto* array = std::get_if<InputArray>(&given->second)) {
-      input = view_of(*array);
-    } else if (const auto* pattern = std::get_if<const Pattern*>(&given->second)) {
-      input = **pattern;
-    } else {
-      input = *std::get<const PackedWeight*>(given->second);
-    }
+/// The outputs, or None if an argument has to be converted first.
+nb::object call(std::string_view name, const nb::tuple& values, nb::handle array_type) {
+  PlainArguments arguments;
+  if (!arguments.read(registry().find(name), values, array_type)) return nb::none();
+  const std::vector<Tensor> outputs =
+      without_gil([&] { return registry().call(name, arguments.get()); });
+  nb::object results = nb::steal(PyTuple_New(std::ssize(outputs)));
+  if (!results) nb::raise_python_error();
+  for (int place = 0; place < std::ssize(outputs); ++place) {
+    PyTuple_SET_ITEM(results.ptr(), place, nb::cast(to_numpy(outputs[place])).release().ptr());
   }
-  arguments.attributes.reserve(op.attributes.size());
-  for (const AttributeSlot& slot : op.attributes) {
-    Attribute& attribute = arguments.attributes.emplace_back();
-    const auto given = attributes.find(slot.name);
-    if (given == attributes.end()) continue;
-    std::visit([&](const auto& value) { attribute = value; }, given->second);
-  }
-  return arguments;
+  return results;
 }
 
-std::vector<OutputArray> call(std::string_view name, const GivenInputs& inputs,
-                              const GivenAttributes& attributes) {
-  const Arguments arguments = in_order(registry().find(name), inputs, attributes);
-  std::vector<OutputArray> outputs;
-  for (const Tensor& output : without_gil([&] { return registry().call(name, arguments); })) {
-    outputs.push_back(to_numpy(output));
+template <class Named>
+nb::list names_of(const std::vector<Named>& all) {
+  nb::list names;
+  for (const Named& each : all) {
+    names.append(each.name);
   }
-  return outputs;
+  return names;
+}
+
+nb::tuple argument_names(std::string_view name) {
+  const Operator& op = registry().find(name);
+  return nb::make_tuple(names_of(op.inputs), names_of(op.attributes));
 }
 
 std::map<std::string, std::vector<std::string>> backends_by_device() {
@@ -85,7 +72,12 @@ nb::list check_device(std::string_view device) {
 }  // namespace
 
 void bind_operators(nb::module_& module) {
-  module.def("call", call, nb::arg("name"), nb::arg("inputs"), nb::arg("attributes"));
+  // The type lives as long as NumPy does.
+  const nb::handle array_type = nb::module_::import_("numpy").attr("ndarray");
+  module.def("call", [array_type](std::string_view name, const nb::tuple& values) {
+    return call(name, values, array_type);
+  });
+  module.def("argument_names", argument_names);
   module.def("backends_by_device", backends_by_device);
   module.def("check_device", check_device, nb::arg("device"));
 }

@@ -18,6 +18,7 @@ add_executable(oarlock_tests
   core/registry_test.cc
   core/tensor_test.cc
   ops/attention_test.cc
+  ops/inverse_test.cc
   ops/linear_test.cc)
 # A shared library hides what these look at.
 if(NOT BUILD_SHARED_LIBS)

@@ -8,7 +8,8 @@ import race
 
 
 @pytest.mark.parametrize(
-    ("suite", "case"), [("attention", "causal"), ("linear", "int16-16-4096-4096")]
+    ("suite", "case"),
+    [("attention", "causal"), ("linear", "int16-16-4096-4096"), ("inverse", "float32-33-4000")],
 )
 def test_a_race_gives_a_table_and_a_plot(capsys, tmp_path, suite, case):
     plot = tmp_path / "race.png"

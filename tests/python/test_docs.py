@@ -26,7 +26,7 @@ def run_doctest(text, name, namespace):
     return results.attempted
 
 
-PUBLIC = {name: getattr(ol, name) for name in ol.__all__ if name != "DeviceError"} | {
+PUBLIC = {name: getattr(ol, name) for name in ol.__all__ if not name.endswith("Error")} | {
     name: getattr(kind, name)
     for kind in (ol.Pattern, ol.PackedWeight)
     for name in vars(kind)

@@ -4,6 +4,9 @@ target_sources(oarlock PRIVATE
   attention/key_union.cc
   attention/plan.cc
   attention/schedule.cc
+  inverse/backward.cc
+  inverse/blocked.cc
+  inverse/forward.cc
   linear/backward.cc
   linear/blocking.cc
   linear/driver.cc
@@ -15,5 +18,6 @@ oarlock_add_simd_sources(oarlock "${oarlock_instruction_sets}"
   ${with_dot_products}
   attention/backward.cc
   attention/forward.cc
+  inverse/micro_kernels.cc
   linear/operands.cc
   linear/results.cc)

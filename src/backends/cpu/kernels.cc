@@ -3,33 +3,45 @@
 
 #include <vector>
 
-#include "backends/cpu/attention/kernels.h"
 #include "backends/cpu/linear/driver.h"
+
+#if !defined(OARLOCK_EXTENDS)
+#include "backends/cpu/attention/kernels.h"
+#include "backends/cpu/inverse/driver.h"
+#include "backends/cpu/inverse/kernels.h"
 #include "ops/attention/definition.h"
+#endif
 
 namespace oarlock::cpu::OARLOCK_TARGET {
 namespace {
 
-template <void (*kRun)(const KernelCall&, const MicroKernels&)>
-void on_micro_kernels(const KernelCall& call) {
-  kRun(call, micro_kernels());
+/// Runs a driver, which all instruction sets share, on this one's table of micro-kernels.
+template <auto kDriver, auto kTable>
+void drive(const KernelCall& call) {
+  kDriver(call, kTable());
 }
 
 }  // namespace
 
 std::vector<Kernel> kernels() {
-  return {
+  std::vector<Kernel> list;
 #if !defined(OARLOCK_EXTENDS)
-    {attention::kForward, kFloat32, attention_forward<float>},
-        {attention::kForward, kFloat64, attention_forward<double>},
-        {attention::kBackward, kFloat32, attention_backward<float>},
-        {attention::kBackward, kFloat64, attention_backward<double>},
+  list = {{attention::kForward, kFloat32, attention_forward<float>},
+          {attention::kForward, kFloat64, attention_forward<double>},
+          {attention::kBackward, kFloat32, attention_backward<float>},
+          {attention::kBackward, kFloat64, attention_backward<double>}};
+  inversion::for_each_type([&]<class T>(T) {
+    constexpr auto kTable = inverse_kernels<RealOf<T>, kPartsOf<T>>;
+    list.push_back({inversion::kForward, dtype_of<T>(), drive<inverse_forward<T>, kTable>});
+    list.push_back({inversion::kWithVerdicts, dtype_of<T>(), drive<inverse_forward<T>, kTable>});
+    list.push_back({inversion::kBackward, dtype_of<T>(), drive<inverse_backward<T>, kTable>});
+  });
 #endif
-        {layer::kForward, kFloat32, on_micro_kernels<linear_forward<float>>},
-        {layer::kForward, kFloat64, on_micro_kernels<linear_forward<double>>},
-        {layer::kBackward, kFloat32, on_micro_kernels<linear_backward<float>>},
-        {layer::kBackward, kFloat64, on_micro_kernels<linear_backward<double>>},
-  };
+  list.push_back({layer::kForward, kFloat32, drive<linear_forward<float>, micro_kernels>});
+  list.push_back({layer::kForward, kFloat64, drive<linear_forward<double>, micro_kernels>});
+  list.push_back({layer::kBackward, kFloat32, drive<linear_backward<float>, micro_kernels>});
+  list.push_back({layer::kBackward, kFloat64, drive<linear_backward<double>, micro_kernels>});
+  return list;
 }
 
 }  // namespace oarlock::cpu::OARLOCK_TARGET

@@ -1,6 +1,7 @@
 // Vectors of floats and doubles: the compiler's vector extensions, and a few intrinsics.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -105,6 +106,7 @@ OARLOCK_INLINE WordsOf<V> lane_numbers() {
 //   select(bits, a, b)        lane i from a if bit i is set, else from b
 //   load_first(from, n)       n lanes and then zeros, touching no memory past them
 //   store_first(to, v, n)     likewise
+//   square_root(v)
 
 #if defined(OARLOCK_TARGET_AVX512)
 
@@ -144,6 +146,12 @@ OARLOCK_INLINE void store_first(float* to, Floats vector, int count) {
 }
 OARLOCK_INLINE void store_first(double* to, Doubles vector, int count) {
   _mm512_mask_storeu_pd(to, (1U << count) - 1, vector);
+}
+OARLOCK_INLINE Floats square_root(Floats vector) {
+  return _mm512_maskz_sqrt_ps(0xffff, vector);
+}
+OARLOCK_INLINE Doubles square_root(Doubles vector) {
+  return _mm512_maskz_sqrt_pd(0xff, vector);
 }
 
 #else
@@ -190,6 +198,12 @@ OARLOCK_INLINE Doubles load_first(const double* from, int count) {
   const auto wanted = lane_numbers<Doubles>() < static_cast<uint64_t>(count);
   return _mm256_maskload_pd(from, reinterpret_cast<__m256i>(wanted));
 }
+OARLOCK_INLINE Floats square_root(Floats vector) {
+  return _mm256_sqrt_ps(vector);
+}
+OARLOCK_INLINE Doubles square_root(Doubles vector) {
+  return _mm256_sqrt_pd(vector);
+}
 
 #else
 
@@ -223,6 +237,12 @@ OARLOCK_INLINE Floats min(Floats a, Floats b) {
 OARLOCK_INLINE Doubles min(Doubles a, Doubles b) {
   return vminq_f64(a, b);
 }
+OARLOCK_INLINE Floats square_root(Floats vector) {
+  return vsqrtq_f32(vector);
+}
+OARLOCK_INLINE Doubles square_root(Doubles vector) {
+  return vsqrtq_f64(vector);
+}
 
 #else
 
@@ -237,6 +257,14 @@ OARLOCK_INLINE V max(V a, V b) {
 template <class V>
 OARLOCK_INLINE V min(V a, V b) {
   return a < b ? a : b;
+}
+template <class V>
+OARLOCK_INLINE V square_root(V vector) {
+  OARLOCK_UNROLL
+  for (int lane = 0; lane < kLanes<Lane<V>>; ++lane) {
+    vector[lane] = std::sqrt(vector[lane]);
+  }
+  return vector;
 }
 
 #endif

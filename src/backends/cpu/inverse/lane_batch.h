@@ -1,0 +1,110 @@
+// Cutting a batch of small matrices into the dense, whole groups that the lane kernels take.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "backends/cpu/inverse/driver.h"
+#include "base/arithmetic.h"
+#include "base/memory.h"
+#include "base/parallel.h"
+
+namespace oarlock::cpu {
+
+/// One thread's share of a batch. It goes through scratch only where the caller's memory will not
+/// do.
+template <class T>
+class LaneWorker {
+ public:
+  using Real = RealOf<T>;
+
+  /// How many matrices make a task.
+  static int64_t task_size(const inversion::Matrices<T>& output, int lanes) {
+    constexpr int64_t kTaskBytes = 16 << 10;
+    const int64_t group_bytes = output.n * output.n * lanes * static_cast<int64_t>(sizeof(T));
+    return std::min(ceil_div(kTaskBytes, group_bytes), ceil_div(output.batch.count(), lanes)) *
+           lanes;
+  }
+
+  /// The kernel needs scratch for `copies` groups.
+  LaneWorker(const inversion::Matrices<T>& output, int lanes, int copies)
+      : output_(output),
+        lanes_(lanes),
+        size_(task_size(output, lanes)),
+        entries_(output.n * output.n),
+        kernel_reals_((copies * (entries_ + output.n) * kPartsOf<T> + output.n) * lanes),
+        memory_(kernel_reals_ + size_ * (2 + kStages * entries_ * kPartsOf<T>)) {}
+
+  /// Starts on a task, and gives a job that lacks only its inputs.
+  LaneJob<Real> begin(int64_t task) {
+    first_ = task * size_;
+    count_ = std::min(size_, output_.batch.count() - first_);
+    Real* const steps = memory_.data() + kernel_reals_;
+    return {.n = static_cast<int>(output_.n),
+            .groups = ceil_div(count_, lanes_),
+            .from = nullptr,
+            .to = reinterpret_cast<Real*>(is_direct(output_) ? output_[first_] : stage(kOutput)),
+            .scratch = memory_.data(),
+            .steps = steps,
+            .rconds = steps + size_};
+  }
+
+  /// The task's matrices from input number 0 or 1.
+  const Real* read(const inversion::Matrices<const T>& input, int number) const {
+    if (is_direct(input)) return reinterpret_cast<const Real*>(input[first_]);
+    T* const to = stage(number);
+    input.read(first_, count_, to);
+    // Spare lanes get zeros, rather than whatever might be slow to compute with.
+    std::fill(to + count_ * entries_, to + round_up(count_, lanes_) * entries_, T{});
+    return reinterpret_cast<const Real*>(to);
+  }
+
+  void finish() const {
+    if (!is_direct(output_)) output_.write(first_, count_, stage(kOutput));
+  }
+
+  [[nodiscard]] int64_t first() const { return first_; }
+  [[nodiscard]] int64_t count() const { return count_; }
+
+ private:
+  static constexpr int kOutput = 2;
+  static constexpr int kStages = 3;
+
+  template <class Any>
+  [[nodiscard]] bool is_direct(const inversion::Matrices<Any>& matrices) const {
+    return matrices.is_dense() && count_ % lanes_ == 0;
+  }
+  [[nodiscard]] T* stage(int number) const {
+    return reinterpret_cast<T*>(memory_.data() + kernel_reals_ + 2 * size_) +
+           number * size_ * entries_;
+  }
+
+  const inversion::Matrices<T>& output_;
+  int64_t lanes_;
+  int64_t size_;
+  int64_t entries_;
+  int64_t kernel_reals_;
+  Buffer<Real> memory_;
+  int64_t first_ = 0;
+  int64_t count_ = 0;
+};
+
+/// Calls run(worker, job) for each task.
+template <class T, class Run>
+void for_each_lane_task(const inversion::Matrices<T>& output, const KernelsFor<T>& kernels,
+                        int copies, const Run& run) {
+  // Long runs of memory keep the processor's own prefetching going.
+  constexpr int64_t kTasksInARow = 32;
+  const int64_t count = output.batch.count();
+  const int64_t tasks = ceil_div(count, LaneWorker<T>::task_size(output, kernels.lanes));
+  const double cycles = static_cast<double>(count) * product_cycles<T>(output.n, kernels);
+  const auto work = [&](TaskQueue& queue) {
+    LaneWorker<T> worker(output, kernels.lanes, copies);
+    while (queue.take(kTasksInARow)) {
+      run(worker, worker.begin(queue.task()));
+    }
+  };
+  parallel_workers(tasks, threads_for(cycles), std::cref(work));
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,300 @@
+// Small matrices, one to a lane. Each lane picks its own pivots, so a swap is a compare and blends.
+#pragma once
+
+#include "backends/cpu/inverse/lane_moves.h"
+#include "backends/cpu/inverse/micro_kernels.h"
+#include "backends/cpu/inverse/numbers.h"
+#include "backends/cpu/prefetch.h"
+#include "backends/cpu/tiles.h"
+
+OARLOCK_BEGIN_TARGET
+
+/// The reals in one entry of a group of matrices.
+template <class N>
+inline constexpr int64_t kEntry = N::kParts* kLanes<typename N::Real>;
+
+/// How many columns a sweep down the rows takes: it holds two numbers for each.
+template <class N>
+inline constexpr int kSweepColumns = kRegisters / 4 / N::kParts;
+
+template <class N>
+OARLOCK_NOINLINE typename N::V lane_norms(const typename N::Real* a, int n) {
+  typename N::V most{};
+  for (int column = 0; column < n; ++column) {
+    typename N::V sum{};
+    for (int row = 0; row < n; ++row) {
+      sum += N::read(a + (row * n + column) * kEntry<N>).modulus();
+    }
+    most = max(most, sum);
+  }
+  return most;
+}
+
+/// Inverts in place, in registers. Returns the step of each lane's zero pivot.
+template <class N, int kOrder>
+OARLOCK_INLINE typename N::V invert_tiny(typename N::Real* entries) {
+  using V = typename N::V;
+  using Real = typename N::Real;
+  const auto swap_where = [](auto mask, N& first, N& second) __attribute__((always_inline)) {
+    const N old = first;
+    first = N::choose(mask, second, old);
+    second = N::choose(mask, old, second);
+  };
+  N a[kOrder][kOrder];
+  OARLOCK_UNROLL
+  for (int row = 0; row < kOrder; ++row) {
+    OARLOCK_UNROLL
+    for (int column = 0; column < kOrder; ++column) {
+      a[row][column] = N::read(entries + (row * kOrder + column) * kEntry<N>);
+    }
+  }
+
+  // Row k trades places with each larger one in turn, so it ends up as the largest.
+  decltype(V{} > V{}) swapped[kOrder][kOrder];
+  V steps{};
+  OARLOCK_UNROLL
+  for (int k = 0; k < kOrder; ++k) {
+    OARLOCK_UNROLL
+    for (int row = k + 1; row < kOrder; ++row) {
+      swapped[k][row] = a[row][k].size() > a[k][k].size();
+      OARLOCK_UNROLL
+      for (int column = 0; column < kOrder; ++column) {
+        swap_where(swapped[k][row], a[k][column], a[row][column]);
+      }
+    }
+    steps = a[k][k].size() == 0 ? splat(static_cast<Real>(k + 1)) : steps;
+    const Pivot<N> pivot(a[k][k]);
+    OARLOCK_UNROLL
+    for (int row = 0; row < kOrder; ++row) {
+      if (row != k) a[row][k] = pivot.multiplier(a[row][k]);
+    }
+    a[k][k] = pivot.reciprocal();
+    OARLOCK_UNROLL
+    for (int column = 0; column < kOrder; ++column) {
+      if (column == k) continue;
+      OARLOCK_UNROLL
+      for (int row = 0; row < kOrder; ++row) {
+        if (row != k) a[row][column].add_product(a[row][k], a[k][column]);
+      }
+      a[k][column] = a[k][k] * a[k][column];
+    }
+  }
+
+  OARLOCK_UNROLL
+  for (int row = 0; row < kOrder; ++row) {
+    OARLOCK_UNROLL
+    for (int k = kOrder - 2; k >= 0; --k) {
+      OARLOCK_UNROLL
+      for (int other = kOrder - 1; other > k; --other) {
+        swap_where(swapped[k][other], a[row][k], a[row][other]);
+      }
+    }
+    OARLOCK_UNROLL
+    for (int column = 0; column < kOrder; ++column) {
+      a[row][column].write(entries + (row * kOrder + column) * kEntry<N>);
+    }
+  }
+  return steps;
+}
+
+/// Gauss-Jordan elimination in place, for any order.
+///
+/// A step turns the first column into multipliers, and writes each one entry before the start of
+/// the next row. Read from one entry further on, the matrix then has them as its last column, so
+/// the other columns are always one contiguous range. After n steps all are in order again.
+template <class N>
+class LaneElimination {
+ public:
+  using V = typename N::V;
+  using Real = typename N::Real;
+
+  LaneElimination(Real* entries, int n, Real* choices)
+      : a_(entries), n_(n), row_(n * kEntry<N>), choices_(choices) {}
+
+  /// Returns the step of each lane's zero pivot. The result starts n entries after the input did.
+  OARLOCK_INLINE V run(PrefetchQueue& ahead) {
+    V steps{};
+    for (int k = 0; k < n_; ++k) {
+      ahead.issue();
+      const V size = choose_pivot(k);
+      steps = size == 0 ? splat(static_cast<Real>(k + 1)) : steps;
+      a_ += kEntry<N>;
+      for_each_tile<kSweepColumns<N>>(n_ - 1, [&](int first, auto count) {
+        ahead.issue();
+        update<count>(k, a_ + first * kEntry<N>);
+      });
+    }
+    for_each_tile<kSweepColumns<N>>(
+        n_, [&](int first, auto count) { undo_swaps<count>(a_ + first * row_); });
+    return steps;
+  }
+
+ private:
+  /// Records each lane's choice of row, writes the multipliers, and returns the pivots' sizes.
+  OARLOCK_INLINE V choose_pivot(int k) const {
+    const N diagonal = N::read(a_ + k * row_);
+    N best = diagonal;
+    V size = best.size();
+    V number = splat(static_cast<Real>(k));
+    V choice = number;
+    for (int row = k + 1; row < n_; ++row) {
+      number += 1;
+      const N entry = N::read(a_ + row * row_);
+      const auto larger = entry.size() > size;
+      best = N::choose(larger, entry, best);
+      choice = larger ? number : choice;
+      size = max(entry.size(), size);
+    }
+    store(choices_ + k * kLanes<Real>, choice);
+
+    const Pivot<N> pivot(best);
+    for (int row = n_ - 1; row > k; --row, number -= 1) {
+      const N entry = N::choose(choice == number, diagonal, N::read(a_ + row * row_));
+      pivot.multiplier(entry).write(a_ + (row + 1) * row_);
+    }
+    pivot.reciprocal().write(a_ + (k + 1) * row_);
+    for (int row = k - 1; row >= 0; --row) {
+      pivot.multiplier(N::read(a_ + row * row_)).write(a_ + (row + 1) * row_);
+    }
+    return size;
+  }
+
+  /// Takes step k on some columns, swapping row k with the pivot's on the way.
+  template <int kCount>
+  OARLOCK_INLINE void update(int k, Real* columns) const {
+    const V choice = load(choices_ + k * kLanes<Real>);
+    const int64_t to_multiplier = a_ + row_ - kEntry<N> - columns;
+    Real* const own = columns + k * row_;
+    Real* const end = columns + n_ * row_;
+    N displaced[kCount];
+    N pivots[kCount];
+    OARLOCK_UNROLL
+    for (int column = 0; column < kCount; ++column) {
+      pivots[column] = displaced[column] = N::read(own + column * kEntry<N>);
+    }
+    V number = splat(static_cast<Real>(k));
+    for (const Real* row = own + row_; row < end; row += row_) {
+      number += 1;
+      OARLOCK_UNROLL
+      for (int column = 0; column < kCount; ++column) {
+        const N entry = N::read(row + column * kEntry<N>);
+        pivots[column] = N::choose(choice == number, entry, pivots[column]);
+      }
+    }
+
+    const auto subtract = [&](Real * row, const auto& entry_at) __attribute__((always_inline)) {
+      const N multiplier = N::read(row + to_multiplier);
+      OARLOCK_UNROLL
+      for (int column = 0; column < kCount; ++column) {
+        N entry = entry_at(column, N::read(row + column * kEntry<N>));
+        entry.add_product(multiplier, pivots[column]);
+        entry.write(row + column * kEntry<N>);
+      }
+    };
+    for (Real* row = end - row_; row > own; row -= row_, number -= 1) {
+      subtract(row, [&](int column, const N& entry) {
+        return N::choose(choice == number, displaced[column], entry);
+      });
+    }
+    subtract(own, [](int, const N&) { return N{}; });
+    for (Real* row = columns; row < own; row += row_) {
+      subtract(row, [](int, const N& entry) { return entry; });
+    }
+  }
+
+  /// Swapping the input's rows has swapped the result's columns. This mends kCount rows.
+  template <int kCount>
+  OARLOCK_INLINE void undo_swaps(Real* rows) const {
+    for (int k = n_ - 2; k >= 0; --k) {
+      const V choice = load(choices_ + k * kLanes<Real>);
+      N displaced[kCount];
+      N found[kCount];
+      OARLOCK_UNROLL
+      for (int row = 0; row < kCount; ++row) {
+        found[row] = displaced[row] = N::read(rows + row * row_ + k * kEntry<N>);
+      }
+      V number = splat(static_cast<Real>(k));
+      for (int column = k + 1; column < n_; ++column) {
+        number += 1;
+        OARLOCK_UNROLL
+        for (int row = 0; row < kCount; ++row) {
+          Real* place = rows + row * row_ + column * kEntry<N>;
+          const N entry = N::read(place);
+          found[row] = N::choose(choice == number, entry, found[row]);
+          N::choose(choice == number, displaced[row], entry).write(place);
+        }
+      }
+      OARLOCK_UNROLL
+      for (int row = 0; row < kCount; ++row) {
+        found[row].write(rows + row * row_ + k * kEntry<N>);
+      }
+    }
+  }
+
+  Real* a_;
+  const int n_;
+  const int64_t row_;
+  Real* const choices_;
+};
+
+/// kOrder is the job's order, or 0 for any.
+template <class N, int kOrder>
+OARLOCK_NOINLINE bool invert_groups(const LaneJob<typename N::Real> job) {
+  using Real = typename N::Real;
+  using V = typename N::V;
+  constexpr int kWidth = kLanes<Real>;
+  constexpr int kCount = kOrder * kOrder * N::kParts;
+  const int n = kOrder != 0 ? kOrder : job.n;
+  const int count = n * n * N::kParts;
+  const int64_t group_reals = int64_t{count} * kWidth;
+  Real* const entries = job.scratch;
+  Real* const results = kOrder != 0 ? entries : entries + n * kEntry<N>;
+  PrefetchQueue ahead;
+  V any_step{};
+  for (int64_t group = 0; group < job.groups; ++group) {
+    const Real* from = job.from + group * group_reals;
+    Real* to = job.to + group * group_reals;
+    if constexpr (kOrder != 0) {
+      constexpr int kAheadReals = 2048 / sizeof(Real);
+      prefetch(from + kAheadReals, static_cast<int>(group_reals));
+      prefetch(to + kAheadReals, static_cast<int>(group_reals));
+      move_group<kCount, /*kLoads=*/true>(from, entries);
+    } else {
+      load_any_group(from, count, entries);
+    }
+    const V norms = job.rconds != nullptr ? lane_norms<N>(entries, n) : V{};
+    V steps;
+    if constexpr (kOrder != 0) {
+      steps = invert_tiny<N, kOrder>(entries);
+      move_group<kCount, /*kLoads=*/false>(results, to);
+    } else {
+      ahead.clear();
+      ahead.add(to, group_reals);
+      ahead.add(from + group_reals, group_reals);
+      steps = LaneElimination<N>(entries, n, results + group_reals).run(ahead);
+      store_any_group(results, count, to);
+    }
+    if (job.rconds != nullptr) {
+      store(job.rconds + group * kWidth, 1 / (norms * lane_norms<N>(results, n)));
+    }
+    store(job.steps + group * kWidth, steps);
+    any_step += steps;
+  }
+  return any_nonzero(any_step);
+}
+
+/// Up to this order the whole elimination is unrolled. Past it, the loops cost little more.
+template <class N>
+inline constexpr int kMostUnrolled = !kFusesMultiplyAdd ? 3
+                                     : N::kParts == 1   ? 6
+                                                        : 4;
+
+template <class N, int kOrder = kMostUnrolled<N>>
+bool invert_lanes(const LaneJob<typename N::Real>& job) {
+  if constexpr (kOrder > 0) {
+    if (job.n != kOrder) return invert_lanes<N, kOrder - 1>(job);
+  }
+  return invert_groups<N, kOrder>(job);
+}
+
+OARLOCK_END_TARGET

@@ -1,0 +1,43 @@
+// The table of micro-kernels, and the orders at which one gives way to the next.
+
+#include "backends/cpu/inverse/columns.h"
+#include "backends/cpu/inverse/kernels.h"
+#include "backends/cpu/inverse/lane_products.h"
+#include "backends/cpu/inverse/lanes.h"
+#include "backends/cpu/linear/kernels.h"
+
+namespace oarlock::cpu::OARLOCK_TARGET {
+
+// These are where the times cross with AVX-512 and AVX2. Narrower vectors follow the trend.
+constexpr int most_in_lanes(int lanes) {
+  return lanes >= 16 ? 22 : lanes == 8 ? 19 : lanes == 4 ? 14 : 9;
+}
+
+constexpr int most_in_columns(int lanes, int parts) {
+  return std::max(8 * (lanes + 1) / (kRegisters >= 32 ? 1 : parts), 32);
+}
+
+template <class Real, int kParts>
+const InverseKernels<Real>& inverse_kernels() {
+  using N = Numbers<Real, kParts>;
+  static const InverseKernels<Real> kernels{
+      .lanes = kLanes<Real>,
+      .most_in_lanes = most_in_lanes(kLanes<Real>),
+      .most_in_lanes_backward = 28,
+      .most_in_columns = most_in_columns(kLanes<Real>, kParts),
+      .invert_lanes = invert_lanes<N>,
+      .differentiate_lanes = differentiate_lanes<N>,
+      .load_rows = load_rows<N>,
+      .store_rows = store_rows<N>,
+      .eliminate = eliminate<N>,
+      .one_norm = one_norm<N>,
+      .products = &micro_kernels()};
+  return kernels;
+}
+
+template const InverseKernels<float>& inverse_kernels<float, 1>();
+template const InverseKernels<float>& inverse_kernels<float, 2>();
+template const InverseKernels<double>& inverse_kernels<double, 1>();
+template const InverseKernels<double>& inverse_kernels<double, 2>();
+
+}  // namespace oarlock::cpu::OARLOCK_TARGET
