@@ -14,7 +14,7 @@ def call(operator: str, *arguments: Any) -> tuple[Any, ...]:
 
     None stands for an argument left out. The first input sets the results' array type.
     """
-    # The extension takes plain NumPy arrays and numbers as they are, and declines anything else.
+    # The extension takes plain NumPy arrays and floats as they are, and declines anything else.
     return _core.call(operator, arguments) or _convert_and_call(operator, arguments)
 
 
@@ -25,10 +25,17 @@ def _convert_and_call(operator: str, arguments: tuple[Any, ...]) -> tuple[Any, .
         if value is None:
             continue
         if place >= len(inputs):
-            plain[place] = value if isinstance(value, str) else real(operator, name, value)
+            plain[place] = (
+                _printable(value) if isinstance(value, str) else real(operator, name, value)
+            )
         elif not isinstance(value, Pattern | PackedWeight):
             plain[place] = as_array(operator, name, value)
     outputs = _core.call(operator, tuple(plain))
     if outputs is None:
         raise TypeError(f"{operator}: an argument is a Pattern or PackedWeight that was never made")
     return tuple(like(arguments[0], output) for output in outputs)
+
+
+def _printable(text: str) -> str:
+    """UTF-8 cannot carry a lone surrogate to the error that would name it."""
+    return text.encode(errors="backslashreplace").decode()

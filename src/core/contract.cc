@@ -116,7 +116,8 @@ void CheckedCall::check_kind(int input) {
   if (input == 0) dtype_ = dtype;
   if (std::find(op_.dtypes.begin(), op_.dtypes.end(), dtype) == op_.dtypes.end()) {
     fail<TypeError>(op_.name, operand.name, " is ", dtype, ", but must be ",
-                    join(op_.dtypes, " or "), op_.promotes_integers ? ", or integers" : "");
+                    op_.promotes_integers ? concat(join(op_.dtypes, ", "), " or integers")
+                                          : join(op_.dtypes, " or "));
   }
   if (dtype != dtype_) {
     fail<TypeError>(op_.name, operand.name, tensor != nullptr ? " is " : " was packed from ", dtype,

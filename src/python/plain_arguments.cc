@@ -95,7 +95,7 @@ bool PlainArguments::read_attribute(nb::handle value) {
   if (nb::isinstance<nb::float_>(value)) {
     attribute = nb::cast<double>(value);
   } else if (nb::isinstance<nb::str>(value)) {
-    attribute = nb::cast<std::string>(value);
+    return nb::try_cast(value, attribute.emplace<std::string>());
   } else {
     return value.is_none();
   }

@@ -17,7 +17,7 @@ class PlainArguments {
   PlainArguments& operator=(const PlainArguments&) = delete;
   ~PlainArguments();
 
-  /// Takes inputs and then attributes. False unless each is None, a number, a string, one of our
+  /// Takes inputs and then attributes. False unless each is None, a float, a string, one of our
   /// own objects, or an aligned `array_type` of numbers in the machine's byte order.
   bool read(const Operator& op, const nanobind::tuple& values, nanobind::handle array_type);
 

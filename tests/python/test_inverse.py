@@ -72,6 +72,14 @@ def test_known_answers():
     assert info == 3 or rcond < 10 * np.finfo(float).eps
 
 
+def test_rcond_holds_where_the_inverse_is_subnormal():
+    assert ol.inverse_ex(np.array([[1e38 + 1e38j]], np.complex64)).rcond == pytest.approx(1, 1e-5)
+
+
+def test_any_byte_but_zero_is_true():
+    assert ol.inverse(np.diag(np.uint8([2, 255])).view(bool)).tolist() == [[1, 0], [0, 1]]
+
+
 def test_a_singular_matrix_is_named():
     a = np.array([np.eye(2), [[1, 2], [2, 4]], 2 * np.eye(2)])
     with pytest.raises(ol.SingularMatrixError, match=r"at index 1 is singular \(pivot 2 is zero"):
@@ -175,7 +183,7 @@ def test_the_gradient_matches_finite_differences(dtype, n):
         (np.ones((2, 3)), ValueError, r"a is \[2, 3\], but must be square: \[..., n, n\]"),
         (np.ones(3), ValueError, r"a is \[3\], but must be \[..., n, n\]"),
         (2.0, ValueError, r"a is \[\], but must be"),
-        (np.ones((2, 2), np.float16), TypeError, "a is float16, but must be float32 or float64 or"),
+        (np.ones((2, 2), np.float16), TypeError, "a is float16, but must be float32, float64, "),
         (np.ones((2, 2), "M8[s]"), TypeError, r"a is datetime64\[s\], but must be an array of"),
         (None, TypeError, "a is missing"),
         (np.broadcast_to(1.0, (2**21, 2**21)), ValueError, r"a's order \(n\) is 2097152, above"),

@@ -20,7 +20,7 @@ edges = np.random.default_rng(1).integers(0, 1500, (2, 30_000))
 def every_operator():
     y = ol.linear(x, ol.pack_weight(x[0, :200].T, "int16"), activation="gelu")
     dx = ol.linear_backward(y, x, x[0, :200].T)[0]
-    for a in (x.reshape(-1, 4, 4), x.reshape(-1, 40, 40), x.reshape(-1)[: 300**2].reshape(300, 300)):
+    for a in (x.reshape(-1, 4, 4), x.reshape(-1, 40, 40), x.reshape(-1, 300)[:300]):
         dx[0, 0] += ol.inverse_backward(a, ol.inverse_ex(a).inverse).flat[0]
     pattern = ol.Pattern.window(1500, 50) | ol.Pattern.from_edges(*edges, 1500)
     out, lse = ol.sparse_attention(x, x, x, pattern, return_lse=True)

@@ -67,8 +67,8 @@
 #define OARLOCK_NOINLINE __attribute__((noinline))
 
 // For loops over a tile, whose arrays live in registers only once the loop is gone. A sanitizer
-// checks the same accesses in a loop, and compiles that far sooner.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+// checks the same accesses in a loop, and compiles that far sooner. Unoptimised, GCC would warn.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__OPTIMIZE__)
 #define OARLOCK_UNROLL
 #else
 #define OARLOCK_UNROLL OARLOCK_PRAGMA(GCC unroll 16)

@@ -49,20 +49,26 @@ class Matrices {
       }
     };
     if constexpr (std::is_same_v<Value, double>) {
-      if (!holds_values()) return visit_integers(view, read_from);
+      if (!holds_values()) {
+        visit_integers(view, read_from);
+        // Any byte but 0 is true.
+        if (view.dtype() == kBool)
+          std::replace_if(
+              to, to + count * n * n, [](double x) { return x > 1; }, 1);
+        return;
+      }
     }
     read_from(reinterpret_cast<const Value*>(view.bytes()));
   }
 
   /// Copies them back. An output's rows are contiguous.
   void write(int64_t first, int64_t count, const Value* from) const {
+    const int64_t run = stride == n ? n * n : n;
     for (int64_t index = first; index < first + count; ++index) {
       T* to = (*this)[index];
-      if (stride == n) std::copy_n(from, n * n, to);
-      for (int64_t row = 0; stride != n && row < n; ++row) {
-        std::copy_n(from + row * n, n, to + row * stride);
+      for (const Value* end = from + n * n; from < end; from += run, to += stride) {
+        std::copy_n(from, run, to);
       }
-      from += n * n;
     }
   }
 

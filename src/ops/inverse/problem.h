@@ -32,7 +32,7 @@ class Problem {
   void record(int64_t index, int step, Real rcond) const {
     if (step != 0) {
       if (!is_finite(index)) step = 0;
-      rcond = step != 0 ? 0 : std::numeric_limits<Real>::quiet_NaN();
+      rcond = step != 0 ? 0 : kNan;
     }
     if (wants_verdicts()) {
       (*info_)[index] = step;
@@ -42,24 +42,28 @@ class Problem {
     }
   }
 
-  /// Matrices of order 0 need no work. As in LAPACK, they count as perfectly conditioned.
+  /// For a batch with no entries. As in LAPACK, order 0 counts as perfectly conditioned.
   void record_all_as_empty() const {
-    for (int64_t index = 0; wants_verdicts() && index < a.batch.count(); ++index) {
+    if (!wants_verdicts()) return;
+    for (int64_t index = 0; index < a.batch.count(); ++index) {
       record(index, 0, 1);
     }
   }
 
-  void fill_with_nan(int64_t index) const {
+  /// For a matrix whose elimination stopped at this step, or with kBrokeDown.
+  void give_up_on(int64_t index, int step) const {
     for (int64_t row = 0; row < y.n; ++row) {
-      std::fill_n(reinterpret_cast<Real*>(y[index] + row * y.stride), y.n * kPartsOf<T>,
-                  std::numeric_limits<Real>::quiet_NaN());
+      std::fill_n(reinterpret_cast<Real*>(y[index] + row * y.stride), y.n * kPartsOf<T>, kNan);
     }
+    record(index, std::max(step, 0), kNan);
   }
 
   Matrices<const T> a;
   Matrices<T> y;
 
  private:
+  static constexpr Real kNan = std::numeric_limits<Real>::quiet_NaN();
+
   template <class Value>
   struct OnePerMatrix {
     explicit OnePerMatrix(const MutableTensorView& view)

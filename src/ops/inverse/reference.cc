@@ -20,10 +20,8 @@ RealOf<T> one_norm(const T* matrix, int64_t n) {
   return static_cast<RealOf<T>>(most);
 }
 
-constexpr int kNotFinite = -1;
-
 /// Turns a into the identity, and the identity y into a's inverse. Returns 0 if that worked, or
-/// else kNotFinite, or the step that met a zero pivot.
+/// else kBrokeDown, or the step that met a zero pivot.
 template <class T>
 int eliminate(T* a, T* y, int64_t n) {
   const auto size = [](T value) { return std::abs(std::real(value)) + std::abs(std::imag(value)); };
@@ -34,15 +32,16 @@ int eliminate(T* a, T* y, int64_t n) {
     }
     const T pivot = a[best * n + k];
     if (pivot == T{0}) return static_cast<int>(k + 1);
-    if (!std::isfinite(size(pivot) * size(T{1} / pivot))) return kNotFinite;
+    if (!std::isfinite(size(pivot) * size(T{1} / pivot))) return kBrokeDown;
 
     for (int64_t column = 0; column < n; ++column) {
       std::swap(a[k * n + column], a[best * n + column]);
       std::swap(y[k * n + column], y[best * n + column]);
     }
     for (int64_t row = 0; row < n; ++row) {
+      if (row == k) continue;
       const T multiple = a[row * n + k] / pivot;
-      for (int64_t column = 0; row != k && column < n; ++column) {
+      for (int64_t column = 0; column < n; ++column) {
         a[row * n + column] -= multiple * a[k * n + column];
         y[row * n + column] -= multiple * y[k * n + column];
       }
@@ -69,8 +68,7 @@ void invert(const KernelCall& call) {
     }
     const RealOf<T> norm = one_norm(a.data(), n);
     if (const int step = eliminate(a.data(), y.data(), n); step != 0) {
-      problem.fill_with_nan(index);
-      problem.record(index, std::max(step, 0), std::numeric_limits<RealOf<T>>::quiet_NaN());
+      problem.give_up_on(index, step);
     } else {
       problem.y.write(index, 1, y.data());
       problem.record(index, 0, 1 / (norm * one_norm(y.data(), n)));

@@ -12,6 +12,7 @@
 #include "backends/cpu/inverse/lane_moves.h"
 #include "backends/cpu/inverse/micro_kernels.h"
 #include "backends/cpu/inverse/numbers.h"
+#include "ops/inverse/definition.h"
 
 OARLOCK_BEGIN_TARGET
 
@@ -114,7 +115,7 @@ class ColumnElimination {
     for (int part = 0; part < N::kParts; ++part) {
       const Real* entries = column(k) + part * matrix_.stride;
       for (int row = 0; row < matrix_.n; ++row) {
-        if (matrix_.stamps[row] > 0 && entries[row] != 0) return kBrokeDown;
+        if (matrix_.stamps[row] > 0 && entries[row] != 0) return inversion::kBrokeDown;
       }
     }
     return k + 1;
@@ -135,7 +136,7 @@ class ColumnElimination {
       matrix_.pivots[k] = chosen;
       Real* const own = column(k);
       const N entry = N::broadcast(own + chosen, stride);
-      if (!std::isfinite(entry.size()[0])) return kBrokeDown;
+      if (!std::isfinite(entry.size()[0])) return inversion::kBrokeDown;
       const Pivot<N> pivot(entry);
       Real* others[kOthers];
       N factors[kOthers];

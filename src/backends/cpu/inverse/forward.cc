@@ -1,6 +1,4 @@
 // Sharing a batch among threads, and giving each matrix its verdict.
-#include <limits>
-
 #include "backends/cpu/inverse/blocked.h"
 #include "backends/cpu/inverse/driver.h"
 #include "backends/cpu/inverse/lane_batch.h"
@@ -41,8 +39,7 @@ void invert_in_columns(const inversion::Problem<T>& problem, const KernelsFor<T>
       }
       const Real norm = problem.wants_verdicts() ? work.one_norm() : 0;
       if (const int step = work.invert(); step != 0) {
-        problem.fill_with_nan(index);
-        problem.record(index, std::max(step, 0), std::numeric_limits<Real>::quiet_NaN());
+        problem.give_up_on(index, step);
         continue;
       }
       work.store(reinterpret_cast<Real*>(problem.y[index]), problem.y.stride * kPartsOf<T>);

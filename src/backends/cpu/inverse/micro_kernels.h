@@ -45,9 +45,6 @@ struct ColumnMatrix {
   int32_t* pivots;
 };
 
-/// What elimination returns if a pivot or its reciprocal is not finite.
-inline constexpr int kBrokeDown = -1;
-
 template <class Real>
 struct InverseKernels {
   int lanes;

@@ -78,7 +78,7 @@ struct Numbers {
     } else {
       const V large = max(absolute(part[0]), absolute(part[1]));
       const V small = min(absolute(part[0]), absolute(part[1]));
-      const V ratio = small / max(splat(std::numeric_limits<Real>::min()), large);
+      const V ratio = large > 0 ? small / large : V{};
       return large * square_root(multiply_add(ratio, ratio, splat(Real{1})));
     }
   }
@@ -107,7 +107,8 @@ class Divisor {
 
   [[nodiscard]] OARLOCK_INLINE V minus_quotient(V a) const {
     if constexpr (kFusesMultiplyAdd) {
-      const V rough = a * -reciprocal_;
+      // Adding zero keeps a diagonal matrix's inverse free of minus zeros.
+      const V rough = multiply_add(a, -reciprocal_, V{});
       return multiply_add(multiply_add(rough, value_, a), -reciprocal_, rough);
     } else {
       return poison() - a / value_;
