@@ -39,7 +39,7 @@ struct BatchThreads {
     const int total = threads_for(static_cast<double>(count) * cycles_each);
     const int most_within = threads_for(cycles_each / kMeetings);
     across = static_cast<int>(std::min<int64_t>(total, count));
-    if (count < 2 * total && most_within > 1) {
+    if (count < int64_t{2} * total && most_within > 1) {
       across = static_cast<int>(std::gcd<int64_t>(total, count));
       across = static_cast<int>(std::min<int64_t>(std::max(across, total / most_within), count));
     }
