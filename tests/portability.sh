@@ -54,11 +54,22 @@ arm64() {
   run arm64 neon qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53
 }
 
-[[ $# -gt 0 ]] || set -- instruction_sets old_x86 clang arm64 windows windows-dll asan tsan
-for target in "$@"; do
-  case $target in
-    instruction_sets | old_x86 | arm64) "$target" ;;
-    windows | windows-dll) wine_run "$target" ;;
-    *) native "$target" ;;
-  esac
-done
+run_targets() {
+  local target
+  for target in "$@"; do
+    case $target in
+      instruction_sets | old_x86 | arm64) "$target" ;;
+      windows | windows-dll) wine_run "$target" ;;
+      *) native "$target" ;;
+    esac
+  done
+}
+
+if [[ $# -gt 0 ]]; then
+  run_targets "$@"
+else
+  # Tests mostly keep one core busy, so one half builds while the other runs.
+  run_targets arm64 windows windows-dll clang &
+  run_targets instruction_sets old_x86 asan tsan
+  wait $!
+fi
