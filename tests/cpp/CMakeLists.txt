@@ -8,6 +8,7 @@ if(NOT TARGET GTest::gmock_main)
   set(BUILD_SHARED_LIBS OFF)
   FetchContent_MakeAvailable(googletest)
   set(BUILD_SHARED_LIBS ${shared})
+  list(APPEND unoptimised gtest gmock gmock_main)
 endif()
 
 add_executable(oarlock_tests
@@ -32,7 +33,9 @@ oarlock_set_options(oarlock_tests)
 oarlock_merge_sources(oarlock_tests)
 if(NOT MSVC)
   # Optimising the tests would take far longer than running them.
-  target_compile_options(oarlock_tests PRIVATE -O0)
+  foreach(target oarlock_tests ${unoptimised})
+    target_compile_options(${target} PRIVATE -O0)
+  endforeach()
 endif()
 target_include_directories(oarlock_tests PRIVATE .)
 target_link_libraries(oarlock_tests PRIVATE oarlock GTest::gmock_main GTest::gmock GTest::gtest)
