@@ -92,6 +92,6 @@ clean: ## Remove what was built
 	@touch $@
 
 .venv/has-oarlock: $(PACKAGE_SOURCES) .venv/has-build
-	@echo "Building Oarlock, which takes a minute or two the first time."
+	@echo "Building Oarlock, which takes a few minutes the first time."
 	$(PIP) install --no-build-isolation --config-settings build-dir=build/python .
 	@touch $@
