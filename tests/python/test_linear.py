@@ -193,7 +193,7 @@ X, W, BIAS = layer(2, 3, 4)
         ({"x": ol.pack_weight(X)}, TypeError, "x is a PackedWeight, but must be an array"),
         ({"compute": "int4"}, ValueError, "must be one of float, int8, int16, int32, int32_ll"),
         ({"activation": "tanh"}, ValueError, "must be one of none, relu, gelu, gelu_tanh, silu"),
-        ({"activation": "\ud800"}, ValueError, "activation is '.ud800', but must be one of"),
+        ({"activation": "\ud800"}, ValueError, r"activation is '\ud800', but must be one of"),
         ({"activation": abs}, ValueError, "activation is '<built-in function abs>', but must be"),
         ({"alpha": np.inf}, ValueError, "alpha is inf, but must be a finite float32"),
         ({"alpha": "1"}, TypeError, "alpha is '1', but must be a real number"),
