@@ -68,6 +68,7 @@ bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-race ARGS=attention
 	@$(MAKE) --no-print-directory bench-race ARGS="linear --plot build/linear-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="inverse --plot build/inverse-race.png"
+	@$(MAKE) --no-print-directory bench-race ARGS="elementwise --plot build/elementwise-race.png"
 
 bench-kernels: .venv/has-oarlock ## Time the kernels against the machine's peak, and their scaling
 	.venv/bin/cmake --preset bench --log-level=WARNING
@@ -75,7 +76,7 @@ bench-kernels: .venv/has-oarlock ## Time the kernels against the machine's peak,
 	build/bench/bench/kernels/oarlock_bench --benchmark_counters_tabular=true $(ARGS)
 	.venv/bin/python bench/scaling.py
 
-bench-race: .venv/has-build ## Race the peers, which it installs in PEERS (ARGS=linear or inverse)
+bench-race: .venv/has-build ## Race the peers, which it installs in PEERS (ARGS=linear, for one)
 	test -x "$(PEERS)/bin/python" || $(PYTHON) -m venv "$(PEERS)"
 	$(PIP) --python "$(PEERS)/bin/python" install --group bench .
 	"$(PEERS)/bin/python" bench/race.py $(ARGS)

@@ -18,6 +18,7 @@ from rich.table import Table
 
 import attention_cases
 import attention_contenders
+import elementwise_race
 import inverse_race
 import linear_race
 import oarlock as ol
@@ -39,6 +40,9 @@ SUITES = {
     ),
     "linear": Suite(linear_race, linear_race.CONTENDERS, "a case is MODE-M-K-N"),
     "inverse": Suite(inverse_race, inverse_race.CONTENDERS, "a case is TYPE-ORDER-BATCH"),
+    "elementwise": Suite(
+        elementwise_race, elementwise_race.CONTENDERS, "a case is OPERANDS-SIDE-ENTRIES A ROW"
+    ),
 }
 
 
@@ -99,7 +103,12 @@ def tabulate(suite: Suite, standings: dict[str, Standing]) -> Table:
         peer = standing.best_peer()
         theirs = standing.seconds[peer] if peer else math.nan
         rate = standing.flops / ours / 1e9
-        cells = f"{ours * 1e3:.3g}", f"{rate:.0f}", peer or "none", f"{theirs * 1e3:.4g}"
+        cells = (
+            f"{ours * 1e3:.3g}",
+            f"{rate:.{0 if rate >= 10 else 1}f}",
+            peer or "none",
+            f"{theirs * 1e3:.4g}",
+        )
         table.add_row(name, *cells, f"{theirs / ours:.2f}x")
     return table
 

@@ -10,6 +10,7 @@ add_library(oarlock
   core/given_outputs.cc
   core/integers.cc
   core/layout.cc
+  core/numbers.cc
   core/registry.cc
   core/tensor.cc
   core/pattern/combine.cc
@@ -20,12 +21,22 @@ add_library(oarlock
   core/pattern/key_sorter.cc
   core/pattern/pattern.cc
   core/pattern/storage.cc
+  core/sparse/checks.cc
+  core/sparse/dense.cc
+  core/sparse/formats.cc
+  core/sparse/sorting.cc
+  core/sparse/sparse.cc
   core/weight/modes.cc
   core/weight/packed_weight.cc
   ops/attention/attention.cc
   ops/attention/definition.cc
   ops/attention/problem.cc
   ops/attention/reference.cc
+  ops/elementwise/cells.cc
+  ops/elementwise/definition.cc
+  ops/elementwise/elementwise.cc
+  ops/elementwise/promotion.cc
+  ops/elementwise/reference.cc
   ops/inverse/definition.cc
   ops/inverse/inverse.cc
   ops/inverse/problem.cc
@@ -37,6 +48,7 @@ add_library(oarlock
   check/attention_cases.cc
   check/case.cc
   check/check.cc
+  check/elementwise_cases.cc
   check/inverse_cases.cc
   check/linear_cases.cc)
 add_library(oarlock::oarlock ALIAS oarlock)

@@ -131,6 +131,37 @@ void inverses() {
   expect(da.values<std::complex<float>>()[3] == -0.25F, "an inverse and its gradient");
 }
 
+void sparse_arrays() {
+  std::vector<int32_t> offsets{0, 1, 3};
+  std::vector<int32_t> columns{2, 0, 1};
+  std::vector<float> values{5, 6, 7};
+  const std::vector<float> factors{10, 100};
+  const Csr counts(offsets, columns, values, {2, 3});
+  const Csr scaled(multiply(counts, TensorView(factors, {2, 1})));
+  multiply_into(counts, counts, 2);
+  const Tensor shifted = add(counts, 1).to_dense();
+  expect(scaled.nnz() == 3 && scaled.values().data<float>()[2] == 700, "a product keeps a pattern");
+  expect(shifted.values<float>()[2] == 11 && scaled.columns().size() == 3, "a sum is dense");
+
+  const Csc turned(counts.offsets(), counts.indices(), counts.values(), {3, 2});
+  const Csr listed = Csr::from_coordinates(turned.rows(), columns, values, {3, 3});
+  const std::vector<int64_t> row{0};
+  const RowSparse first(row, TensorView(values, {1, 3}), {2, 3});
+  expect(RowSparse(listed).rows().size() == 3 && first.is_sparse(), "other storages");
+  expect(subtract(counts, first).storage() == Storage::kCsr, "a mix of storages is CSR");
+  expect(divide(1, counts).values().owner() != nullptr && AnyArray(1).is_number(), "ownership");
+
+  add_into(shifted, shifted, first);
+  subtract_into(shifted, shifted, counts);
+  divide_into(shifted, shifted, 2);
+  expect(shifted.values<float>()[0] == 5.5F && counts.values().is_writable(), "updates in place");
+  for (const auto& [da, db] :
+       {add_backward(shifted, counts, 2), subtract_backward(shifted, counts, 2),
+        multiply_backward(shifted, counts, 2), divide_backward(shifted, counts, 2)}) {
+    expect(da.nnz() == 3 && db.shape() == Dims{}, "a gradient has its operand's pattern");
+  }
+}
+
 void operators() {
   for (const Backend& backend : registry().backends()) {
     std::cout << "back end: " << backend.name << '\n';
@@ -144,6 +175,7 @@ void operators() {
   plain.call("sparse_attention", arguments,
              std::array<MutableTensorView, 2>{results[0], results[1]});
   expect(results[0].values<float>()[0] == 1, "a call by name");
+  expect(plain.evaluate("add", {{x, x}, {}})[0].values().data<float>()[0] == 2, "any storage");
 
   Backend one_kernel = registry().backends().front();
   one_kernel.kernels.resize(1);
@@ -167,6 +199,7 @@ int main() {
   attention();
   linear_layers();
   inverses();
+  sparse_arrays();
   operators();
   set_executor(nullptr);
   if (failures > 0) return 1;

@@ -1,8 +1,10 @@
 // The whole public interface.
 #pragma once
 
+#include "oarlock/any_array.h"
 #include "oarlock/attention.h"
 #include "oarlock/check.h"
+#include "oarlock/elementwise.h"
 #include "oarlock/error.h"
 #include "oarlock/inverse.h"
 #include "oarlock/linear.h"
@@ -11,4 +13,5 @@
 #include "oarlock/pattern.h"
 #include "oarlock/registry.h"
 #include "oarlock/runtime.h"
+#include "oarlock/sparse.h"
 #include "oarlock/tensor.h"

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "oarlock/any_array.h"
 #include "oarlock/export.h"
 #include "oarlock/packed_weight.h"
 #include "oarlock/pattern.h"
@@ -32,6 +33,7 @@ struct Operand {
     kWeight,   ///< as kValues, or a PackedWeight of that type
     kReals,    ///< an output of that type or, if it is complex, of its parts' type
     kCodes,    ///< an output of int32
+    kAny,      ///< an AnyArray, in an operator that has a rule
   };
 
   std::string name;
@@ -46,8 +48,13 @@ struct Operand {
   bool stacked = false;
 };
 
+/// Wrapped, so that a tensor becomes an Input in one way alone.
+struct AnyArrayInput {
+  AnyArray array;
+};
+
 /// An argument. The empty state is an optional one left out.
-using Input = std::variant<std::monostate, TensorView, Pattern, PackedWeight>;
+using Input = std::variant<std::monostate, TensorView, Pattern, PackedWeight, AnyArrayInput>;
 using Attribute = std::variant<std::monostate, double, std::string>;
 
 /// An attribute in a definition. Any may be left out.
@@ -67,6 +74,17 @@ struct Arguments {
   std::vector<Attribute> attributes;
 };
 
+struct TensorType {
+  DType dtype;
+  Dims shape;
+  Storage storage = Storage::kDense;
+};
+
+struct CallTypes {
+  DType dtype;  ///< the one that picks the kernel
+  std::vector<TensorType> outputs;
+};
+
 struct Operator {
   std::string name;
   std::vector<DType> dtypes;
@@ -80,21 +98,28 @@ struct Operator {
   std::string backward{};
   /// Whether integers and booleans may stand for float64. That type's kernels convert them.
   bool promotes_integers = false;
-};
-
-struct TensorType {
-  DType dtype;
-  Dims shape;
+  /// Takes the place of the dimensions' names, for operands that broadcast, promote or are sparse.
+  /// It throws what does not fit, and reads no array's values.
+  CallTypes (*rule)(const Operator&, const Arguments&) = nullptr;
 };
 
 /// Holds the arguments to the contract, and says what the outputs will be. Reads no values.
 OARLOCK_API std::vector<TensorType> infer_outputs(const Operator& op, const Arguments& arguments);
+
+/// How many entries an output has may depend on the data, so the kernel allocates it.
+struct RuledOutputs {
+  CallTypes types;
+  /// Empty, for the kernel to fill, or the caller's own, for it to write the values of.
+  std::vector<AnyArray> arrays;
+};
 
 /// What a kernel gets: arguments that passed the contract. Every tensor has all its dimensions,
 /// with broadcasting done by zero strides, and the last dimension of each output is contiguous.
 struct KernelCall {
   Arguments arguments;
   std::vector<MutableTensorView> outputs;
+  /// For an operator with a rule, whose arguments come as they were given, and `outputs` empty.
+  RuledOutputs* ruled = nullptr;
 };
 
 struct Kernel {

@@ -31,6 +31,11 @@ class OARLOCK_API Registry {
   void call(std::string_view name, const Arguments& arguments,
             std::span<const MutableTensorView> outputs) const;
 
+  /// Runs an operator that has a rule, whose outputs may be sparse. If `outputs` are given, it
+  /// writes their values and returns them. Each may be one of the inputs.
+  std::vector<AnyArray> evaluate(std::string_view name, const Arguments& arguments,
+                                 std::span<const AnyArray> outputs = {}) const;
+
  private:
   std::vector<Operator> operators_;
   std::vector<Backend> backends_;

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from oarlock import _core
 from oarlock._arrays import as_indices
 from oarlock._scalars import integer, integer_pair
+from oarlock._sparse import csr_parts, is_sparse
 from oarlock._stored import read_state
 
 if TYPE_CHECKING:
@@ -56,20 +57,20 @@ class Pattern:
 
     @staticmethod
     def from_mask(mask: Any) -> Pattern:
-        """The true entries of a [..., Lq, Lk] mask, or the stored ones of a SciPy sparse matrix.
+        """The true entries of a [..., Lq, Lk] mask, or the stored ones of a sparse matrix.
 
         >>> ol.Pattern.from_mask(np.tri(3, dtype=bool)) == ol.Pattern.causal(3)
         True
         """
         who = "Pattern.from_mask"
-        if not hasattr(mask, "tocsr"):
+        if not is_sparse(mask):
             return _wrap(_core.Pattern.from_mask(as_indices(who, "mask", mask)))
         if mask.ndim != 2:
             raise ValueError(
                 f"{who}: mask is {list(mask.shape)}, but a sparse one must be [Lq, Lk]"
             )
-        csr = mask.tocsr()
-        return Pattern.from_csr(csr.indptr, csr.indices, csr.shape)
+        csr = csr_parts(who, "mask", mask)
+        return Pattern.from_csr(csr.offsets, csr.indices, mask.shape)
 
     @staticmethod
     def from_edges(queries: Any, keys: Any, shape: Size) -> Pattern:

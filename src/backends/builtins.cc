@@ -3,6 +3,8 @@
 #include "oarlock/registry.h"
 #include "ops/attention/definition.h"
 #include "ops/attention/reference.h"
+#include "ops/elementwise/definition.h"
+#include "ops/elementwise/reference.h"
 #include "ops/inverse/definition.h"
 #include "ops/inverse/reference.h"
 #include "ops/linear/definition.h"
@@ -15,14 +17,18 @@ Registry make_registry() {
   std::vector<Backend> backends = cpu::tuned_backends();
   Backend& reference = backends.emplace_back(Backend{.name = "reference", .kernels = {}});
   for (const auto& kernels : {attention::reference_kernels(), layer::reference_kernels(),
-                              inversion::reference_kernels()}) {
+                              inversion::reference_kernels(), elementwise::reference_kernels()}) {
     reference.kernels.insert(reference.kernels.end(), kernels.begin(), kernels.end());
   }
-  return {
-      {attention::forward_definition(), attention::backward_definition(),
-       layer::forward_definition(), layer::backward_definition(), inversion::forward_definition(),
-       inversion::verdicts_definition(), inversion::backward_definition()},
-      std::move(backends)};
+  std::vector<Operator> operators = {
+      attention::forward_definition(), attention::backward_definition(),
+      layer::forward_definition(),     layer::backward_definition(),
+      inversion::forward_definition(), inversion::verdicts_definition(),
+      inversion::backward_definition()};
+  for (Operator& op : elementwise::definitions()) {
+    operators.push_back(std::move(op));
+  }
+  return {std::move(operators), std::move(backends)};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/layout.h"
+#include "core/numbers.h"
 
 namespace oarlock::check {
 namespace {
@@ -47,12 +48,12 @@ GuardedTensor::GuardedTensor(DType dtype, const Dims& shape, Layout layout)
 }
 
 MutableTensorView as_reals(const MutableTensorView& view) {
-  if (view.dtype().kind != DType::Kind::kComplex) return view;
+  if (!is_complex(view.dtype())) return view;
   Dims strides;
   for (const int64_t stride : view.strides()) {
     strides.push_back(2 * stride);
   }
-  const DType part = view.dtype() == kComplex64 ? kFloat32 : kFloat64;
+  const DType part = real_type(view.dtype());
   return {view.handle(), view.byte_offset(),     view.device(),
           part,          view.shape() + Dims{2}, strides + Dims{1}};
 }
@@ -60,16 +61,15 @@ MutableTensorView as_reals(const MutableTensorView& view) {
 double get(const TensorView& view, int64_t flat) {
   const int64_t at = offset_of(flat, view.shape(), view.strides());
   if (view.dtype() == kInt32) return view.data<int32_t>()[at];
+  if (view.dtype() == kInt64) return static_cast<double>(view.data<int64_t>()[at]);
   return view.dtype() == kFloat32 ? view.data<float>()[at] : view.data<double>()[at];
 }
 
 void set(const MutableTensorView& view, int64_t flat, double value) {
   const int64_t at = offset_of(flat, view.shape(), view.strides());
-  if (view.dtype() == kFloat32) {
-    view.data<float>()[at] = static_cast<float>(value);
-  } else {
-    view.data<double>()[at] = value;
-  }
+  visit_arithmetic(view.dtype(), [&]<class T>(T) {
+    if constexpr (std::is_arithmetic_v<T>) view.data<T>()[at] = static_cast<T>(value);
+  });
 }
 
 }  // namespace oarlock::check

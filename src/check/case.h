@@ -48,7 +48,7 @@ struct GuardedTensor {
 /// Complex numbers get a last dimension for their two parts. Other views stay as they are.
 MutableTensorView as_reals(const MutableTensorView& view);
 
-/// Element number `flat` of a row-major walk over floats or, for `get`, over int32.
+/// Element number `flat` of a row-major walk over floats, int32 or int64.
 double get(const TensorView& view, int64_t flat);
 void set(const MutableTensorView& view, int64_t flat, double value);
 

@@ -8,11 +8,15 @@
 
 #include "base/message.h"
 #include "check/attention_cases.h"
+#include "check/elementwise_cases.h"
 #include "check/inverse_cases.h"
 #include "check/linear_cases.h"
 #include "core/layout.h"
+#include "core/numbers.h"
+#include "core/sparse/formats.h"
 #include "oarlock/registry.h"
 #include "ops/attention/definition.h"
+#include "ops/elementwise/definition.h"
 #include "ops/inverse/definition.h"
 #include "ops/linear/definition.h"
 
@@ -31,6 +35,9 @@ CaseTable table_of(std::string_view op) {
   if (op == inversion::kForward) return inverse_cases;
   if (op == inversion::kWithVerdicts) return inverse_ex_cases;
   if (op == inversion::kBackward) return inverse_backward_cases;
+  const auto is_among = [op](const auto& names) { return std::ranges::count(names, op) > 0; };
+  if (is_among(elementwise::kForward)) return elementwise_cases;
+  if (is_among(elementwise::kBackward)) return elementwise_backward_cases;
   fail("check_backends", "the operator ", op, " has no table of cases");
 }
 
@@ -85,36 +92,82 @@ bool guards_are_intact(const GuardedTensor& output) {
   return std::all_of(all.begin(), all.end(), [](std::byte byte) { return byte == kGuardByte; });
 }
 
-/// Says what went wrong, or nothing.
-std::string run_case(Candidate& candidate, const Operator& op, const Case& given,
-                     const std::vector<Tensor>& expected, Layout layout) {
+// Each of the next four says what went wrong, or nothing.
+
+std::string compare(CheckResult& result, const Case& given, const std::string& name,
+                    const MutableTensorView& output, const MutableTensorView& expected) {
+  const TensorView got = as_reals(output);
+  const TensorView wanted = as_reals(expected);
+  const auto [error, flat] = worst_error(got, wanted);
+  result.worst_error = std::max(result.worst_error, error / given.condition);
+  if (error <= (given.exact ? 0 : kTolerance * given.condition)) return {};
+  return concat(element_name(name, flat, got.shape()), " is ", get(got, flat), ", but should be ",
+                get(wanted, flat), " (an error of ", error, ")");
+}
+
+std::string run_into_given(Candidate& candidate, const Operator& op, const Case& given,
+                           const std::vector<AnyArray>& expected, Layout layout) {
   std::vector<GuardedTensor> outputs;
   std::vector<MutableTensorView> views;
   views.reserve(expected.size());
-  for (const Tensor& model : expected) {
-    views.push_back(outputs.emplace_back(model.dtype(), model.shape(), layout).view);
+  for (const AnyArray& model : expected) {
+    views.push_back(outputs.emplace_back(model.dtype(), model.values().shape(), layout).view);
   }
-  const Bytes inputs = bytes_of(given.memory);
-  try {
+  if (expected[0].is_sparse()) {
+    candidate.registry.evaluate(op.name, given.arguments,
+                                std::array{sparse::with_values(expected[0], views[0])});
+  } else {
     candidate.registry.call(op.name, given.arguments, views);
-  } catch (const Error& error) {
-    return error.what();
   }
-  if (bytes_of(given.memory) != inputs) return "an input was changed";
-
   for (size_t index = 0; index < outputs.size(); ++index) {
     const std::string& name = op.outputs[index].name;
-    const TensorView got = as_reals(views[index]);
-    const TensorView wanted = as_reals(expected[index]);
-    const auto [error, flat] = worst_error(got, wanted);
-    candidate.result.worst_error = std::max(candidate.result.worst_error, error / given.condition);
-    if (error > (given.exact ? 0 : kTolerance * given.condition)) {
-      return concat(element_name(name, flat, got.shape()), " is ", get(got, flat),
-                    ", but should be ", get(wanted, flat), " (an error of ", error, ")");
-    }
+    std::string fault =
+        compare(candidate.result, given, name, views[index], *expected[index].values().owner());
+    if (!fault.empty()) return fault;
     if (!guards_are_intact(outputs[index])) return concat("memory beside ", name, " was written");
   }
   return {};
+}
+
+std::string run_into_new(Candidate& candidate, const Operator& op, const Case& given,
+                         const std::vector<AnyArray>& expected) {
+  const std::vector<AnyArray> outputs = candidate.registry.evaluate(op.name, given.arguments);
+  for (size_t index = 0; index < expected.size(); ++index) {
+    const std::string& name = op.outputs[index].name;
+    const AnyArray& got = outputs.at(index);
+    const AnyArray& wanted = expected[index];
+    if (got.storage() != wanted.storage() || got.shape() != wanted.shape() ||
+        got.dtype() != wanted.dtype() || got.values().shape() != wanted.values().shape() ||
+        (got.is_sparse() && !sparse::same_pattern(got, wanted))) {
+      return concat(name, " has another storage, shape, type or pattern than it should");
+    }
+    std::string fault = compare(candidate.result, given, name, converted(got.values(), got.dtype()),
+                                *wanted.values().owner());
+    if (!fault.empty()) return fault;
+  }
+  return {};
+}
+
+std::string run_case(Candidate& candidate, const Operator& op, const Case& given,
+                     const std::vector<AnyArray>& expected, Layout layout) {
+  const Bytes inputs = bytes_of(given.memory);
+  std::string fault;
+  try {
+    if (op.rule != nullptr) fault = run_into_new(candidate, op, given, expected);
+    if (fault.empty() && (op.rule == nullptr || expected.size() == 1)) {
+      fault = run_into_given(candidate, op, given, expected, layout);
+    }
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return bytes_of(given.memory) != inputs ? "an input was changed" : fault;
+}
+
+std::vector<AnyArray> expected_outputs(const Registry& reference, const Operator& op,
+                                       const Case& given) {
+  if (op.rule != nullptr) return reference.evaluate(op.name, given.arguments);
+  const std::vector<Tensor> tensors = reference.call(op.name, given.arguments);
+  return {tensors.begin(), tensors.end()};
 }
 
 void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& backends,
@@ -131,7 +184,7 @@ void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& 
 
   const Registry reference = registry().only("reference");
   table_of(op.name)(dtype, [&](const Case& given) {
-    const std::vector<Tensor> expected = reference.call(op.name, given.arguments);
+    const std::vector<AnyArray> expected = expected_outputs(reference, op, given);
     for (Candidate& candidate : candidates) {
       CheckResult& result = candidate.result;
       if (!result.failure.empty()) continue;

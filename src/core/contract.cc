@@ -8,6 +8,8 @@
 #include "base/message.h"
 #include "core/integers.h"
 #include "core/layout.h"
+#include "core/numbers.h"
+#include "core/sparse/checks.h"
 
 namespace oarlock {
 namespace {
@@ -52,8 +54,21 @@ DType promoted(const Operator& op, DType dtype) {
 
 DType type_of(const Operand& output, DType dtype) {
   if (output.kind == Operand::Kind::kCodes) return kInt32;
-  if (output.kind != Operand::Kind::kReals || dtype.kind != DType::Kind::kComplex) return dtype;
-  return {DType::Kind::kFloat, static_cast<uint8_t>(dtype.bits / 2)};
+  return output.kind == Operand::Kind::kReals ? real_type(dtype) : dtype;
+}
+
+void check_counts(const Operator& op, const Arguments& arguments) {
+  if (arguments.inputs.size() != op.inputs.size() ||
+      arguments.attributes.size() != op.attributes.size()) {
+    fail<TypeError>(op.name, "takes ", op.inputs.size(), " inputs and ", op.attributes.size(),
+                    " attributes, but got ", arguments.inputs.size(), " and ",
+                    arguments.attributes.size());
+  }
+}
+
+const char* kind_of(const Input& input) {
+  constexpr std::array kKinds{"missing", "an array", "a Pattern", "a PackedWeight", "an AnyArray"};
+  return kKinds[input.index()];
 }
 
 }  // namespace
@@ -66,12 +81,7 @@ const Dims& shape_of(const Input& input) {
 
 CheckedCall::CheckedCall(const Operator& op, const Arguments& arguments)
     : op_(op), arguments_(arguments), bindings_(op.dimensions.size()) {
-  if (arguments.inputs.size() != op.inputs.size() ||
-      arguments.attributes.size() != op.attributes.size()) {
-    fail<TypeError>(op.name, "takes ", op.inputs.size(), " inputs and ", op.attributes.size(),
-                    " attributes, but got ", arguments.inputs.size(), " and ",
-                    arguments.attributes.size());
-  }
+  check_counts(op, arguments);
   for (int input = 0; input < std::ssize(op.inputs); ++input) {
     const bool absent = std::holds_alternative<std::monostate>(arguments.inputs[input]);
     if (absent && op.inputs[input].optional) continue;
@@ -98,8 +108,7 @@ void CheckedCall::check_kind(int input) {
   const bool takes_packed = operand.kind == Operand::Kind::kWeight;
   if (wants_pattern ? !std::holds_alternative<Pattern>(given)
                     : tensor == nullptr && !(takes_packed && packed != nullptr)) {
-    constexpr std::array kCame{"missing", "an array", "a Pattern", "a PackedWeight"};
-    fail<TypeError>(op_.name, operand.name, " is ", kCame[given.index()], ", but must be ",
+    fail<TypeError>(op_.name, operand.name, " is ", kind_of(given), ", but must be ",
                     wants_pattern ? "a Pattern" : "an array",
                     takes_packed ? " or a PackedWeight" : "");
   }
@@ -224,7 +233,31 @@ KernelCall CheckedCall::for_kernel(std::span<const MutableTensorView> outputs) c
   return call;
 }
 
+RuledCall::RuledCall(const Operator& op, const Arguments& given) : arguments(given) {
+  check_counts(op, arguments);
+  const std::string* placed = nullptr;
+  for (size_t place = 0; place < op.inputs.size(); ++place) {
+    const std::string& name = op.inputs[place].name;
+    Input& input = arguments.inputs[place];
+    if (const auto* tensor = std::get_if<TensorView>(&input)) input = AnyArrayInput{*tensor};
+    if (!std::holds_alternative<AnyArrayInput>(input)) {
+      fail<TypeError>(op.name, name, " is ", kind_of(input), ", but must be a number or an array");
+    }
+    const AnyArray& array = array_of(input);
+    sparse::check_parts({op.name, name}, array);
+    if (array.is_number()) continue;
+    const Device own = array.values().device();
+    if (placed != nullptr && own != device) {
+      fail<DeviceError>(op.name, name, " is on ", own, ", but ", *placed, " is on ", device);
+    }
+    device = own;
+    placed = &name;
+  }
+  types = op.rule(op, arguments);
+}
+
 std::vector<TensorType> infer_outputs(const Operator& op, const Arguments& arguments) {
+  if (op.rule != nullptr) return RuledCall(op, arguments).types.outputs;
   return CheckedCall(op, arguments).output_types();
 }
 

@@ -44,6 +44,20 @@ class CheckedCall {
   Dims stack_;
 };
 
+/// Likewise, for an operator that has a rule.
+struct RuledCall {
+  RuledCall(const Operator& op, const Arguments& given);
+
+  /// With every input an AnyArray.
+  Arguments arguments;
+  Device device;
+  CallTypes types;
+};
+
+inline const AnyArray& array_of(const Input& input) {
+  return std::get<AnyArrayInput>(input).array;
+}
+
 /// The shape of a tensor, a pattern or a packed weight.
 const Dims& shape_of(const Input& input);
 

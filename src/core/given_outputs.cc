@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "base/message.h"
+#include "core/layout.h"
+#include "core/sparse/checks.h"
 
 namespace oarlock {
 namespace {
@@ -62,14 +64,70 @@ bool may_overlap(const Footprint& a, const Footprint& b) {
   });
 }
 
+void check_type(const Operator& op, std::string_view name, const TensorView& values,
+                const Dims& shape, const TensorType& wanted, Device device) {
+  if (values.device() != device) {
+    fail<DeviceError>(op.name, name, " is on ", values.device(), ", but must be on ", device);
+  }
+  if (values.dtype() != wanted.dtype) {
+    fail<TypeError>(op.name, name, " is ", values.dtype(), ", but must be ", wanted.dtype);
+  }
+  if (shape != wanted.shape) fail(op.name, name, " is ", shape, ", but must be ", wanted.shape);
+  if (values.size() > 0 && may_overlap_itself(Footprint(values))) {
+    fail(op.name, name, " has the strides ", values.strides(), ", which make elements overlap");
+  }
+}
+
+bool share_memory(const TensorView& a, const TensorView& b) {
+  return a.size() > 0 && b.size() > 0 && may_overlap(Footprint(a), Footprint(b));
+}
+
 }  // namespace
+
+void check_output_count(const Operator& op, size_t count) {
+  if (count != op.outputs.size()) {
+    fail<TypeError>(op.name, "has ", op.outputs.size(), " outputs, but got ", count);
+  }
+}
+
+void check_given_arrays(const Operator& op, const RuledCall& call,
+                        std::span<const AnyArray> outputs) {
+  check_output_count(op, outputs.size());
+  if (outputs.size() > 1) fail<TypeError>(op.name, "allocates its outputs, and cannot take them");
+  const AnyArray& output = outputs[0];
+  const std::string& name = op.outputs[0].name;
+  const TensorType& wanted = call.types.outputs[0];
+  sparse::check_parts({op.name, name}, output);
+  if (output.is_number() || output.storage() != wanted.storage) {
+    fail<TypeError>(op.name, name, " is ",
+                    output.is_number() ? "a number" : sparse::storage_name(output.storage()),
+                    ", but must be a ", sparse::storage_name(wanted.storage),
+                    " array, as the result is");
+  }
+  const Elements& values = output.values();
+  check_type(op, name, values, output.shape(), wanted, call.device);
+  if (!values.is_writable()) fail(op.name, name, " is read-only, but must be writable");
+
+  const auto overlaps_indices = [&](const AnyArray& array) {
+    return share_memory(values, array.offsets()) || share_memory(values, array.indices());
+  };
+  if (overlaps_indices(output)) fail(op.name, name, "'s values share memory with its indices");
+  for (size_t place = 0; place < op.inputs.size(); ++place) {
+    const AnyArray& input = array_of(call.arguments.inputs[place]);
+    const bool is_output = input.storage() == output.storage() && input.shape() == output.shape() &&
+                           same_elements(input.values(), values);
+    if (overlaps_indices(input) || (!is_output && share_memory(values, input.values()))) {
+      const std::string& other = op.inputs[place].name;
+      fail(op.name, name, " shares memory with ", other, ", but must be ", other,
+           " itself or lie apart from it");
+    }
+  }
+}
 
 void check_given_outputs(const Operator& op, const Arguments& arguments,
                          std::span<const TensorType> types,
                          std::span<const MutableTensorView> outputs) {
-  if (outputs.size() != types.size()) {
-    fail<TypeError>(op.name, "has ", types.size(), " outputs, but got ", outputs.size());
-  }
+  check_output_count(op, outputs.size());
   std::vector<std::pair<std::string_view, Footprint>> taken;
   for (size_t index = 0; index < op.inputs.size(); ++index) {
     const auto* input = std::get_if<TensorView>(&arguments.inputs[index]);
@@ -80,21 +138,10 @@ void check_given_outputs(const Operator& op, const Arguments& arguments,
   for (size_t index = 0; index < outputs.size(); ++index) {
     const std::string& name = op.outputs[index].name;
     const MutableTensorView& output = outputs[index];
-    const auto& [dtype, shape] = types[index];
-    if (output.device() != device) {
-      fail<DeviceError>(op.name, name, " is on ", output.device(), ", but must be on ", device);
-    }
-    if (output.dtype() != dtype) {
-      fail<TypeError>(op.name, name, " is ", output.dtype(), ", but must be ", dtype);
-    }
-    if (output.shape() != shape)
-      fail(op.name, name, " is ", output.shape(), ", but must be ", shape);
+    check_type(op, name, output, output.shape(), types[index], device);
     if (output.size() == 0) continue;
 
     Footprint footprint(output);
-    if (may_overlap_itself(footprint)) {
-      fail(op.name, name, " has the strides ", output.strides(), ", which make elements overlap");
-    }
     for (const auto& [other_name, other] : taken) {
       if (may_overlap(footprint, other)) fail(op.name, name, " shares memory with ", other_name);
     }

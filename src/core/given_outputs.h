@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "core/contract.h"
 #include "oarlock/operator.h"
 
 namespace oarlock {
@@ -11,5 +12,11 @@ namespace oarlock {
 void check_given_outputs(const Operator& op, const Arguments& arguments,
                          std::span<const TensorType> types,
                          std::span<const MutableTensorView> outputs);
+
+/// Likewise. An array may hold the very elements of an input that has its storage and shape.
+void check_given_arrays(const Operator& op, const RuledCall& call,
+                        std::span<const AnyArray> outputs);
+
+void check_output_count(const Operator& op, size_t count);
 
 }  // namespace oarlock

@@ -11,17 +11,17 @@
 
 namespace oarlock {
 
-/// Calls `visit` with a pointer to the first element, as its own type. Booleans come as bytes.
+/// Calls `visit` with an integer of that type. Booleans come as bytes.
 template <class Visit>
-void visit_integers(const TensorView& view, Visit visit) {
+void visit_integer_type(DType dtype, Visit visit) {
   const auto as = [&]<class Signed>(Signed) {
-    if (view.dtype().kind == DType::Kind::kInt) {
-      visit(reinterpret_cast<const Signed*>(view.bytes()));
+    if (dtype.kind == DType::Kind::kInt) {
+      visit(Signed{});
     } else {
-      visit(reinterpret_cast<const std::make_unsigned_t<Signed>*>(view.bytes()));
+      visit(std::make_unsigned_t<Signed>{});
     }
   };
-  switch (view.dtype().bits) {
+  switch (dtype.bits) {
     case 8:
       return as(int8_t{});
     case 16:
@@ -31,6 +31,13 @@ void visit_integers(const TensorView& view, Visit visit) {
     default:
       return as(int64_t{});
   }
+}
+
+/// Calls `visit` with a pointer to the first element, as its own type.
+template <class Visit>
+void visit_integers(const TensorView& view, Visit visit) {
+  visit_integer_type(view.dtype(),
+                     [&]<class T>(T) { visit(reinterpret_cast<const T*>(view.bytes())); });
 }
 
 /// Throws unless `view` holds booleans or integers. Floats are refused because both conventions are

@@ -77,6 +77,12 @@ std::string element_name(std::string_view name, int64_t flat, const Dims& shape)
   return concat(name, index_of(flat, shape));
 }
 
+bool same_elements(const TensorView& a, const TensorView& b) {
+  return a.bytes() == b.bytes() && a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         broadcast_strides(a.shape(), a.strides(), a.rank()) ==
+             broadcast_strides(b.shape(), b.strides(), b.rank());
+}
+
 void copy_elements(const TensorView& from, const MutableTensorView& to) {
   const int64_t size = from.size();
   const int64_t bytes = from.dtype().bytes();

@@ -74,6 +74,9 @@ Dims index_of(int64_t flat, const Dims& shape);
 /// Names element number `flat`, such as "columns[1, 17]".
 std::string element_name(std::string_view name, int64_t flat, const Dims& shape);
 
+/// Whether both views hold the same element at every index.
+bool same_elements(const TensorView& a, const TensorView& b);
+
 /// Copies between CPU views of one shape and type.
 void copy_elements(const TensorView& from, const MutableTensorView& to);
 

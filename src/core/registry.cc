@@ -20,22 +20,37 @@ const Named& find_by_name(const std::vector<Named>& all, std::string_view what,
        join(all, ", ", [](const Named& candidate) { return candidate.name; }));
 }
 
-const Kernel& choose_kernel(const std::vector<Backend>& backends, const Operator& op,
-                            const Arguments& arguments, DType dtype) {
-  const auto& first = std::get<TensorView>(arguments.inputs[0]);
+Device device_of(const Arguments& arguments) {
+  return std::get<TensorView>(arguments.inputs[0]).device();
+}
+
+const Kernel& choose_kernel(const std::vector<Backend>& backends, const Operator& op, Device device,
+                            DType dtype) {
   for (const Backend& backend : backends) {
-    if (backend.device != first.device().kind) continue;
+    if (backend.device != device.kind) continue;
     for (const Kernel& kernel : backend.kernels) {
       if (kernel.dtype == dtype && kernel.op == op.name) return kernel;
     }
   }
-  fail<DeviceError>(op.name, op.inputs[0].name, " is on ", first.device(),
+  fail<DeviceError>(op.name, op.inputs[0].name, " is on ", device,
                     ", where no back end has this operator for ", dtype);
 }
 
 bool has_contiguous_rows(const MutableTensorView& view) {
   const int last = view.rank() - 1;
   return last < 0 || view.shape()[last] <= 1 || view.strides()[last] == 1;
+}
+
+std::vector<Tensor> tensors_from(const Operator& op, const std::vector<AnyArray>& arrays) {
+  std::vector<Tensor> tensors;
+  for (const AnyArray& array : arrays) {
+    if (array.is_sparse()) {
+      fail<TypeError>(op.name, op.outputs[tensors.size()].name,
+                      " is sparse, which Registry::call cannot return, but evaluate can");
+    }
+    tensors.push_back(array.to_dense());
+  }
+  return tensors;
 }
 
 }  // namespace
@@ -53,13 +68,14 @@ Registry Registry::only(std::string_view backend) const {
 
 std::vector<Tensor> Registry::call(std::string_view name, const Arguments& arguments) const {
   const Operator& op = find(name);
+  if (op.rule != nullptr) return tensors_from(op, evaluate(name, arguments));
   const CheckedCall checked(op, arguments);
-  const Kernel& kernel = choose_kernel(backends_, op, arguments, checked.dtype());
+  const Kernel& kernel = choose_kernel(backends_, op, device_of(arguments), checked.dtype());
   return allocating_for(op.name, [&] {
     std::vector<Tensor> outputs;
     outputs.reserve(op.outputs.size());
-    for (const auto& [dtype, shape] : checked.output_types()) {
-      outputs.emplace_back(dtype, shape);
+    for (const TensorType& type : checked.output_types()) {
+      outputs.emplace_back(type.dtype, type.shape);
     }
     kernel.run(checked.for_kernel(std::vector<MutableTensorView>(outputs.begin(), outputs.end())));
     return outputs;
@@ -69,8 +85,13 @@ std::vector<Tensor> Registry::call(std::string_view name, const Arguments& argum
 void Registry::call(std::string_view name, const Arguments& arguments,
                     std::span<const MutableTensorView> outputs) const {
   const Operator& op = find(name);
+  if (op.rule != nullptr) {
+    check_output_count(op, outputs.size());
+    evaluate(name, arguments, std::vector<AnyArray>(outputs.begin(), outputs.end()));
+    return;
+  }
   const CheckedCall checked(op, arguments);
-  const Kernel& kernel = choose_kernel(backends_, op, arguments, checked.dtype());
+  const Kernel& kernel = choose_kernel(backends_, op, device_of(arguments), checked.dtype());
   check_given_outputs(op, arguments, checked.output_types(), outputs);
   if (std::all_of(outputs.begin(), outputs.end(), has_contiguous_rows)) {
     return allocating_for(op.name, [&] { kernel.run(checked.for_kernel(outputs)); });
@@ -79,6 +100,20 @@ void Registry::call(std::string_view name, const Arguments& arguments,
   for (size_t index = 0; index < results.size(); ++index) {
     copy_elements(results[index], outputs[index]);
   }
+}
+
+std::vector<AnyArray> Registry::evaluate(std::string_view name, const Arguments& arguments,
+                                         std::span<const AnyArray> outputs) const {
+  const Operator& op = find(name);
+  if (op.rule == nullptr) {
+    fail<TypeError>(op.name, "takes only dense tensors, so it runs by Registry::call");
+  }
+  RuledCall checked(op, arguments);
+  const Kernel& kernel = choose_kernel(backends_, op, checked.device, checked.types.dtype);
+  if (!outputs.empty()) check_given_arrays(op, checked, outputs);
+  RuledOutputs ruled{std::move(checked.types), {outputs.begin(), outputs.end()}};
+  allocating_for(op.name, [&] { kernel.run({std::move(checked.arguments), {}, &ruled}); });
+  return std::move(ruled.arrays);
 }
 
 }  // namespace oarlock

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  arrays.cc module.cc operators.cc packed_weight.cc pattern.cc plain_arguments.cc)
+  arrays.cc buffers.cc module.cc operators.cc packed_weight.cc pattern.cc plain_arguments.cc
+  sparse.cc)
 oarlock_set_options(_core)
 oarlock_merge_sources(_core)
 target_link_libraries(_core PRIVATE oarlock)

@@ -26,9 +26,13 @@ TensorView view_of(const InputArray& array) {
 }
 
 OutputArray to_numpy(const Tensor& tensor) {
+  return to_numpy(tensor, tensor);
+}
+
+OutputArray to_numpy(const TensorView& elements, const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor),
                           [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
-  return wrap<OutputArray>(tensor, owner);
+  return wrap<OutputArray>(tensor.with_layout(elements.shape(), elements.strides()), owner);
 }
 
 ReadOnlyArray borrow(const TensorView& view, nb::handle owner) {

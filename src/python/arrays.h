@@ -19,6 +19,9 @@ TensorView view_of(const InputArray& array);
 
 OutputArray to_numpy(const Tensor& tensor);
 
+/// Elements that start where `tensor` does.
+OutputArray to_numpy(const TensorView& elements, const Tensor& tensor);
+
 /// An array that keeps `owner` alive.
 ReadOnlyArray borrow(const TensorView& view, nb::handle owner);
 

@@ -42,5 +42,6 @@ NB_MODULE(_core, module) {
   module.def("set_num_threads", oarlock::set_num_threads, nb::arg("count"));
   oarlock::python::bind_pattern(module);
   oarlock::python::bind_packed_weight(module);
+  oarlock::python::bind_sparse(module);
   oarlock::python::bind_operators(module);
 }

@@ -3,20 +3,14 @@
 
 #include <nanobind/nanobind.h>
 
-#include <vector>
-
 #include "oarlock/operator.h"
+#include "python/buffers.h"
 
 namespace oarlock::python {
 
 /// It keeps the arrays' memory in place, and must be destroyed with the GIL held.
 class PlainArguments {
  public:
-  PlainArguments() = default;
-  PlainArguments(const PlainArguments&) = delete;
-  PlainArguments& operator=(const PlainArguments&) = delete;
-  ~PlainArguments();
-
   /// Takes inputs and then attributes. False unless each is None, a float, a string, one of our
   /// own objects, or an aligned `array_type` of numbers in the machine's byte order.
   bool read(const Operator& op, const nanobind::tuple& values, nanobind::handle array_type);
@@ -29,7 +23,7 @@ class PlainArguments {
   bool read_attribute(nanobind::handle value);
 
   Arguments arguments_;
-  std::vector<Py_buffer> buffers_;
+  HeldBuffers buffers_;
 };
 
 }  // namespace oarlock::python

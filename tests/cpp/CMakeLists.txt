@@ -17,8 +17,10 @@ add_executable(oarlock_tests
   check/check_test.cc
   core/pattern_test.cc
   core/registry_test.cc
+  core/sparse_test.cc
   core/tensor_test.cc
   ops/attention_test.cc
+  ops/elementwise_test.cc
   ops/inverse_test.cc
   ops/linear_test.cc)
 # A shared library hides what these look at.

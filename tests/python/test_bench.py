@@ -8,14 +8,29 @@ import race
 
 
 @pytest.mark.parametrize(
-    ("suite", "case"),
-    [("attention", "causal"), ("linear", "int16-16-4096-4096"), ("inverse", "float32-33-4000")],
+    ("suite", "case", "peer"),
+    [
+        ("attention", "causal", "numpy"),
+        ("linear", "int16-16-4096-4096", "numpy"),
+        ("inverse", "float32-33-4000", "numpy"),
+        ("elementwise", "csr+csr-1000-10", "scipy"),
+    ],
 )
-def test_a_race_gives_a_table_and_a_plot(capsys, tmp_path, suite, case):
+def test_a_race_gives_a_table_and_a_plot(capsys, tmp_path, suite, case, peer):
     plot = tmp_path / "race.png"
-    options = [suite, "--cases", case, "--only", "oarlock,numpy", "--rounds", "1", "--seconds", "0"]
+    options = [
+        suite,
+        "--cases",
+        case,
+        "--only",
+        f"oarlock,{peer}",
+        "--rounds",
+        "1",
+        "--seconds",
+        "0",
+    ]
     assert race.main([*options, "--plot", str(plot)]) == 0
-    assert "numpy" in capsys.readouterr().out
+    assert peer in capsys.readouterr().out
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 

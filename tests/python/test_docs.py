@@ -28,8 +28,8 @@ def run_doctest(text, name, namespace):
 
 PUBLIC = {name: getattr(ol, name) for name in ol.__all__ if not name.endswith("Error")} | {
     name: getattr(kind, name)
-    for kind in (ol.Pattern, ol.PackedWeight)
-    for name in vars(kind)
+    for kind in (ol.Pattern, ol.PackedWeight, ol.Csr)
+    for name in dir(kind)
     if not name.startswith("_") and callable(getattr(kind, name))
 }
 

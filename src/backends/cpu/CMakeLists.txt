@@ -4,6 +4,17 @@ target_sources(oarlock PRIVATE
   attention/key_union.cc
   attention/plan.cc
   attention/schedule.cc
+  elementwise/backward.cc
+  elementwise/combine_lines.cc
+  elementwise/combine_rows.cc
+  elementwise/compute.cc
+  elementwise/forward.cc
+  elementwise/intersect_repeated.cc
+  elementwise/keep_pattern.cc
+  elementwise/merge_patterns.cc
+  elementwise/pair_blocks.cc
+  elementwise/sums.cc
+  elementwise/tiles.cc
   inverse/backward.cc
   inverse/blocked.cc
   inverse/forward.cc
@@ -18,6 +29,7 @@ oarlock_add_simd_sources(oarlock "${oarlock_instruction_sets}"
   ${with_dot_products}
   attention/backward.cc
   attention/forward.cc
+  elementwise/micro_kernels.cc
   inverse/micro_kernels.cc
   linear/operands.cc
   linear/results.cc)

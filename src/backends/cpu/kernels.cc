@@ -7,6 +7,8 @@
 
 #if !defined(OARLOCK_EXTENDS)
 #include "backends/cpu/attention/kernels.h"
+#include "backends/cpu/elementwise/driver.h"
+#include "backends/cpu/elementwise/kernels.h"
 #include "backends/cpu/inverse/driver.h"
 #include "backends/cpu/inverse/kernels.h"
 #include "ops/attention/definition.h"
@@ -20,6 +22,18 @@ template <auto kDriver, auto kTable>
 void drive(const KernelCall& call) {
   kDriver(call, kTable());
 }
+
+#if !defined(OARLOCK_EXTENDS)
+template <elementwise::Operation kOperation>
+struct ElementwiseDrivers {
+  static void forward(const KernelCall& call) {
+    elementwise::run_forward(kOperation, call, elementwise_kernels());
+  }
+  static void backward(const KernelCall& call) {
+    elementwise::run_backward(kOperation, call, elementwise_kernels());
+  }
+};
+#endif
 
 }  // namespace
 
@@ -36,6 +50,7 @@ std::vector<Kernel> kernels() {
     list.push_back({inversion::kWithVerdicts, dtype_of<T>(), drive<inverse_forward<T>, kTable>});
     list.push_back({inversion::kBackward, dtype_of<T>(), drive<inverse_backward<T>, kTable>});
   });
+  oarlock::elementwise::list_kernels<ElementwiseDrivers>(list);
 #endif
   list.push_back({layer::kForward, kFloat32, drive<linear_forward<float>, micro_kernels>});
   list.push_back({layer::kForward, kFloat64, drive<linear_forward<double>, micro_kernels>});

@@ -1,0 +1,226 @@
+"""Sparse arrays, as views of the caller's own arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+import oarlock
+from oarlock import _core
+from oarlock._arrays import as_array
+from oarlock._parts import CSR, DENSE, ROW_SPARSE, Parts, read_parts
+from oarlock._scipy import is_scipy, scipy_parts, to_scipy
+from oarlock._stored import read_state
+
+Kind = TypeVar("Kind", bound="SparseArray")
+
+_FORMAT_VERSION = 1
+_UFUNCS = (np.add, np.subtract, np.multiply, np.divide)
+
+
+def _operators(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    return (
+        lambda own, other: getattr(oarlock, name)(own, other),
+        lambda own, other: getattr(oarlock, name)(other, own),
+    )
+
+
+class SparseArray:
+    """What Csr and RowSparse have in common."""
+
+    __slots__ = ("__weakref__", "_parts")
+    _parts: Parts
+    _storage: ClassVar[int]
+    _fields: ClassVar[tuple[str, ...]]
+
+    def _hold(self, offsets: Any, indices: Any, values: Any, shape: Any) -> None:
+        who = type(self).__name__
+        parts = read_parts(who, "", self._storage, offsets, indices, values, shape)
+        _core.check_sparse(who, "", parts)
+        self._parts = parts
+
+    @classmethod
+    def _wrap(cls: type[Kind], parts: tuple[Any, ...]) -> Kind:
+        array = object.__new__(cls)
+        array._parts = Parts(*parts)
+        return array
+
+    @classmethod
+    def from_dense(cls: type[Kind], array: Any) -> Kind:
+        """Stores the entries, or for RowSparse the rows, that are not zero.
+
+        >>> ol.Csr.from_dense([[0, 5], [6, 0]]).columns.tolist()
+        [1, 0]
+        """
+        who = f"{cls.__name__}.from_dense"
+        return cls._wrap(
+            _core.to_storage(who, "array", as_array(who, "array", array), cls._storage)
+        )
+
+    @classmethod
+    def from_scipy(cls: type[Kind], array: Any) -> Kind:
+        """From any of SciPy's formats. A Csr of a CSR array shares its memory.
+
+        >>> import scipy.sparse
+        >>> ol.RowSparse.from_scipy(scipy.sparse.coo_array([[0, 0], [6, 0]])).rows.tolist()
+        [1]
+        """
+        who = f"{cls.__name__}.from_scipy"
+        if not is_scipy(array):
+            raise TypeError(
+                f"{who}: array is a {type(array).__name__}, but must be a SciPy sparse array"
+            )
+        return cls._wrap(_in_storage(who, "array", scipy_parts(who, "array", array), cls._storage))
+
+    def to_dense(self) -> NDArray[Any]:
+        """With zeros for absent entries, and repeats added up.
+
+        >>> ol.RowSparse([1, 1], [[1, 2], [10, 20]], (2, 2)).to_dense().tolist()
+        [[0, 0], [11, 22]]
+        """
+        who = f"{type(self).__name__}.to_dense"
+        dense: NDArray[Any] = _core.to_storage(who, "", self._parts, DENSE)
+        return dense
+
+    def to_scipy(self) -> Any:
+        """A `scipy.sparse.csr_array`. That of a Csr shares its memory.
+
+        >>> ol.Csr.from_dense([[0, 5]]).to_scipy().toarray().tolist()
+        [[0, 5]]
+        """
+        return to_scipy(csr_parts(f"{type(self).__name__}.to_scipy", "the array", self))
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return self._parts.values
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._parts.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def nnz(self) -> int:
+        """How many values are stored, with zeros and repeats."""
+        return self.values.size
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """Makes `weight -= gradient` touch only the stored entries."""
+        (out,) = options.pop("out", (None,))[:1]
+        if ufunc not in _UFUNCS or method != "__call__" or options:
+            return NotImplemented
+        return getattr(oarlock, ufunc.__name__)(*inputs, out=out)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(shape={list(self.shape)}, nnz={self.nnz}, dtype={self.dtype})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": _FORMAT_VERSION} | {name: getattr(self, name) for name in self._fields}
+
+    def __setstate__(self, state: Any) -> None:
+        fields = read_state(type(self).__name__, state, _FORMAT_VERSION, self._fields)
+        self._hold(fields[0], *fields[-3:])
+
+
+class Csr(SparseArray):
+    """Compressed rows: row i has the entries from offsets[i] up to offsets[i + 1].
+
+    The arrays are checked, and not copied. Columns may come in any order, and repeats add up.
+
+    Args:
+        offsets: [rows + 1] integers, rising from 0 to nnz.
+        columns: [nnz] integers.
+        values: [nnz].
+        shape: (rows, columns), or (columns,) for a vector, which has one row.
+
+    >>> ol.Csr([0, 1, 3], [2, 0, 1], [5, 6, 7], (2, 3)).to_dense().tolist()
+    [[0, 0, 5], [6, 7, 0]]
+    """
+
+    __module__ = "oarlock"  # Pickles name the class by where users find it.
+    __slots__ = ()
+    _storage = CSR
+    _fields = "offsets", "columns", "values", "shape"
+
+    def __init__(self, offsets: Any, columns: Any, values: Any, shape: Any) -> None:
+        self._hold(offsets, columns, values, shape)
+
+    @property
+    def offsets(self) -> NDArray[Any]:
+        return self._parts.offsets
+
+    @property
+    def columns(self) -> NDArray[Any]:
+        return self._parts.indices
+
+
+class RowSparse(SparseArray):
+    """Some whole rows of an array of any rank, such as an embedding's gradient.
+
+    The arrays are checked, and not copied. Rows may come in any order, and repeats add up.
+
+    Args:
+        rows: [n] integers.
+        values: [n, *shape[1:]]. Row rows[i] is values[i].
+        shape: that of the whole array.
+
+    >>> ol.RowSparse([2], [[5, 6]], (3, 2)).to_dense().tolist()
+    [[0, 0], [0, 0], [5, 6]]
+    """
+
+    __module__ = "oarlock"
+    __slots__ = ()
+    _storage = ROW_SPARSE
+    _fields = "rows", "values", "shape"
+
+    def __init__(self, rows: Any, values: Any, shape: Any) -> None:
+        self._hold(rows, rows, values, shape)
+
+    @property
+    def rows(self) -> NDArray[Any]:
+        return self._parts.indices
+
+
+def is_sparse(value: Any) -> bool:
+    return isinstance(value, SparseArray) or is_scipy(value)
+
+
+def sparse_parts(who: str, name: str, array: Any) -> Parts:
+    return array._parts if isinstance(array, SparseArray) else scipy_parts(who, name, array)
+
+
+def csr_parts(who: str, name: str, array: Any) -> Parts:
+    """Checked, from a sparse array of any kind."""
+    return _in_storage(who, name, sparse_parts(who, name, array), CSR)
+
+
+def from_parts(parts: tuple[Any, ...], models: tuple[Any, ...]) -> Any:
+    """A result, in SciPy's type if one of `models` is SciPy's."""
+    for model in models:
+        if is_scipy(model):
+            return to_scipy(Parts(*parts), model, in_order=True)
+    return (Csr if parts[0] == CSR else RowSparse)._wrap(parts)
+
+
+def _in_storage(who: str, name: str, parts: Parts, storage: int) -> Parts:
+    if parts.storage != storage:
+        return Parts(*_core.to_storage(who, name, parts, storage))
+    _core.check_sparse(who, name, parts)
+    return parts

@@ -1,0 +1,145 @@
+// One functor for each operation, on vectors of any of the six types.
+#pragma once
+
+#include <array>
+#include <complex>
+#include <cstring>
+
+#include "backends/cpu/elementwise/micro_kernels.h"
+#include "backends/cpu/simd.h"
+
+OARLOCK_BEGIN_TARGET
+
+using elementwise::Numbers;
+using elementwise::Operation;
+
+// A complex number takes two lanes, with its real part first.
+struct RealParts {
+  static constexpr size_t from(size_t lane, size_t /*lanes*/) { return lane & ~size_t{1}; }
+};
+struct ImaginaryParts {
+  static constexpr size_t from(size_t lane, size_t /*lanes*/) { return lane | 1; }
+};
+/// Of a and b: (a.imag, b.real). So of z and -z, that is z / i.
+struct Turned {
+  static constexpr size_t from(size_t lane, size_t lanes) {
+    return lane % 2 == 0 ? lane + 1 : lanes + lane - 1;
+  }
+};
+
+template <class V>
+OARLOCK_INLINE V complex_product(V x, V y) {
+  return x * shuffle<RealParts>(y, y) - shuffle<Turned>(x, -x) * shuffle<ImaginaryParts>(y, y);
+}
+
+template <class V>
+OARLOCK_INLINE V without_sign(V vector) {
+  return V(WordsOf<V>(vector) << 1 >> 1);
+}
+
+/// Smith's method, which squares nothing and so overflows no sooner than the answer.
+template <class V>
+OARLOCK_INLINE V complex_quotient(V x, V y) {
+  const V real = shuffle<RealParts>(y, y);
+  const V imaginary = shuffle<ImaginaryParts>(y, y);
+  const V turned = shuffle<Turned>(x, -x);
+  const auto mostly_real = without_sign(real) >= without_sign(imaginary);
+  const V large = mostly_real ? real : imaginary;
+  const V small = mostly_real ? imaginary : real;
+  const V ratio = small / large;
+  const V above = (mostly_real ? x : turned) + (mostly_real ? turned : x) * ratio;
+  const auto is_zero = mostly_real & (real == 0);
+  return (is_zero ? x : above) / (is_zero ? V{} : large + small * ratio);
+}
+
+/// Any T travels in floats as wide as its parts.
+template <class T>
+using CarrierOf = std::conditional_t<real_type(dtype_of<T>()).bits == 32, float, double>;
+
+template <Operation kOperation, class V>
+OARLOCK_INLINE V operate(V x, V y) {
+  if constexpr (kOperation == Operation::kAdd) return x + y;
+  if constexpr (kOperation == Operation::kSubtract) return x - y;
+  if constexpr (kOperation == Operation::kMultiply) return x * y;
+  if constexpr (kOperation == Operation::kDivide) return x / y;
+  if constexpr (kOperation == Operation::kEither) return x | y;
+  return x;
+}
+
+template <Operation kOperation, class T, class V>
+OARLOCK_INLINE V operate_as(V x, V y) {
+  constexpr bool kIsComplex = is_complex(dtype_of<T>());
+  if constexpr (std::is_integral_v<T>) {
+    return V(operate<kOperation>(WordsOf<V>(x), WordsOf<V>(y)));
+  } else if constexpr (kIsComplex && kOperation == Operation::kMultiply) {
+    return complex_product(x, y);
+  } else if constexpr (kIsComplex && kOperation == Operation::kDivide) {
+    return complex_quotient(x, y);
+  } else {
+    return operate<kOperation>(x, y);
+  }
+}
+
+/// A vector full of one number, bit for bit.
+template <class T>
+OARLOCK_INLINE auto repeated(const T* number) {
+  using V = Vec<CarrierOf<T>>;
+  using Word = typename VectorTraits<Lane<V>>::Word;
+  std::array<Word, sizeof(T) / sizeof(Word)> parts;
+  std::memcpy(parts.data(), number, sizeof(T));
+  const WordsOf<V> none{};
+  if constexpr (parts.size() == 1)
+    return V(none + parts[0]);
+  else
+    return V((lane_numbers<V>() & 1) == 0 ? none + parts[0] : none + parts[1]);
+}
+
+/// Gives one vector after another, of an operand of either kind.
+template <class T>
+class VectorFeed {
+ public:
+  using Real = CarrierOf<T>;
+
+  OARLOCK_INLINE explicit VectorFeed(Numbers numbers)
+      : next_(static_cast<const Real*>(numbers.data)), step_(numbers.repeats ? 0 : kLanes<Real>) {
+    if (!numbers.repeats) return;
+    store(repeated_, repeated(static_cast<const T*>(numbers.data)));
+    next_ = repeated_;
+  }
+
+  OARLOCK_INLINE Vec<Real> take() { return load(std::exchange(next_, next_ + step_)); }
+  [[nodiscard]] OARLOCK_INLINE Vec<Real> last(int lanes) const { return load_first(next_, lanes); }
+
+ private:
+  const Real* next_;
+  int64_t step_;
+  Real repeated_[kLanes<Real>];
+};
+
+template <Operation kOperation, class T>
+void combine(void* out, Numbers x, Numbers y, int64_t count) {
+  using Real = CarrierOf<T>;
+  if (count == 0) return;
+  VectorFeed<T> first(x);
+  VectorFeed<T> second(y);
+  Real* to = static_cast<Real*>(out);
+  int64_t left = count * static_cast<int64_t>(sizeof(T) / sizeof(Real));
+  for (; left >= kLanes<Real>; left -= kLanes<Real>, to += kLanes<Real>) {
+    store(to, operate_as<kOperation, T>(first.take(), second.take()));
+  }
+  const auto rest = static_cast<int>(left);
+  if (rest > 0)
+    store_first(to, operate_as<kOperation, T>(first.last(rest), second.last(rest)), rest);
+}
+
+template <class T>
+elementwise::Combine combine_for(Operation operation) {
+  using enum Operation;
+  if (operation == kAdd) return combine<kAdd, T>;
+  if (operation == kSubtract) return combine<kSubtract, T>;
+  if (operation == kMultiply) return combine<kMultiply, T>;
+  if (operation == kFirst) return combine<kFirst, T>;
+  return combine < std::is_integral_v<T> ? kEither : kDivide, T > ;
+}
+
+OARLOCK_END_TARGET

@@ -1,0 +1,71 @@
+// Compiled once for each instruction set.
+#include "backends/cpu/elementwise/arithmetic.h"
+#include "backends/cpu/elementwise/kernels.h"
+#include "backends/cpu/elementwise/merging.h"
+
+OARLOCK_BEGIN_TARGET
+namespace {
+
+elementwise::Combine choose_combine(Operation operation, DType dtype) {
+  if (dtype == kFloat32) return combine_for<float>(operation);
+  if (dtype == kFloat64) return combine_for<double>(operation);
+  if (dtype == kComplex64) return combine_for<std::complex<float>>(operation);
+  if (dtype == kComplex128) return combine_for<std::complex<double>>(operation);
+  return dtype.bits == 32 ? combine_for<int32_t>(operation) : combine_for<int64_t>(operation);
+}
+
+bool stretch_is_orderly(const sparse::Compressed& pattern, const sparse::Cut& from,
+                        const sparse::Cut& to) {
+  return sparse::is_orderly(pattern, from, to);
+}
+
+// Most short rows end within one round of stores, so that the loop's exit is predictable.
+template <class T>
+void spread_items(const T* from, const int32_t* ends, int rows, T* to) {
+  using Real = CarrierOf<T>;
+  constexpr int kRound = 16;
+  constexpr int kReals = kRound * sizeof(T) / sizeof(Real);
+  int64_t start = 0;
+  for (int row = 0; row < rows; ++row) {
+    const Vec<Real> copies = repeated(from + row);
+    const int64_t end = ends[row];
+    do {
+      OARLOCK_UNROLL
+      for (int lane = 0; lane < kReals; lane += kLanes<Real>) {
+        store(reinterpret_cast<Real*>(to + start) + lane, copies);
+      }
+      start += kRound;
+    } while (start < end);
+    start = end;
+  }
+}
+
+void spread_any(const void* from, DType dtype, const int32_t* ends, int rows, void* to) {
+  using Pair = std::complex<double>;
+  if (dtype.bytes() == 4) {
+    spread_items(static_cast<const float*>(from), ends, rows, static_cast<float*>(to));
+  } else if (dtype.bytes() == 8) {
+    spread_items(static_cast<const double*>(from), ends, rows, static_cast<double*>(to));
+  } else {
+    spread_items(static_cast<const Pair*>(from), ends, rows, static_cast<Pair*>(to));
+  }
+}
+
+}  // namespace
+OARLOCK_END_TARGET
+
+namespace oarlock::cpu::OARLOCK_TARGET {
+
+const elementwise::ElementwiseKernels& elementwise_kernels() {
+  static constexpr elementwise::ElementwiseKernels kTable{.combine = choose_combine,
+                                                          .is_orderly = stretch_is_orderly,
+                                                          .spread = spread_any,
+                                                          .merge = merge_keys,
+                                                          .count_twins = count_twins,
+                                                          .find_matches = find_matches,
+                                                          .count_below = count_below,
+                                                          .expand = expand_any};
+  return kTable;
+}
+
+}  // namespace oarlock::cpu::OARLOCK_TARGET

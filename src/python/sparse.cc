@@ -1,0 +1,118 @@
+// Operands of any storage. A sparse one travels as (storage, offsets, indices, values, shape).
+#include <nanobind/stl/complex.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <vector>
+
+#include "base/message.h"
+#include "core/numbers.h"
+#include "core/sparse/dense.h"
+#include "core/sparse/formats.h"
+#include "oarlock/registry.h"
+#include "python/arrays.h"
+#include "python/bindings.h"
+#include "python/buffers.h"
+#include "python/gil.h"
+
+namespace oarlock::python {
+namespace {
+
+class OperandReader {
+ public:
+  Elements elements(nb::handle array) {
+    const std::optional<Elements> view = buffers_.view(array);
+    if (!view) throw nb::type_error("an array does not hold aligned numbers");
+    return *view;
+  }
+
+  AnyArray operand(nb::handle value) {
+    if (nb::isinstance<nb::tuple>(value)) {
+      return {static_cast<Storage>(nb::cast<int>(value[0])), elements(value[1]), elements(value[2]),
+              elements(value[3]), Dims(nb::cast<std::vector<int64_t>>(value[4]))};
+    }
+    if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+    if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+    if (PyComplex_Check(value.ptr())) return nb::cast<std::complex<double>>(value);
+    if (!nb::isinstance<nb::int_>(value)) return elements(value);
+    int64_t whole = 0;
+    return nb::try_cast(value, whole) ? AnyArray(whole) : AnyArray(nb::cast<uint64_t>(value));
+  }
+
+ private:
+  HeldBuffers buffers_;
+};
+
+/// What is still the caller's memory is copied, so that every result owns its arrays.
+nb::object to_python(const Elements& elements) {
+  if (elements.owner() == nullptr) return to_python(converted(elements, elements.dtype()));
+  return nb::cast(to_numpy(elements, *elements.owner()));
+}
+
+nb::object result_to_python(const AnyArray& array) {
+  if (!array.is_sparse()) return to_python(array.values());
+  const nb::object indices = to_python(array.indices());
+  const std::vector<int64_t> shape(array.shape().begin(), array.shape().end());
+  return nb::make_tuple(
+      static_cast<int>(array.storage()),
+      array.storage() == Storage::kRowSparse ? indices : to_python(array.offsets()), indices,
+      to_python(array.values()), nb::tuple(nb::cast(shape)));
+}
+
+/// Returns the outputs, unless they were given.
+nb::list evaluate(std::string_view name, const nb::sequence& inputs, const nb::sequence& outputs) {
+  OperandReader reader;
+  Arguments arguments;
+  for (const nb::handle input : inputs) {
+    arguments.inputs.emplace_back(AnyArrayInput{reader.operand(input)});
+  }
+  std::vector<AnyArray> given;
+  for (const nb::handle output : outputs) {
+    given.push_back(reader.operand(output));
+  }
+  nb::list results;
+  for (const AnyArray& result :
+       without_gil([&] { return registry().evaluate(name, arguments, given); })) {
+    if (given.empty()) results.append(result_to_python(result));
+  }
+  return results;
+}
+
+void check_sparse(std::string_view who, std::string_view name, nb::handle parts) {
+  OperandReader reader;
+  const AnyArray array = reader.operand(parts);
+  without_gil([&] { return sparse::checked({who, name}, array); });
+}
+
+nb::object to_storage(std::string_view who, std::string_view name, nb::handle value, int storage) {
+  OperandReader reader;
+  const AnyArray array = reader.operand(value);
+  return result_to_python(without_gil([&]() -> AnyArray {
+    if (storage == static_cast<int>(Storage::kDense)) return sparse::to_dense({who, name}, array);
+    if (storage == static_cast<int>(Storage::kCsr)) return sparse::to_csr({who, name}, array);
+    return sparse::to_row_sparse({who, name}, array);
+  }));
+}
+
+nb::object from_coordinates(std::string_view who, std::string_view name, nb::handle rows,
+                            nb::handle columns, nb::handle values,
+                            const std::vector<int64_t>& shape) {
+  OperandReader reader;
+  const std::array parts{reader.elements(rows), reader.elements(columns), reader.elements(values)};
+  return result_to_python(without_gil([&] {
+    return allocating_for(who, [&] {
+      return sparse::csr_from_coordinates({who, name}, parts[0], parts[1], parts[2], Dims(shape));
+    });
+  }));
+}
+
+}  // namespace
+
+void bind_sparse(nb::module_& module) {
+  module.def("evaluate", evaluate);
+  module.def("check_sparse", check_sparse);
+  module.def("to_storage", to_storage);
+  module.def("csr_from_coordinates", from_coordinates);
+}
+
+}  // namespace oarlock::python
