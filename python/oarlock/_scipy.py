@@ -1,5 +1,6 @@
 """SciPy's sparse arrays, in and out. Its own conversions trust their input, so we check first."""
 
+import functools
 import itertools
 import sys
 from typing import Any
@@ -45,10 +46,24 @@ def to_scipy(parts: Parts, model: Any = None, *, in_order: bool = False) -> Any:
     kind = getattr(scipy.sparse, f"{storage}_{family}")
     if isinstance(model, kind):
         kind = type(model)
-    array = kind((parts.values, parts.indices, parts.offsets), shape=parts.shape)
-    if in_order:
-        array.has_canonical_format = True
+    arrays = parts.values, parts.indices, parts.offsets
+    if not in_order:
+        return kind(arrays, shape=parts.shape)
+    if kind.__module__.startswith("scipy."):
+        # The constructor's checks would take longer than a small operation does.
+        array = object.__new__(kind)
+        vars(array).update(_attributes(kind, parts.shape))
+        array.data, array.indices, array.indptr = arrays
+    else:
+        array = kind(arrays, shape=parts.shape)
+    array.has_canonical_format = True
     return array
+
+
+@functools.lru_cache
+def _attributes(kind: Any, shape: tuple[int, ...]) -> dict[str, Any]:
+    """What SciPy keeps in an array of this shape, beside its three arrays."""
+    return {**vars(kind(shape)), "data": None, "indices": None, "indptr": None}
 
 
 def _compressed(who: str, name: str, storage: int, array: Any, values: Any, shape: Any) -> Parts:

@@ -115,6 +115,23 @@ inline Cut cut_at(const Compressed& pattern, int64_t weight, const Cut& earlier 
   return {row, std::min(weight - row, pattern.entries)};
 }
 
+/// How many of the entries from `first` up to `end` start one of these rows, and do not rise.
+template <class Index, class Offset>
+int64_t falls_at_starts(const Index* indices, const Offset* starts, const Offset* starts_end,
+                        int64_t first, int64_t end) {
+  while (starts < starts_end && *starts < first)
+    ++starts;
+  while (starts < starts_end && starts_end[-1] >= end)
+    --starts_end;
+  int64_t falls = 0;
+  for (int64_t before = -1; starts < starts_end; before = *starts++) {
+    const int64_t start = *starts;
+    falls += static_cast<int64_t>(start != before) &
+             static_cast<int64_t>(indices[start] <= indices[start - 1]);
+  }
+  return falls;
+}
+
 /// Whether the entries between two cuts are in range, and rise within each row. It is inlined so
 /// that each instruction set can vectorise it.
 [[gnu::always_inline]] inline bool is_orderly(const Compressed& pattern, const Cut& from,
@@ -136,16 +153,10 @@ inline Cut cut_at(const Compressed& pattern, int64_t weight, const Cut& earlier 
       rises += (words[entry - 1] - words[entry]) >> kSign;
     }
     // Where a row starts, not rising is no fault.
-    int64_t faults = end - first - static_cast<int64_t>(rises);
-    int64_t before = first - 1;
-    for (int64_t row = from.row; row <= to.row && first < end; ++row) {
-      const int64_t start = pattern.offsets[row];
-      if (start >= end) break;
-      const int64_t entry = std::max(start, first);
-      faults -= static_cast<int64_t>(start > before) &
-                static_cast<int64_t>(indices[entry] <= indices[entry - 1]);
-      before = std::max(before, start);
-    }
+    const int64_t faults =
+        end - first - static_cast<int64_t>(rises) - pattern.offsets.visit([&](const auto* offsets) {
+          return falls_at_starts(indices, offsets + from.row, offsets + to.row + 1, first, end);
+        });
     return outside >> kSign == 0 && faults == 0;
   };
   return pattern.indices.visit(check);

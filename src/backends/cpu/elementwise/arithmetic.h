@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "backends/cpu/elementwise/micro_kernels.h"
-#include "backends/cpu/simd.h"
+#include "backends/cpu/simd_bits.h"
 
 OARLOCK_BEGIN_TARGET
 
@@ -94,6 +94,12 @@ OARLOCK_INLINE auto repeated(const T* number) {
     return V((lane_numbers<V>() & 1) == 0 ? none + parts[0] : none + parts[1]);
 }
 
+/// The processor's own prefetching starts late, and stops at every page.
+OARLOCK_INLINE void prefetch_beyond(const void* place) {
+  constexpr int kAheadBytes = 2048;
+  __builtin_prefetch(static_cast<const std::byte*>(place) + kAheadBytes);
+}
+
 /// Gives one vector after another, of an operand of either kind.
 template <class T>
 class VectorFeed {
@@ -107,7 +113,10 @@ class VectorFeed {
     next_ = repeated_;
   }
 
-  OARLOCK_INLINE Vec<Real> take() { return load(std::exchange(next_, next_ + step_)); }
+  OARLOCK_INLINE Vec<Real> take() {
+    prefetch_beyond(next_);
+    return load(std::exchange(next_, next_ + step_));
+  }
   [[nodiscard]] OARLOCK_INLINE Vec<Real> last(int lanes) const { return load_first(next_, lanes); }
 
  private:
@@ -125,6 +134,7 @@ void combine(void* out, Numbers x, Numbers y, int64_t count) {
   Real* to = static_cast<Real*>(out);
   int64_t left = count * static_cast<int64_t>(sizeof(T) / sizeof(Real));
   for (; left >= kLanes<Real>; left -= kLanes<Real>, to += kLanes<Real>) {
+    prefetch_beyond(to);
     store(to, operate_as<kOperation, T>(first.take(), second.take()));
   }
   const auto rest = static_cast<int>(left);
@@ -132,14 +142,52 @@ void combine(void* out, Numbers x, Numbers y, int64_t count) {
     store_first(to, operate_as<kOperation, T>(first.last(rest), second.last(rest)), rest);
 }
 
+/// Gives an operand's items for one vector of a union after another.
 template <class T>
-elementwise::Combine combine_for(Operation operation) {
-  using enum Operation;
-  if (operation == kAdd) return combine<kAdd, T>;
-  if (operation == kSubtract) return combine<kSubtract, T>;
-  if (operation == kMultiply) return combine<kMultiply, T>;
-  if (operation == kFirst) return combine<kFirst, T>;
-  return combine < std::is_integral_v<T> ? kEither : kDivide, T > ;
+class ShareFeed {
+ public:
+  static constexpr int kWords = sizeof(T) / sizeof(int32_t);
+  static constexpr int kItems = kLanes<int32_t> / kWords;
+
+  OARLOCK_INLINE explicit ShareFeed(const void* items)
+      : next_(static_cast<const int32_t*>(items)) {}
+
+  OARLOCK_INLINE auto take(uint64_t present) {
+    const uint32_t bits = static_cast<uint32_t>(present) & ((1U << kItems) - 1);
+    prefetch_beyond(next_);
+    const Ints items = expand<kWords>(load(next_), bits);
+    next_ += int64_t{__builtin_popcount(bits)} * kWords;
+    return Vec<CarrierOf<T>>(items);
+  }
+
+ private:
+  const int32_t* next_;
+};
+
+template <Operation kOperation, class T>
+void unite(void* out, elementwise::Share x, elementwise::Share y, int64_t count) {
+  using Real = CarrierOf<T>;
+  constexpr int kItems = ShareFeed<T>::kItems;
+  ShareFeed<T> first(x.items);
+  ShareFeed<T> second(y.items);
+  Real last[64 * sizeof(T) / sizeof(Real)];
+  T* next = static_cast<T*>(out);
+  for (int64_t word = 0; count > 0; ++word) {
+    uint64_t has_x = x.words[word].bits;
+    uint64_t has_y = y.words[word].bits;
+    // A word writes 64 items whatever its length, so the last ones go by way of scratch.
+    Real* to = count >= 64 ? reinterpret_cast<Real*>(next) : last;
+#pragma GCC unroll 4
+    for (int item = 0; item < 64; item += kItems, has_x >>= kItems, has_y >>= kItems) {
+      prefetch_beyond(to);
+      store(to, operate_as<kOperation, T>(first.take(has_x), second.take(has_y)));
+      to += kLanes<Real>;
+    }
+    const int length = x.words[word].length;
+    if (count < 64) std::memcpy(static_cast<void*>(next), last, length * sizeof(T));
+    next += length;
+    count -= length;
+  }
 }
 
 OARLOCK_END_TARGET

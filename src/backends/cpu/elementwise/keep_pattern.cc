@@ -10,6 +10,25 @@
 namespace oarlock::cpu::elementwise {
 namespace {
 
+// From this many entries a row, a call for each row costs less than listing every place.
+constexpr int kLongRow = 32;
+
+/// to[k] = table[places[k]], for a table that is mostly in cache.
+template <class T, class Index>
+void look_up(const T* table, const Index* places, int count, T* to, Upcoming upcoming) {
+  int entry = 0;
+  for (; entry + Upcoming::kRound <= count; entry += Upcoming::kRound) {
+    upcoming.ask();
+#pragma GCC unroll 16
+    for (int64_t next = 0; next < Upcoming::kRound; ++next) {
+      to[entry + next] = table[places[entry + next]];
+    }
+  }
+  for (; entry < count; ++entry) {
+    to[entry] = table[places[entry]];
+  }
+}
+
 /// Reads both operands at the entries of one stretch after another.
 class EntryReader {
  public:
@@ -30,10 +49,12 @@ class EntryReader {
     other_.step = 1;
   }
 
-  std::array<Numbers, 2> read(const Stretch& stretch, bool needs_places = false) {
+  /// Meanwhile it asks for what is `upcoming`. Without that, it lists the places.
+  std::array<Numbers, 2> read(const Stretch& stretch, const Upcoming* upcoming = nullptr) {
+    const Numbers other =
+        upcoming != nullptr ? read_other(stretch, *upcoming) : read_at_places(stretch);
     const Numbers kept{plain_or_converted(kept_.from(stretch.from.entry), stretch.count(),
                                           job_.dtype, kept_scratch_.data())};
-    const Numbers other = needs_places ? read_at_places(stretch) : read_other(stretch);
     if (kept_is_first_) return {kept, other};
     return {other, kept};
   }
@@ -43,25 +64,50 @@ class EntryReader {
   [[nodiscard]] const int64_t* places() const { return places_.data(); }
 
  private:
-  Numbers read_other(const Stretch& stretch) {
+  Numbers read_other(const Stretch& stretch, const Upcoming& upcoming) {
     const int count = stretch.count();
     if (is_aligned_) {
       return {plain_or_converted(other_.from(stretch.from.entry), count, job_.dtype, scratch())};
     }
-    if (row_stride_ != 0 && column_stride_ != 0) return read_at_places(stretch);
-    if (column_stride_ != 0) {
-      pattern_.indices.visit([&](const auto* columns) {
-        convert_at({other_.data, other_.dtype, column_stride_}, columns + stretch.from.entry, count,
-                   job_.dtype, scratch());
-      });
-      return {scratch()};
+    if (row_stride_ != 0 && column_stride_ != 0) {
+      const bool is_long = count >= kLongRow * stretch.rows(pattern_);
+      return is_long ? read_row_by_row(stretch) : read_at_places(stretch);
     }
+    if (column_stride_ != 0) return read_repeated_row(stretch, upcoming);
     if (row_stride_ == 0) return {plain_or_converted(other_, 1, job_.dtype, scratch()), true};
     const int rows = stretch.rows(pattern_);
     const Strip column = Strip(other_.data, other_.dtype, row_stride_).from(stretch.from.row);
     stretch.find_row_ends(pattern_, ends_.data());
     job_.kernels->spread(plain_or_converted(column, rows, job_.dtype, by_row_.data()), job_.dtype,
                          ends_.data(), rows, scratch());
+    return {scratch()};
+  }
+
+  Numbers read_repeated_row(const Stretch& stretch, const Upcoming& upcoming) {
+    const Strip row(other_.data, other_.dtype, column_stride_);
+    pattern_.indices.visit([&](const auto* all) {
+      const auto* columns = all + stretch.from.entry;
+      if (!row.is_plain(job_.dtype)) {
+        return convert_at(row, columns, stretch.count(), job_.dtype, scratch());
+      }
+      visit_item(job_.dtype, [&]<class T>(T) {
+        look_up(reinterpret_cast<const T*>(row.data), columns, stretch.count(),
+                static_cast<T*>(scratch()), upcoming);
+      });
+    });
+    return {scratch()};
+  }
+
+  Numbers read_row_by_row(const Stretch& stretch) {
+    stretch.find_row_ends(pattern_, ends_.data());
+    pattern_.indices.visit([&](const auto* columns) {
+      for (int row = 0, first = 0; row < stretch.rows(pattern_); first = ends_[row++]) {
+        const Strip line(other_.from((stretch.from.row + row) * row_stride_).data, other_.dtype,
+                         column_stride_);
+        convert_at(line, columns + stretch.from.entry + first, ends_[row] - first, job_.dtype,
+                   &other_scratch_[int64_t{first} * job_.dtype.bytes()]);
+      }
+    });
     return {scratch()};
   }
 
@@ -119,6 +165,7 @@ AnyArray keep_pattern(const Job& job, const AnyArray& a, const AnyArray& b) {
   AnyArray result = result_with_pattern(job, kept, sparse::index_type(a, b));
   const Strip values(result.values());
   const Strip columns(result.indices());
+  const bool copies_columns = !job.out && !job.may_borrow;
   const Combine combine = job.kernels->combine(job.operation, job.dtype);
   share_stretches(pattern, [&](StretchQueue& queue) {
     EntryReader reader(job, a, b);
@@ -127,11 +174,16 @@ AnyArray keep_pattern(const Job& job, const AnyArray& a, const AnyArray& b) {
       const int64_t first = stretch.from.entry;
       if (stretch.count() == 0) continue;
       job.check(pattern, stretch.from, stretch.to);
-      if (!job.out && !job.may_borrow) {
+      Upcoming upcoming(stretch.count());
+      upcoming.add(Strip(kept.values()).from(first), stretch.count());
+      upcoming.add(values.from(first), stretch.count());
+      upcoming.add(pattern.indices.strip().from(stretch.to.entry), stretch.count());
+      if (copies_columns) upcoming.add(columns.from(first), stretch.count());
+      const auto [x, y] = reader.read(stretch, &upcoming);
+      if (copies_columns) {
         convert(pattern.indices.strip().from(first), stretch.count(), columns.dtype,
                 columns.from(first).writable());
       }
-      const auto [x, y] = reader.read(stretch);
       combine_into(values.from(first), combine, x, y, stretch.count(), reader.scratch());
     }
   });
@@ -146,7 +198,7 @@ void update_at_entries(const Job& job, const AnyArray& a, const AnyArray& b) {
     EntryReader reader(job, a, b);
     while (queue.take()) {
       const int count = queue.stretch().count();
-      const auto [x, y] = reader.read(queue.stretch(), /*needs_places=*/true);
+      const auto [x, y] = reader.read(queue.stretch());
       combine(reader.scratch(), x, y, count);
       scatter_at(reader.scratch(), reader.places(), count, job.dtype, dense);
     }

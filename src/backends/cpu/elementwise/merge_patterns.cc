@@ -25,7 +25,6 @@ class BlockWriter {
   /// Returns how many entries the result has in this block.
   int start(const Block& block, const MergedWord* words, int word_count) {
     block_ = block;
-    word_count_ = word_count;
     Matches matches{places(kA), places(kB)};
     if (is_union_) {
       matches.has_a = presence(kA);
@@ -54,40 +53,47 @@ class BlockWriter {
 
   /// Writes them to `to`, or else to scratch.
   const void* columns(DType index, void* to) {
-    if (to == nullptr) to = items(kA);
+    if (to == nullptr) to = items(kResult);
     if (is_union_) {
-      job_.kernels->combine(Operation::kEither, index)(
-          to, align(kA, pair_[kA].indices.strip(), index),
-          align(kB, pair_[kB].indices.strip(), index), count_);
+      job_.kernels->unite(Operation::kEither, index)(
+          to, share(kA, pair_[kA].indices.strip(), index),
+          share(kB, pair_[kB].indices.strip(), index), count_);
     } else {
-      convert_at(pair_[kA].indices.strip().from(block_[kA].from.entry), places(kA), count_, index,
-                 to);
+      pick_matches(kA, pair_[kA].indices.strip(), index, to);
     }
     return to;
   }
 
   void write_values(const Strip& out) {
-    combine_into(out, job_.kernels->combine(job_.operation, job_.dtype),
-                 align(kA, values_[kA], job_.dtype), align(kB, values_[kB], job_.dtype), count_,
-                 items(kA));
+    const DType dtype = job_.dtype;
+    void* to = out.step == 1 ? out.writable() : items(kResult);
+    if (is_union_) {
+      job_.kernels->unite(job_.operation, dtype)(to, share(kA, values_[kA], dtype),
+                                                 share(kB, values_[kB], dtype), count_);
+    } else {
+      for (const int operand : {kA, kB}) {
+        pick_matches(operand, values_[operand], dtype, items(operand));
+      }
+      job_.kernels->combine(job_.operation, dtype)(to, {items(kA)}, {items(kB)}, count_);
+    }
+    if (out.step != 1) scatter(to, count_, dtype, out.writable(), out.step);
   }
 
  private:
-  /// An operand's item for each entry of the result, or zero.
-  Numbers align(int operand, const Strip& all, DType dtype) {
+  static constexpr int kResult = 2;
+
+  void pick_matches(int operand, const Strip& all, DType dtype, void* to) {
+    convert_at(all.from(block_[operand].from.entry), places(operand), count_, dtype, to);
+  }
+
+  Share share(int operand, const Strip& all, DType dtype) {
     const Stretch& stretch = block_[operand];
     const Strip own = all.from(stretch.from.entry);
-    if (!is_union_) {
-      convert_at(own, places(operand), count_, dtype, items(operand));
-      return {items(operand)};
-    }
     // The kernel reads on past the block: to the array's end, or what another thread is writing.
     const bool is_safe = stretch.to.entry + kSlack <= pair_[operand].entries && !job_.out;
-    const bool in_place = is_safe && own.is_plain(dtype);
-    if (!in_place) convert(own, stretch.count(), dtype, items(2));
-    job_.kernels->expand(in_place ? own.data : items(2), dtype, presence(operand), word_count_,
-                         items(operand));
-    return {items(operand)};
+    if (is_safe && own.is_plain(dtype)) return {own.data, presence(operand)};
+    convert(own, stretch.count(), dtype, items(operand));
+    return {items(operand), presence(operand)};
   }
 
   [[nodiscard]] std::byte* items(int slot) const {
@@ -109,7 +115,6 @@ class BlockWriter {
   Buffer<Presence> presence_{Merger::kMostWords, 2};
   Buffer<uint64_t> counts_{kBlockRoom / 64 + 1, 2};
   Block block_{};
-  int word_count_ = 0;
   int matched_ = 0;
   int count_ = 0;
 };

@@ -1,4 +1,4 @@
-// Merging two patterns into bits, and moving values by those bits.
+// Merging two patterns into bits, and reading those bits.
 #pragma once
 
 #include <algorithm>
@@ -68,7 +68,8 @@ OARLOCK_INLINE Ints sort_bitonic(Ints keys) {
 
 /// Each step takes the lowest vector's worth of the keys that are left, without a branch.
 inline int merge_keys(const elementwise::KeySource& first, const elementwise::KeySource& second,
-                      MergedWord* words) {
+                      MergedWord* words, elementwise::Upcoming& later) {
+  elementwise::Upcoming upcoming = later;
   constexpr int kStep = kLanes<int32_t>;
   const int32_t* a = keys_of<1>(first);
   const int32_t* b = keys_of<-1>(second) - (kStep - 1);
@@ -79,6 +80,7 @@ inline int merge_keys(const elementwise::KeySource& first, const elementwise::Ke
     Ints before = splat(std::numeric_limits<int32_t>::max());
     OARLOCK_UNROLL
     for (int place = 0; place < 64; place += kStep) {
+      if (place % elementwise::Upcoming::kRound == 0) upcoming.ask();
       const Ints x = load(a);
       const Ints y = load(b);
       const int64_t taken = __builtin_popcount(bits_where_less(x, y));
@@ -98,6 +100,7 @@ inline int merge_keys(const elementwise::KeySource& first, const elementwise::Ke
     words[count] = {word.from_b & used, word.twins & word.from_b & used, word.length};
     left -= word.length;
   }
+  later = upcoming;
   return count;
 }
 
@@ -175,28 +178,6 @@ inline void count_below(const int32_t* places, int count, const int32_t* ends, i
     const uint64_t earlier = bits[end / 64] & ((uint64_t{1} << end % 64) - 1);
     below[row] = static_cast<int32_t>(totals[end / 64]) + __builtin_popcountll(earlier);
   }
-}
-
-template <int kWords>
-void expand_items(const int32_t* from, const Presence* words, int count, int32_t* to) {
-  constexpr int kItems = kLanes<int32_t> / kWords;
-  for (int index = 0; index < count; ++index) {
-    const Presence word = words[index];
-    OARLOCK_UNROLL
-    for (int place = 0; place < 64; place += kItems) {
-      const auto bits = static_cast<uint32_t>(word.bits >> place) & ((1U << kItems) - 1);
-      store(to + int64_t{place} * kWords, expand<kWords>(load(from), bits));
-      from += int64_t{__builtin_popcount(bits)} * kWords;
-    }
-    to += int64_t{word.length} * kWords;
-  }
-}
-
-inline void expand_any(const void* from, DType dtype, const Presence* words, int count, void* to) {
-  const auto kernel = dtype.bytes() == 4   ? expand_items<1>
-                      : dtype.bytes() == 8 ? expand_items<2>
-                                           : expand_items<4>;
-  kernel(static_cast<const int32_t*>(from), words, count, static_cast<int32_t*>(to));
 }
 
 OARLOCK_END_TARGET

@@ -6,12 +6,37 @@
 OARLOCK_BEGIN_TARGET
 namespace {
 
+template <class T>
+elementwise::Combine combine_for(Operation operation) {
+  using enum Operation;
+  constexpr Operation kLast = std::is_integral_v<T> ? kEither : kDivide;
+  if (operation == kAdd) return combine<kAdd, T>;
+  if (operation == kSubtract) return combine<kSubtract, T>;
+  if (operation == kMultiply) return combine<kMultiply, T>;
+  return operation == kFirst ? combine<kFirst, T> : combine<kLast, T>;
+}
+
+template <class T>
+elementwise::Unite unite_for(Operation operation) {
+  using enum Operation;
+  if (operation == kAdd) return unite<kAdd, T>;
+  if (operation == kSubtract) return unite<kSubtract, T>;
+  if constexpr (std::is_integral_v<T>) {
+    if (operation == kEither) return unite<kEither, T>;
+  }
+  return unite<kFirst, T>;
+}
+
 elementwise::Combine choose_combine(Operation operation, DType dtype) {
-  if (dtype == kFloat32) return combine_for<float>(operation);
-  if (dtype == kFloat64) return combine_for<double>(operation);
-  if (dtype == kComplex64) return combine_for<std::complex<float>>(operation);
-  if (dtype == kComplex128) return combine_for<std::complex<double>>(operation);
-  return dtype.bits == 32 ? combine_for<int32_t>(operation) : combine_for<int64_t>(operation);
+  elementwise::Combine chosen = nullptr;
+  visit_arithmetic(dtype, [&]<class T>(T) { chosen = combine_for<T>(operation); });
+  return chosen;
+}
+
+elementwise::Unite choose_unite(Operation operation, DType dtype) {
+  elementwise::Unite chosen = nullptr;
+  visit_arithmetic(dtype, [&]<class T>(T) { chosen = unite_for<T>(operation); });
+  return chosen;
 }
 
 bool stretch_is_orderly(const sparse::Compressed& pattern, const sparse::Cut& from,
@@ -58,13 +83,13 @@ namespace oarlock::cpu::OARLOCK_TARGET {
 
 const elementwise::ElementwiseKernels& elementwise_kernels() {
   static constexpr elementwise::ElementwiseKernels kTable{.combine = choose_combine,
+                                                          .unite = choose_unite,
                                                           .is_orderly = stretch_is_orderly,
                                                           .spread = spread_any,
                                                           .merge = merge_keys,
                                                           .count_twins = count_twins,
                                                           .find_matches = find_matches,
-                                                          .count_below = count_below,
-                                                          .expand = expand_any};
+                                                          .count_below = count_below};
   return kTable;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "backends/cpu/elementwise/upcoming.h"
 #include "core/sparse/indices.h"
 #include "ops/elementwise/definition.h"
 
@@ -45,6 +46,15 @@ struct Presence {
   int length;
 };
 
+/// An operand's items, and which entries of a union they are for. Kernels read into their slack.
+struct Share {
+  const void* items;
+  const Presence* words;
+};
+
+/// As Combine, over the `count` entries of a union, with zero where an operand has no item.
+using Unite = void (*)(void* out, Share x, Share y, int64_t count);
+
 /// The entries that two stretches of patterns have in common.
 struct Matches {
   int32_t* in_a;
@@ -67,6 +77,7 @@ inline constexpr int64_t kMostKeys = std::numeric_limits<int32_t>::max() - 1;
 
 struct ElementwiseKernels {
   Combine (*combine)(Operation, DType);
+  Unite (*unite)(Operation, DType);
 
   bool (*is_orderly)(const sparse::Compressed&, const sparse::Cut& from, const sparse::Cut& to);
 
@@ -74,7 +85,7 @@ struct ElementwiseKernels {
   void (*spread)(const void* from, DType, const int32_t* ends, int rows, void* to);
 
   /// Returns how many words it wrote.
-  int (*merge)(const KeySource& a, const KeySource& b, MergedWord* words);
+  int (*merge)(const KeySource& a, const KeySource& b, MergedWord* words, Upcoming&);
 
   int (*count_twins)(const MergedWord* words, int count);
 
@@ -85,9 +96,6 @@ struct ElementwiseKernels {
   /// words for each 64 places.
   void (*count_below)(const int32_t* places, int count, const int32_t* ends, int rows,
                       uint64_t* scratch, int32_t* below);
-
-  /// The next item where a bit is set, and zero where it is not. It reads and writes into slack.
-  void (*expand)(const void* from, DType, const Presence* words, int count, void* to);
 };
 
 }  // namespace oarlock::cpu::elementwise

@@ -49,6 +49,13 @@ int Merger::merge(const Block& block, MergedWord* words) {
     kernels_.spread(row_bases_.data(), kInt32, ends(static_cast<int>(operand)), rows,
                     &bases_[operand * kRoom]);
   }
+  // The next block is likely to be this thread's, and about as large.
+  Upcoming upcoming(block[kA].count() + block[kB].count());
+  for (const int operand : {kA, kB}) {
+    const Stretch& own = block[operand];
+    upcoming.add(pair_[operand].indices.strip().from(own.to.entry), own.count());
+    upcoming.add(pair_[operand].offsets.strip().from(own.to.row), rows);
+  }
   int count = 0;
   for (int row = 0; row < rows; row += run) {
     const auto source = [&](int operand) {
@@ -58,7 +65,7 @@ int Merger::merge(const Block& block, MergedWord* words) {
                        &bases_[own + first], ends(operand)[std::min(row + run, rows) - 1] - first,
                        &keys_[own + kSlack]};
     };
-    count += kernels_.merge(source(kA), source(kB), words + count);
+    count += kernels_.merge(source(kA), source(kB), words + count, upcoming);
   }
   return count;
 }

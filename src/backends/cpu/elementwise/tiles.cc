@@ -10,6 +10,8 @@ namespace {
 
 // Shorter lines are gathered element by element, which costs less than a call for each.
 constexpr int kShortestCopiedLine = 12;
+constexpr int kPicksAhead = 6;
+constexpr int64_t kMostPrefetchedBytes = 512;
 
 alignas(kLargestItem) constexpr std::array<std::byte, kLargestItem> kZeroItem{};
 
@@ -24,8 +26,10 @@ Course::Course(const Walked& walked, int rank) : array(walked.array) {
   }
   strides = broadcast_strides(shape, array.values().strides(), rank);
   row_strides = broadcast_strides({}, {}, rank);
-  if (walked.picks != nullptr && shape.size() == rank && shape[0] != 1)
+  if (walked.picks != nullptr && shape.size() == rank && shape[0] != 1) {
     picks.emplace(*walked.picks);
+    pick_count = walked.picks->size();
+  }
   if (!has_rows()) return;
   strides[rank - shape.size()] = 0;
   row_strides[rank - shape.size()] = shape[0] != 1 ? 1 : 0;
@@ -58,12 +62,26 @@ Strip TileAccess::strip(int64_t start, int64_t step) const {
   return {values_.data + start * values_.dtype.bytes(), values_.dtype, step};
 }
 
+void TileAccess::prefetch_pick(int64_t pick, int64_t start, int columns) const {
+  if (!course_.picks || pick >= course_.pick_count || course_.array.is_sparse()) return;
+  const int64_t row_start = (*course_.picks)[pick] * course_.array.values().strides()[0];
+  const std::byte* line = strip(start + row_start, step_).data;
+  const int64_t bytes = std::min(columns * values_.dtype.bytes(), kMostPrefetchedBytes);
+  for (int64_t place = 0; place < bytes; place += kCacheLineBytes) {
+    __builtin_prefetch(line + place);
+  }
+  __builtin_prefetch(line + bytes - 1);
+}
+
 int64_t TileAccess::locate(const Tile& tile, int line) {
   const int64_t number = tile.first_line + line;
   const int64_t start = plane_start_ + number * stride_ + tile.first_column * step_;
   if (!course_.has_rows()) return start;
   int64_t row = plane_row_ + number * row_step_;
-  if (course_.picks) row = (*course_.picks)[row];
+  if (course_.picks) {
+    prefetch_pick(row + kPicksAhead, start, tile.columns);
+    row = (*course_.picks)[row];
+  }
   if (course_.array.is_sparse()) {
     const sparse::Indices stored(course_.array.indices());
     looked_up_ = {

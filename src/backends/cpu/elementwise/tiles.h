@@ -28,6 +28,7 @@ struct Course {
 
   AnyArray array;
   std::optional<sparse::Indices> picks;
+  int64_t pick_count = 0;
   /// Of the place among the values or, in CSR, of the column.
   Dims strides;
   /// Of the row that is picked or looked up. It does not change along a line.
@@ -50,6 +51,8 @@ class TileAccess {
 
   /// Where the tile's part of a line starts among the values.
   int64_t locate(const Tile& tile, int line);
+  /// Picked rows lie anywhere, so the processor cannot foresee them.
+  void prefetch_pick(int64_t pick, int64_t start, int columns) const;
   /// The whole tile, if one step leads through it.
   std::optional<Strip> as_strip(const Tile& tile);
   [[nodiscard]] Strip strip(int64_t start, int64_t step) const;
