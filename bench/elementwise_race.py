@@ -47,7 +47,7 @@ def make_case(name: str) -> Case:
 
 def is_right(case: Case, result: Any) -> bool:
     def last_row(array: Any) -> Any:
-        if hasattr(array, "crow_indices"):
+        if getattr(array, "is_sparse_csr", False):
             parts = array.values(), array.col_indices(), array.crow_indices()
             array = scipy.sparse.csr_array(parts, shape=tuple(array.shape))
         return array[-1:].toarray() if scipy.sparse.issparse(array) else np.asarray(array[-1:])
@@ -79,9 +79,11 @@ def by_hand(case: Case) -> Timed | None:
     return scale
 
 
-def pytorch(case: Case) -> Timed:
+def pytorch(case: Case) -> Timed | None:
     import torch
 
+    if case.a.shape != case.b.shape:
+        return None  # Its sparse tensors do not broadcast.
     a, b = (
         torch.sparse_csr_tensor(*map(torch.tensor, (x.indptr, x.indices, x.data)), size=x.shape)
         if scipy.sparse.issparse(x)
