@@ -62,7 +62,7 @@ class OARLOCK_API AnyArray {
 
   /// A dense tensor, or a view of one.
   template <std::convertible_to<Elements> Dense>
-  AnyArray(Dense&& dense) {
+  AnyArray(Dense&& dense) {  // NOLINT(bugprone-forwarding-reference-overload): it is constrained
     hold_dense(std::forward<Dense>(dense), /*is_number=*/false);
   }
 

@@ -24,7 +24,7 @@ def scipy_parts(who: str, name: str, array: Any) -> Parts:
         return _compressed(who, name, storage, array, array.data, array.shape)
     if array.ndim > 2:
         raise ValueError(
-            f"{who}: {name} is {list(array.shape)}, but SciPy's arrays may have 2 dimensions at most"
+            f"{who}: {name} is {list(array.shape)}, but SciPy's may have 2 dimensions at most"
         )
     if array.format == "lil":
         return _from_lists(who, name, array)

@@ -22,7 +22,7 @@ using Entries = std::map<std::pair<int64_t, int64_t>, int32_t>;
 
 Entries random_entries(const Dims& shape, int count, unsigned seed) {
   std::minstd_rand engine(seed);
-  const int64_t choices = std::min<int64_t>(shape[1], 2 * count / shape[0] + 2);
+  const int64_t choices = std::min<int64_t>(shape[1], int64_t{2} * count / shape[0] + 2);
   Entries entries;
   for (int entry = 0; entry < count; ++entry) {
     const auto row = static_cast<int64_t>(engine()) % shape[0];

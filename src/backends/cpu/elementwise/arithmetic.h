@@ -10,7 +10,6 @@
 
 OARLOCK_BEGIN_TARGET
 
-using elementwise::Numbers;
 using elementwise::Operation;
 
 // A complex number takes two lanes, with its real part first.
@@ -55,6 +54,10 @@ OARLOCK_INLINE V complex_quotient(V x, V y) {
 /// Any T travels in floats as wide as its parts.
 template <class T>
 using CarrierOf = std::conditional_t<real_type(dtype_of<T>()).bits == 32, float, double>;
+
+/// How many lanes of that one T takes.
+template <class T>
+inline constexpr int kPartsOf = is_complex(dtype_of<T>()) ? 2 : 1;
 
 template <Operation kOperation, class V>
 OARLOCK_INLINE V operate(V x, V y) {
@@ -106,7 +109,7 @@ class VectorFeed {
  public:
   using Real = CarrierOf<T>;
 
-  OARLOCK_INLINE explicit VectorFeed(Numbers numbers)
+  OARLOCK_INLINE explicit VectorFeed(elementwise::Numbers numbers)
       : next_(static_cast<const Real*>(numbers.data)), step_(numbers.repeats ? 0 : kLanes<Real>) {
     if (!numbers.repeats) return;
     store(repeated_, repeated(static_cast<const T*>(numbers.data)));
@@ -126,13 +129,13 @@ class VectorFeed {
 };
 
 template <Operation kOperation, class T>
-void combine(void* out, Numbers x, Numbers y, int64_t count) {
+void combine(void* out, elementwise::Numbers x, elementwise::Numbers y, int64_t count) {
   using Real = CarrierOf<T>;
   if (count == 0) return;
   VectorFeed<T> first(x);
   VectorFeed<T> second(y);
   Real* to = static_cast<Real*>(out);
-  int64_t left = count * static_cast<int64_t>(sizeof(T) / sizeof(Real));
+  int64_t left = count * kPartsOf<T>;
   for (; left >= kLanes<Real>; left -= kLanes<Real>, to += kLanes<Real>) {
     prefetch_beyond(to);
     store(to, operate_as<kOperation, T>(first.take(), second.take()));
@@ -146,7 +149,7 @@ void combine(void* out, Numbers x, Numbers y, int64_t count) {
 template <class T>
 class ShareFeed {
  public:
-  static constexpr int kWords = sizeof(T) / sizeof(int32_t);
+  static constexpr int kWords = dtype_of<T>().bits / 32;
   static constexpr int kItems = kLanes<int32_t> / kWords;
 
   OARLOCK_INLINE explicit ShareFeed(const void* items)
@@ -170,7 +173,7 @@ void unite(void* out, elementwise::Share x, elementwise::Share y, int64_t count)
   constexpr int kItems = ShareFeed<T>::kItems;
   ShareFeed<T> first(x.items);
   ShareFeed<T> second(y.items);
-  Real last[64 * sizeof(T) / sizeof(Real)];
+  Real last[64 * kPartsOf<T>];
   T* next = static_cast<T*>(out);
   for (int64_t word = 0; count > 0; ++word) {
     uint64_t has_x = x.words[word].bits;

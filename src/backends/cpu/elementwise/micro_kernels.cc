@@ -49,7 +49,7 @@ template <class T>
 void spread_items(const T* from, const int32_t* ends, int rows, T* to) {
   using Real = CarrierOf<T>;
   constexpr int kRound = 16;
-  constexpr int kReals = kRound * sizeof(T) / sizeof(Real);
+  constexpr int kReals = kRound * kPartsOf<T>;
   int64_t start = 0;
   for (int row = 0; row < rows; ++row) {
     const Vec<Real> copies = repeated(from + row);

@@ -3,7 +3,8 @@
 namespace oarlock::cpu::elementwise {
 
 std::array<sparse::Cut, 2> PatternPair::cut(int64_t work, int64_t earlier_row) const {
-  const auto& [a, b] = patterns_;
+  const sparse::Compressed& a = patterns_[kA];
+  const sparse::Compressed& b = patterns_[kB];
   const int64_t farthest = std::min(a.rows, earlier_row + work - weight(earlier_row));
   const int64_t row = sparse::last_row_within(earlier_row, farthest, work,
                                               [&](int64_t tried) { return weight(tried); });
