@@ -31,7 +31,7 @@ def as_array(who: str, name: str, value: Any) -> NDArray[Any]:
 def as_indices(who: str, name: str, value: Any) -> NDArray[Any]:
     """As `as_array`, except that an empty list, which NumPy takes for floats, holds integers."""
     array = as_array(who, name, value)
-    return array.astype(np.int64) if array.size == 0 else array
+    return array.astype(np.int64) if array.size == 0 and array.dtype.kind not in "iu" else array
 
 
 def like(model: Any, result: NDArray[Any]) -> Any:

@@ -31,14 +31,14 @@ def scipy_parts(who: str, name: str, array: Any) -> Parts:
     if array.format == "bsr":
         _check_blocks(who, name, array)
     elif array.format == "dia":
-        _check_diagonals(who, name, array)
+        array = _checked_diagonals(who, name, array)
     else:
         return _from_coordinates(who, name, array.tocoo(copy=False))
     return scipy_parts(who, name, array.tocsr())
 
 
 def to_scipy(parts: Parts, model: Any = None, *, in_order: bool = False) -> Any:
-    """On the same memory. It is a matrix or an array as `model` is, and of its class if it can."""
+    """A matrix or an array as `model` is, and of its class if it can be."""
     import scipy.sparse
 
     storage = "csr" if parts.storage == CSR else "csc"
@@ -48,7 +48,10 @@ def to_scipy(parts: Parts, model: Any = None, *, in_order: bool = False) -> Any:
         kind = type(model)
     arrays = parts.values, parts.indices, parts.offsets
     if not in_order:
-        return kind(arrays, shape=parts.shape)
+        array = kind(arrays, shape=parts.shape)
+        # SciPy sorts in place whenever it likes, and may have copied only some of the arrays.
+        shares = map(np.may_share_memory, arrays, (array.data, array.indices, array.indptr))
+        return array if all(shares) and array.has_canonical_format else array.copy()
     if kind.__module__.startswith("scipy."):
         # The constructor's checks would take longer than a small operation does.
         array = object.__new__(kind)
@@ -111,9 +114,18 @@ def _check_blocks(who: str, name: str, array: Any) -> None:
     _core.check_sparse(who, name, _compressed(who, name, CSR, array, array.data[:, 0, 0], grid))
 
 
-def _check_diagonals(who: str, name: str, array: Any) -> None:
+def _checked_diagonals(who: str, name: str, array: Any) -> Any:
+    """Without those that miss the matrix, whose offsets SciPy might wrap around."""
     if array.data.ndim != 2 or array.offsets.shape != array.data.shape[:1]:
         raise ValueError(
             f"{who}: {name}'s data is {list(array.data.shape)}, but must have one row "
             f"for each of its {array.offsets.size} offsets"
         )
+    offsets = as_indices(who, f"{name}'s offsets", array.offsets)
+    if offsets.dtype.kind not in "iu":
+        raise TypeError(f"{who}: {name}'s offsets is {offsets.dtype}, but must hold integers")
+    if np.unique(offsets).size < offsets.size:
+        raise ValueError(f"{who}: {name}'s offsets has repeats, but must name each diagonal once")
+    inside = (-array.shape[0] < offsets) & (offsets < array.shape[1])
+    data = array.data if inside.all() else array.data[inside]
+    return sys.modules["scipy.sparse"].dia_array((data, offsets[inside]), shape=array.shape)

@@ -56,6 +56,8 @@ class SparseArray:
         [1, 0]
         """
         who = f"{cls.__name__}.from_dense"
+        if is_scipy(array):
+            raise TypeError(f"{who}: array is sparse, but must be dense; from_scipy takes it")
         return cls._wrap(
             _core.to_storage(who, "array", as_array(who, "array", array), cls._storage)
         )
@@ -86,7 +88,7 @@ class SparseArray:
         return dense
 
     def to_scipy(self) -> Any:
-        """A `scipy.sparse.csr_array`. That of a Csr shares its memory.
+        """A `scipy.sparse.csr_array`. That of a Csr in order shares its memory, if SciPy can.
 
         >>> ol.Csr.from_dense([[0, 5]]).to_scipy().toarray().tolist()
         [[0, 5]]

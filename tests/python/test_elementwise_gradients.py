@@ -97,6 +97,7 @@ def test_gradients_of_huge_arrays_cost_only_their_entries():
     row = ol.Csr([0, 2], [5, 7], [9.0, 10.0], (n,))
     da, db = ol.multiply_backward(a, a, row)
     assert (da.values.tolist(), db.values.tolist()) == ([20, 30, 0], [0, 13])
+    assert ol.multiply_backward(np.broadcast_to(1, a.shape), a, 2.0)[1] == 9
     rows = ol.RowSparse([n - 1], [[1.0, 2.0]], (n, 2))
     assert ol.multiply_backward(rows, rows, [1.0, 1.0])[1].tolist() == [1, 4]
 
@@ -109,6 +110,12 @@ def test_absent_entries_pass_no_gradient_even_from_nan():
 def test_long_sums_are_taken_in_double():
     grad = np.full(2**22, 0.1, np.float32)
     assert ol.add_backward(grad, grad, 1.0)[1] == np.float32(0.1) * 2**22
+
+
+def test_a_repeated_integer_grad_gives_gradients_that_can_be_written():
+    da, db = ol.add_backward(np.broadcast_to(3, (2, 2)), np.ones((2, 2)), np.ones((2, 2)))
+    da[0, 0] = 0
+    assert (da.tolist(), db.tolist()) == ([[0, 3], [3, 3]], [[3, 3], [3, 3]])
 
 
 def test_integer_operands_get_float_gradients():

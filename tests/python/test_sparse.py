@@ -43,6 +43,33 @@ def test_arrays_are_shared_and_not_copied():
         assert np.shares_memory(parts[0], parts[2])
 
 
+@pytest.mark.parametrize("index", [np.uint16, np.int32, np.int64])
+@pytest.mark.parametrize("columns", [[2, 0, 1], [1, 0, 1]])
+def test_scipys_sorting_in_place_does_not_reach_our_arrays(index, columns):
+    ours = ol.Csr([0, 3], np.array(columns, index), [2.0, 5, -3], (1, 3))
+    ours.to_scipy().max()
+    assert [part.tolist() for part in arrays_of(ours)] == [[0, 3], columns, [2, 5, -3]]
+
+
+def test_an_empty_operand_does_not_widen_indices():
+    assert ol.add(sp.csr_array(MATRIX), sp.csr_array(MATRIX.shape)).indices.dtype == np.int32
+
+
+def test_diagonals_are_checked_before_scipy_reads_them():
+    array = sp.dia_array((np.ones((2, 1000)), [0, 1]), shape=(1000, 1000))
+    array.offsets = np.int64([2**32, 1])
+    assert np.array_equal(ol.multiply(array, 2).toarray(), 2 * np.eye(1000, k=1))
+    for offsets, error in (([0.5, 1], TypeError), ([1, 1], ValueError)):
+        array.offsets = np.array(offsets)
+        with pytest.raises(error, match="multiply: a's offsets"):
+            ol.multiply(array, 2)
+
+
+def test_from_dense_points_a_scipy_array_to_from_scipy():
+    with pytest.raises(TypeError, match="from_scipy takes it"):
+        ol.Csr.from_dense(sp.csr_array(MATRIX))
+
+
 def test_repeats_that_overflow_their_type_are_refused():
     with pytest.raises(ValueError, match="add up to 400, which does not fit in uint8"):
         ol.RowSparse([0, 0], np.uint8([200, 200]), 1).to_dense()

@@ -95,6 +95,16 @@ std::array<AnyArray, 2> gradient_terms(const Steps& steps, Operation operation, 
   return {for_a, apply(kDivide, apply(kMultiply, for_a, x), y)};
 }
 
+/// A copy in `dtype` that repeats its elements wherever the original does.
+Elements converted_once(const Elements& values, DType dtype) {
+  Dims distinct = values.shape();
+  for (int axis = 0; axis < distinct.size(); ++axis) {
+    if (values.strides()[axis] == 0) distinct[axis] = std::min<int64_t>(distinct[axis], 1);
+  }
+  return broadcast_to(Elements(converted(values.with_layout(distinct, values.strides()), dtype)),
+                      values.shape());
+}
+
 /// With indices of its own.
 AnyArray with_pattern_of(const AnyArray& operand, const Elements& values) {
   if (!operand.is_sparse()) return values;
@@ -115,7 +125,7 @@ void run_backward(Operation operation, const KernelCall& call, const Elementwise
                             steps.prepared("b", array_of(call.arguments.inputs[kB]))};
   AnyArray grad = steps.prepared("grad", array_of(call.arguments.inputs[kGrad]));
   if (!is_inexact(grad.dtype())) {
-    grad = sparse::with_values(grad, converted(grad.values(), steps.dtype));
+    grad = sparse::with_values(grad, converted_once(grad.values(), steps.dtype));
   }
   const std::array terms = gradient_terms(steps, operation, grad, operands[kA], operands[kB]);
   for (const int place : {kA, kB}) {
