@@ -21,7 +21,7 @@ bool has_indices_of(const AnyArray& operand, const AnyArray& out) {
          same_elements(operand.indices(), out.indices());
 }
 
-AnyArray check_and_compute(Job job, const TensorType& type, const AnyArray& given_a,
+AnyArray check_and_compute(Job& job, const TensorType& type, const AnyArray& given_a,
                            const AnyArray& given_b) {
   const AnyArray a = sparse::with_checked_offsets({job.who, "a"}, given_a);
   const AnyArray b = sparse::with_checked_offsets({job.who, "b"}, given_b);
@@ -49,10 +49,14 @@ void run_forward(Operation operation, const KernelCall& call, const ElementwiseK
   const AnyArray& b = array_of(call.arguments.inputs[kB]);
   const TensorType& type = call.ruled->types.outputs[0];
   std::vector<AnyArray>& outputs = call.ruled->arrays;
-  Job job{&kernels,   kForward[static_cast<size_t>(operation)],
-          operation,  traversal_of(operation, a, b),
-          type.dtype, type.shape};
-  if (!outputs.empty()) job.out = checked_out(job.who, outputs[0]);
+  const std::string_view who = kForward[static_cast<size_t>(operation)];
+  Job job{.kernels = &kernels,
+          .who = who,
+          .operation = operation,
+          .traversal = traversal_of(operation, a, b),
+          .dtype = type.dtype,
+          .shape = type.shape,
+          .out = outputs.empty() ? std::nullopt : std::optional(checked_out(who, outputs[0]))};
   const AnyArray result = check_and_compute(job, type, a, b);
   if (outputs.empty()) outputs.push_back(result);
 }
