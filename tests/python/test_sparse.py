@@ -109,7 +109,9 @@ def test_scipys_spare_room_and_stale_flags_do_no_harm():
     [
         (([0, 1], [2], [1], (1, 2)), ValueError, "columns[0] is 2, but the array has 2 columns"),
         (([0, 1], [-1], [1], (1, 2)), ValueError, "columns[0] is -1"),
-        (([0, 1], np.uint64([2**63]), [1], (1, 2)), ValueError, "columns[0] is"),
+        (([0, 1], np.uint64([2**63]), [1], (1, 2)), ValueError, f"columns[0] is {2**63},"),
+        ((np.uint64([0, 2**63]), [0], [1], (1, 2)), ValueError, f"offsets[1] is {2**63},"),
+        ((np.uint64([2**64 - 1]), [[1]], (3, 1)), ValueError, f"rows[0] is {2**64 - 1},"),
         (([0, 2, 1], [0], [1], (2, 2)), ValueError, "offsets[2] is 1, but must not fall"),
         (([1, 1], [0], [1], (1, 2)), ValueError, "offsets[0] is 1, but must be 0"),
         (([0, 2], [0], [1], (1, 2)), ValueError, "must be the number of entries, which is 1"),

@@ -54,15 +54,6 @@ void check_shape(const Subject& subject, const AnyArray& array) {
   }
 }
 
-Elements plain_indices(const Elements& view) {
-  const bool is_narrow = view.dtype().bits < 32 || view.dtype() == kInt32;
-  const DType dtype = is_narrow ? kInt32 : kInt64;
-  if (view.dtype() == dtype && (view.size() <= 1 || view.strides()[0] == 1)) {
-    return view.with_layout(view.shape(), {1});
-  }
-  return converted(view, dtype);
-}
-
 /// The first place below `count` for which `fault` is negative, or -1.
 template <class Fault>
 int64_t first_fault(int64_t count, Fault fault) {
@@ -80,6 +71,22 @@ int64_t first_fault(int64_t count, Fault fault) {
     if (fault(place) < 0) return place;
   }
   return -1;
+}
+
+Elements plain_indices(const Subject& subject, std::string_view part, const Elements& view) {
+  const bool is_narrow = view.dtype().bits < 32 || view.dtype() == kInt32;
+  const DType dtype = is_narrow ? kInt32 : kInt64;
+  if (view.dtype() == dtype && (view.size() <= 1 || view.strides()[0] == 1)) {
+    return view.with_layout(view.shape(), {1});
+  }
+  const Tensor copy = converted(view, dtype);
+  if (view.dtype() != dtype_of<uint64_t>()) return copy;
+  // Later checks would quote these as negative numbers, which the caller never gave.
+  const auto* data = reinterpret_cast<const int64_t*>(copy.bytes());
+  const int64_t place = first_fault(copy.size(), [data](int64_t k) { return data[k]; });
+  if (place < 0) return copy;
+  fail(subject.who, part_name(subject, part), "[", place, "] is ",
+       static_cast<uint64_t>(data[place]), ", but must be below 2^63");
 }
 
 /// Negative if b is, or if it is above a, which must not be negative.
@@ -176,9 +183,10 @@ void check_parts(const Subject& subject, const AnyArray& array) {
 AnyArray with_checked_offsets(const Subject& subject, const AnyArray& array) {
   if (!array.is_sparse()) return array;
   const bool is_compressed = array.storage() != Storage::kRowSparse;
-  const Elements indices = plain_indices(array.indices());
-  AnyArray plain(array.storage(), is_compressed ? plain_indices(array.offsets()) : indices, indices,
-                 array.values(), array.shape());
+  const Elements indices = plain_indices(subject, indices_name(array), array.indices());
+  const Elements offsets =
+      is_compressed ? plain_indices(subject, "offsets", array.offsets()) : indices;
+  AnyArray plain(array.storage(), offsets, indices, array.values(), array.shape());
   if (is_compressed) check_offsets(subject, Compressed(plain));
   return plain;
 }
@@ -214,7 +222,7 @@ AnyArray checked(const Subject& subject, const AnyArray& array, bool* is_in_orde
 Elements checked_coordinates(const Subject& subject, std::string_view part, const TensorView& view,
                              int64_t limit, std::string_view what) {
   check_index_part(subject, part, view, Device{});
-  Elements plain = plain_indices(view);
+  Elements plain = plain_indices(subject, part, view);
   check_range(subject, part, plain, limit, what);
   return plain;
 }
