@@ -86,6 +86,16 @@ def test_arrays_of_many_blocks_agree_with_numpy(operation, shape, density):
             check(operation, a, make(rng, storage, other, next(types), 0.7, index=np.int64))
 
 
+@pytest.mark.parametrize("density", [0.005, 0.1])
+def test_a_dense_operand_too_large_for_the_cache_is_read_at_the_entries(density):
+    rng = np.random.default_rng(2)
+    shape = (700, 900)
+    a = make(rng, "csr", shape, np.float32, density)
+    b = numbers(rng, shape, np.float64)
+    for given in layouts(b):
+        check("multiply", a, Operand(given, "dense", b, True))
+
+
 @pytest.mark.parametrize("columns", [10**6, 10**8, 2**31 - 2, 2**31 - 1, 2**31, 2**50])
 @pytest.mark.parametrize("per_row", [2, 300])
 def test_columns_of_any_size_merge(columns, per_row):

@@ -185,7 +185,7 @@ def test_one_index_out_of_place_is_found_wherever_it_lies(shape):
     for place in [0, len(columns) - 1, *range(2030, 2060), *rng.integers(len(columns), size=30)]:
         own = columns[place]
         columns[place] = shape[1]
-        for other in (b, 2):
+        for other in (b, 2, np.ones((shape[0], 1)), np.ones(shape[1]), np.ones(shape)):
             with pytest.raises(ValueError, match=rf"a's columns\[{place}\] is {shape[1]}"):
                 ol.multiply(a, other)
         columns[place] = columns[place - 1]

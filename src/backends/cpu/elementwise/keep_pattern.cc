@@ -13,6 +13,20 @@ namespace {
 // From this many entries a row, a call for each row costs less than listing every place.
 constexpr int kLongRow = 32;
 
+// A dense operand of more bytes is taken to be out of cache.
+constexpr int64_t kCachedBytes = int64_t{4} << 20;
+// Entries any closer are a stream, which the processor follows unasked.
+constexpr int64_t kScatteredGapBytes = 24;
+
+template <class Place>
+void fetch_at(const Strip& from, const Place* places, int count) {
+  const int64_t step = from.step * from.dtype.bytes();
+#pragma GCC unroll 4
+  for (int entry = 0; entry < count; ++entry) {
+    fetch_to_second_cache(from.data + places[entry] * step);
+  }
+}
+
 /// to[k] = table[places[k]], for a table that is mostly in cache.
 template <class T, class Index>
 void look_up(const T* table, const Index* places, int count, T* to, Upcoming upcoming) {
@@ -26,6 +40,20 @@ void look_up(const T* table, const Index* places, int count, T* to, Upcoming upc
   }
   for (; entry < count; ++entry) {
     to[entry] = table[places[entry]];
+  }
+}
+
+/// Memory is fastest with several streams going at once, so the two take turns. Nothing has gaps.
+void combine_and_copy(const Strip& out, Combine combine, Numbers x, Numbers y, int count,
+                      const Strip& columns, const Strip& copy) {
+  constexpr int kTurn = 128;
+  for (int first = 0; first < count; first += kTurn) {
+    const auto rest = [&](Numbers all) {
+      return all.repeats ? all : Numbers{Strip(all.data, out.dtype).from(first).data};
+    };
+    const int turn = std::min(kTurn, count - first);
+    convert(columns.from(first), turn, copy.dtype, copy.from(first).writable());
+    combine(out.from(first).writable(), rest(x), rest(y), turn);
   }
 }
 
@@ -47,6 +75,8 @@ class EntryReader {
     row_stride_ = strides[0];
     column_stride_ = strides[1];
     other_.step = 1;
+    const int64_t bytes = dense.size() * dense.dtype().bytes();
+    is_scattered_ = bytes > kCachedBytes && bytes / kScatteredGapBytes > pattern_.entries;
   }
 
   /// Meanwhile it asks for what is `upcoming`. Without that, it lists the places.
@@ -59,6 +89,8 @@ class EntryReader {
     return {other, kept};
   }
 
+  /// Whether read() goes where the columns say, so that they must be checked first.
+  [[nodiscard]] bool follows_columns() const { return column_stride_ != 0; }
   [[nodiscard]] void* scratch() const { return other_scratch_.data(); }
   /// Where the dense operand's elements lie.
   [[nodiscard]] const int64_t* places() const { return places_.data(); }
@@ -100,11 +132,18 @@ class EntryReader {
 
   Numbers read_row_by_row(const Stretch& stretch) {
     stretch.find_row_ends(pattern_, ends_.data());
-    pattern_.indices.visit([&](const auto* columns) {
-      for (int row = 0, first = 0; row < stretch.rows(pattern_); first = ends_[row++]) {
-        const Strip line(other_.from((stretch.from.row + row) * row_stride_).data, other_.dtype,
-                         column_stride_);
-        convert_at(line, columns + stretch.from.entry + first, ends_[row] - first, job_.dtype,
+    const auto line = [&](int row) {
+      return Strip(other_.from((stretch.from.row + row) * row_stride_).data, other_.dtype,
+                   column_stride_);
+    };
+    const int rows = stretch.rows(pattern_);
+    pattern_.indices.visit([&](const auto* all) {
+      const auto* columns = all + stretch.from.entry;
+      for (int row = 0, first = 0; is_scattered_ && row < rows; first = ends_[row++]) {
+        fetch_at(line(row), columns + first, ends_[row] - first);
+      }
+      for (int row = 0, first = 0; row < rows; first = ends_[row++]) {
+        convert_at(line(row), columns + first, ends_[row] - first, job_.dtype,
                    &other_scratch_[int64_t{first} * job_.dtype.bytes()]);
       }
     });
@@ -126,6 +165,7 @@ class EntryReader {
         places[entry] += columns[entry] * stride;
       }
     });
+    if (is_scattered_) fetch_at(other_, places, count);
     convert_at(other_, places, count, job_.dtype, scratch());
     return {scratch()};
   }
@@ -136,6 +176,7 @@ class EntryReader {
   Strip kept_;
   Strip other_;
   bool is_aligned_;
+  bool is_scattered_ = false;
   int64_t row_stride_ = 0;
   int64_t column_stride_ = 0;
   Buffer<std::byte> kept_scratch_;
@@ -173,7 +214,7 @@ AnyArray keep_pattern(const Job& job, const AnyArray& a, const AnyArray& b) {
       const Stretch& stretch = queue.stretch();
       const int64_t first = stretch.from.entry;
       if (stretch.count() == 0) continue;
-      job.check(pattern, stretch.from, stretch.to);
+      if (reader.follows_columns()) job.check(pattern, stretch.from, stretch.to);
       Upcoming upcoming(stretch.count());
       upcoming.add(Strip(kept.values()).from(first), stretch.count());
       upcoming.add(values.from(first), stretch.count());
@@ -181,10 +222,12 @@ AnyArray keep_pattern(const Job& job, const AnyArray& a, const AnyArray& b) {
       if (copies_columns) upcoming.add(columns.from(first), stretch.count());
       const auto [x, y] = reader.read(stretch, &upcoming);
       if (copies_columns) {
-        convert(pattern.indices.strip().from(first), stretch.count(), columns.dtype,
-                columns.from(first).writable());
+        combine_and_copy(values.from(first), combine, x, y, stretch.count(),
+                         pattern.indices.strip().from(first), columns.from(first));
+      } else {
+        combine_into(values.from(first), combine, x, y, stretch.count(), reader.scratch());
       }
-      combine_into(values.from(first), combine, x, y, stretch.count(), reader.scratch());
+      if (!reader.follows_columns()) job.check(pattern, stretch.from, stretch.to);
     }
   });
   return result;

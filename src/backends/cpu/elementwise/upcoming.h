@@ -9,6 +9,11 @@
 
 namespace oarlock::cpu::elementwise {
 
+/// The second cache can wait for many more lines at once than the first.
+[[gnu::always_inline]] inline void fetch_to_second_cache(const void* place) {
+  __builtin_prefetch(place, 0, 2);
+}
+
 /// A few arrays that later steps will read or write. A loop asks for an even share of each in each
 /// of its rounds. Asking reads nothing, so it may run past an array's end.
 class Upcoming {
@@ -26,13 +31,12 @@ class Upcoming {
   [[gnu::always_inline]] void ask() {
 #pragma GCC unroll 4
     for (Stream& stream : streams_) {
-      __builtin_prefetch(stream.next, 0, kSecondCache);
+      fetch_to_second_cache(stream.next);
       stream.next += stream.step;
     }
   }
 
  private:
-  static constexpr int kSecondCache = 2;
   static constexpr std::byte kNothing{};
 
   struct Stream {
