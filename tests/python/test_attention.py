@@ -23,6 +23,10 @@ CASES = {
     "window and global tokens": (Pattern.window(400, 8, 8) | Pattern.global_tokens(400, [7]), {}),
     "dilated": (Pattern.window(333, 20, 20, dilation=3), {}),
     "scattered": (random_pattern((500, 500), 0.02), {"size": 33, "value_size": 7}),
+    "scattered beyond the cache": (
+        random_pattern((8, 70_000), 0.001),
+        {"batch": 1, "heads": 1, "kv_heads": 1, "size": 32, "value_size": 32},
+    ),
     "a pattern per head": (
         random_pattern((3, 3, 35, 35), 0.3),
         {"batch": 3, "heads": 3, "kv_heads": 3, "size": 15, "value_size": 15},

@@ -201,16 +201,17 @@ class BackwardWorker {
                                          problem_.value_size, scorer_.dot_factor);
         }
         scorer_.score_pairs(place_, batch, slice, dk, queries_, scores);
-        dot_pairs(slice, batch.values, dv, grads_, problem_.value_size, scorer_.dot_factor,
-                  dweights);
+        dot_pairs(slice, batch.list.is_far, batch.values, dv, grads_, problem_.value_size,
+                  scorer_.dot_factor, dweights);
         differentiate_pairs(slice, lse_.data(), means_.data(), scores, dweights, weights_.data(),
                             dscores_.data());
         if (owns_rows_) {
-          add_to_rows(slice, dscores_.data(), batch.keys, ones_.data(), dq_, problem_.head_size,
-                      batch.upcoming);
+          add_to_rows(slice, batch.list.is_far, dscores_.data(), batch.keys, ones_.data(), dq_,
+                      problem_.head_size, batch.upcoming);
         }
-        scatter_to_keys(slice, dscores_.data(), queries_, problem_.head_size, dk);
-        scatter_to_keys(slice, weights_.data(), grads_, problem_.value_size, dv);
+        scatter_to_keys(slice, batch.list.is_far, dscores_.data(), queries_, problem_.head_size,
+                        dk);
+        scatter_to_keys(slice, batch.list.is_far, weights_.data(), grads_, problem_.value_size, dv);
       });
     });
   }

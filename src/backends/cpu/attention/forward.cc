@@ -167,8 +167,8 @@ class ForwardWorker {
         scorer_.score_pairs(place_, batch, slice, batch.values, queries_, scores);
         absorb_pairs(slice, scores, weights, running_.tops.data(), running_.totals.data(),
                      keep_.data());
-        add_to_rows(slice, weights, batch.values, keep_.data(), running_.sums, problem_.value_size,
-                    batch.upcoming);
+        add_to_rows(slice, batch.list.is_far, weights, batch.values, keep_.data(), running_.sums,
+                    problem_.value_size, batch.upcoming);
       });
     });
   }

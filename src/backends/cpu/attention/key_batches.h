@@ -181,16 +181,18 @@ struct PairBatch {
 
   int count = 0;
   int segment_count = 0;
+  bool is_far = false;  ///< its keys come from a range too large to stay in cache
   alignas(kCacheLineBytes) std::array<int32_t, kCapacity + kLookahead> keys;
   std::array<Segment, kMaxSegments> segments;
 };
 
 class PairReader {
  public:
-  PairReader(const Group& group, const KeyChoice& choice)
+  PairReader(const Group& group, const KeyChoice& choice, int64_t bytes_per_key)
       : group_(group),
         choice_(choice),
         takes_all_(choice.takes_all(group.bounds)),
+        is_far_((int64_t{group.bounds.end} - group.bounds.first) * bytes_per_key > kCachedBytes),
         row_(group.runs.empty() && group.scattered.empty() ? group.size() : 0) {
     start_row();
   }
@@ -214,6 +216,7 @@ class PairReader {
     }
     batch.count = count;
     batch.segment_count = segments;
+    batch.is_far = is_far_;
     if (count == 0) return false;
     std::fill_n(&batch.keys[count], PairBatch::kLookahead, int32_t{batch.keys[count - 1]});
     return true;
@@ -221,6 +224,8 @@ class PairReader {
 
  private:
   static constexpr int kRoom = PairBatch::kSegmentCapacity;
+  // While the last cache holds the keys, asking for them in the first is faster.
+  static constexpr int64_t kCachedBytes = int64_t{16} << 20;
 
   OARLOCK_INLINE void start_row() {
     if (row_ == group_.size()) return;
@@ -264,6 +269,7 @@ class PairReader {
   const Group& group_;
   KeyChoice choice_;
   bool takes_all_;
+  bool is_far_;
   int row_;
   Unread<int32_t> scattered_;
   Unread<KeyRun> runs_;

@@ -79,7 +79,8 @@ class KeyFeed {
 
   template <class Visit>
   void for_each_batch(const Visit& visit) {
-    for (PairReader reader(*group_, choice_); reader.read(batch_);) {
+    const int64_t bytes_per_key = sizeof(Storage) * (in_.head_size + in_.value_size);
+    for (PairReader reader(*group_, choice_, bytes_per_key); reader.read(batch_);) {
       const int count = batch_.count + PairBatch::kLookahead;
       visit(Loaded<PairBatch, T>{batch_, keys_.load_rows(batch_.keys.data(), count),
                                  values_.load_rows(batch_.keys.data(), count), &upcoming_});

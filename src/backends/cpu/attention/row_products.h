@@ -22,18 +22,21 @@ inline constexpr int kRowStripVectors = 8;
 /// Asks for the strip of a later pair's row. Each product does so for the rows that it reads: a CPU
 /// drops prefetches that come in bursts. Some 4 KiB on its way hides the latency of memory.
 template <class T, class Strip>
-OARLOCK_INLINE void prefetch_ahead(const T* const* rows, int pair, Strip strip) {
+OARLOCK_INLINE void prefetch_ahead(const T* const* rows, int pair, Strip strip, bool is_far) {
   constexpr int kColumns = Strip::kVectors * kLanes<T>;
   constexpr int kAhead = std::min<int>(4096 / (kColumns * sizeof(T)), PairBatch::kLookahead);
-  prefetch(rows[pair + kAhead] + strip.first, kColumns);
+  const T* later = rows[pair + kAhead] + strip.first;
+  if (is_far) return prefetch<Cache::kSecond>(later, kColumns);
+  prefetch(later, kColumns);
 }
 
 /// dots[pair] = factor * (rows[pair] · own[the pair's row]).
 ///
 /// Short rows leave time to ask for `companions` too, which a later step will use.
 template <class T>
-OARLOCK_NOINLINE void dot_pairs(Segments segments, const T* const* rows, const T* const* companions,
-                                const PaddedRows<T>& own, int width, T factor, T* dots) {
+OARLOCK_NOINLINE void dot_pairs(Segments segments, bool is_far, const T* const* rows,
+                                const T* const* companions, const PaddedRows<T>& own, int width,
+                                T factor, T* dots) {
   if (width == 0) {
     std::fill(dots + segments.front().first, dots + segments.back().end(), T{0});
   }
@@ -49,8 +52,9 @@ OARLOCK_NOINLINE void dot_pairs(Segments segments, const T* const* rows, const T
         Vec<T> sums[4];
         OARLOCK_UNROLL
         for (int i = 0; i < 4; ++i) {
-          prefetch_ahead(rows, pair + i, strip);
-          if (Strip::kVectors * kVectorBytes <= 128) prefetch_ahead(companions, pair + i, strip);
+          prefetch_ahead(rows, pair + i, strip, is_far);
+          if (Strip::kVectors * kVectorBytes <= 128)
+            prefetch_ahead(companions, pair + i, strip, is_far);
           sums[i] = query[0] * strip.read(rows[pair + i], 0);
           OARLOCK_UNROLL
           for (int part = 1; part < Strip::kVectors; ++part) {
@@ -80,9 +84,9 @@ OARLOCK_INLINE T dot_rows(const T* a, const T* b, int width, T factor) {
 
 /// For each segment, own[row] = own[row] * keep[segment] + the sum of weights[pair] * rows[pair].
 template <class T>
-OARLOCK_NOINLINE void add_to_rows(Segments segments, const T* weights, const T* const* rows,
-                                  const T* keep, const PaddedRows<T>& own, int width,
-                                  PrefetchQueue* upcoming) {
+OARLOCK_NOINLINE void add_to_rows(Segments segments, bool is_far, const T* weights,
+                                  const T* const* rows, const T* keep, const PaddedRows<T>& own,
+                                  int width, PrefetchQueue* upcoming) {
   for_each_strip<T, kRowStripVectors>(width, [=, &own]<class Strip>(Strip strip) {
     const T* factor = keep;
     for (const Segment segment : segments) {
@@ -91,7 +95,7 @@ OARLOCK_NOINLINE void add_to_rows(Segments segments, const T* weights, const T* 
       constexpr int kSets = Strip::kVectors <= 4 ? 2 : 1;
       Vec<T> sums[kSets][Strip::kVectors] = {};
       const auto add = [&](int pair, int set) {
-        prefetch_ahead(rows, pair, strip);
+        prefetch_ahead(rows, pair, strip, is_far);
         const Vec<T> weight = splat(weights[pair]);
         OARLOCK_UNROLL
         for (int part = 0; part < Strip::kVectors; ++part) {
@@ -119,8 +123,8 @@ OARLOCK_NOINLINE void add_to_rows(Segments segments, const T* weights, const T* 
 
 /// gradients[pair] += weights[pair] * own[the pair's row].
 template <class T>
-OARLOCK_NOINLINE void scatter_to_keys(Segments segments, const T* weights, const PaddedRows<T>& own,
-                                      int width, T* const* gradients) {
+OARLOCK_NOINLINE void scatter_to_keys(Segments segments, bool is_far, const T* weights,
+                                      const PaddedRows<T>& own, int width, T* const* gradients) {
   for_each_strip<T, kRowStripVectors>(width, [=, &own]<class Strip>(Strip strip) {
     for (const Segment segment : segments) {
       Vec<T> values[Strip::kVectors];
@@ -129,7 +133,7 @@ OARLOCK_NOINLINE void scatter_to_keys(Segments segments, const T* weights, const
         values[part] = load(own[segment.row] + strip.column(part));
       }
       for (int pair = segment.first; pair < segment.end(); ++pair) {
-        prefetch_ahead<T>(gradients, pair, strip);
+        prefetch_ahead<T>(gradients, pair, strip, is_far);
         T* to = gradients[pair];
         const Vec<T> weight = splat(weights[pair]);
         OARLOCK_UNROLL

@@ -60,7 +60,8 @@ class Scorer {
   /// `companions` are rows to prefetch along with the keys.
   void score_pairs(const Place& place, const Loaded<PairBatch, T>& batch, Segments segments,
                    const T* const* companions, const PaddedRows<T>& queries, T* scores) const {
-    dot_pairs(segments, batch.keys, companions, queries, width_, dot_factor, scores);
+    dot_pairs(segments, batch.list.is_far, batch.keys, companions, queries, width_, dot_factor,
+              scores);
     for (const auto [row, first, count] : segments) {
       hook_(scores + first,
             {*place.bundle, &place.group->rows[row], 0, &batch.list.keys[first], 1, count});
