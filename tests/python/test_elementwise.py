@@ -92,8 +92,8 @@ def test_a_dense_operand_too_large_for_the_cache_is_read_at_the_entries(density)
     shape = (700, 900)
     a = make(rng, "csr", shape, np.float32, density)
     b = numbers(rng, shape, np.float64)
-    for given in layouts(b):
-        check("multiply", a, Operand(given, "dense", b, True))
+    for laid_out in layouts(b):
+        check("multiply", a, Operand(laid_out, "dense", b, True))
 
 
 @pytest.mark.parametrize("columns", [10**6, 10**8, 2**31 - 2, 2**31 - 1, 2**31, 2**50])
