@@ -1,4 +1,4 @@
-// Aligned memory that starts with no particular value.
+// Aligned memory that starts with no particular value, and the caches above it.
 #pragma once
 
 #include <cstddef>
@@ -12,6 +12,24 @@ inline constexpr int kCacheLineBytes = 64;
 /// A stride for rows of this many bytes: an odd number of cache lines, so that they use every set.
 constexpr int64_t skewed_stride(int64_t bytes) {
   return ((bytes + kCacheLineBytes - 1) / kCacheLineBytes | 1) * kCacheLineBytes;
+}
+
+/// The second cache can wait for many more lines at once than the first.
+enum class Cache { kFirst = 3, kSecond = 2 };
+
+template <Cache kInto>
+[[gnu::always_inline]] inline void prefetch_line(const void* place) {
+  __builtin_prefetch(place, 0, static_cast<int>(kInto));
+}
+
+/// `count` values, which need not start on a cache line.
+template <Cache kInto = Cache::kFirst, class T>
+[[gnu::always_inline]] inline void prefetch(const T* values, int count) {
+  constexpr int kPerLine = kCacheLineBytes / sizeof(T);
+  for (int place = 0; place < count; place += kPerLine) {
+    prefetch_line<kInto>(values + place);
+  }
+  prefetch_line<kInto>(values + count - 1);
 }
 
 struct Release {

@@ -79,6 +79,11 @@ struct Strip {
   int64_t step;
 };
 
+inline Strip matrix_row(const TensorView& matrix, int64_t row) {
+  return {matrix.bytes() + row * matrix.strides()[0] * matrix.dtype().bytes(), matrix.dtype(),
+          matrix.strides()[1]};
+}
+
 /// Writes `count` elements side by side, in `dtype`: their own type, or one that arithmetic is done
 /// in. Floats never become integers, and a complex number becomes real by losing its imaginary
 /// part.

@@ -11,19 +11,6 @@
 
 OARLOCK_BEGIN_TARGET
 
-/// The second cache can wait for many more lines at once than the first.
-enum class Cache { kFirst = 3, kSecond = 2 };
-
-/// `count` values, which need not start on a cache line.
-template <Cache kInto = Cache::kFirst, class T>
-OARLOCK_INLINE void prefetch(const T* values, int count) {
-  constexpr int kPerLine = kCacheLineBytes / sizeof(T);
-  for (int place = 0; place < count; place += kPerLine) {
-    __builtin_prefetch(values + place, 0, static_cast<int>(kInto));
-  }
-  __builtin_prefetch(values + count - 1, 0, static_cast<int>(kInto));
-}
-
 /// Memory that a later step will need. Loops that are busy multiplying ask for a little at a time,
 /// so that it arrives at no cost.
 class PrefetchQueue {

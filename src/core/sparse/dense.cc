@@ -92,9 +92,8 @@ AnyArray csr_from_dense(const AnyArray& array) {
   const Tensor columns(index_type(kInt32, array.shape(), entries), {entries});
   const Tensor values(dtype, {entries});
   const auto store = [&](int64_t row, int64_t entry, const int64_t* found, int64_t count) {
-    const Strip line(matrix.bytes() + row * matrix.strides()[0] * dtype.bytes(), dtype,
-                     matrix.strides()[1]);
-    convert_at(line, found, count, dtype, values.bytes() + entry * dtype.bytes());
+    convert_at(matrix_row(matrix, row), found, count, dtype,
+               values.bytes() + entry * dtype.bytes());
     convert({found, kInt64}, count, columns.dtype(),
             columns.bytes() + entry * columns.dtype().bytes());
   };
@@ -134,9 +133,7 @@ AnyArray row_sparse_from_dense(const AnyArray& array) {
   const Tensor values(dtype, Dims{std::ssize(used)} + array.shape().slice(1, array.shape().size()));
   const int64_t width = matrix.shape()[1];
   parallel_for(std::ssize(used), threads_for(static_cast<double>(values.size())), [&](int64_t k) {
-    const Strip line(matrix.bytes() + used[k] * matrix.strides()[0] * dtype.bytes(), dtype,
-                     matrix.strides()[1]);
-    convert(line, width, dtype, values.bytes() + k * width * dtype.bytes());
+    convert(matrix_row(matrix, used[k]), width, dtype, values.bytes() + k * width * dtype.bytes());
   });
   return row_sparse(used, values, array.shape());
 }
@@ -178,8 +175,7 @@ Tensor dense_from(const AnyArray& array) {
       const Indices rows(array.indices());
       const int64_t width = given.shape()[1];
       return parallel_for(given.shape()[0], threads, [&](int64_t place) {
-        const Strip line(from + place * stride, given.dtype(), given.strides()[1]);
-        convert(line, width, given.dtype(), to + rows[place] * width);
+        convert(matrix_row(given, place), width, given.dtype(), to + rows[place] * width);
       });
     }
     const Compressed pattern(array);

@@ -103,9 +103,7 @@ AnyArray csr_from_row_sparse(const AnyArray& array) {
     for (int64_t place = 0; place < count; ++place) {
       offsets[rows[place] + 1] += static_cast<Index>(width);
       std::iota(columns + place * width, columns + (place + 1) * width, 0);
-      const T* line = reinterpret_cast<const T*>(given.bytes()) + place * given.strides()[0];
-      convert({line, given.dtype(), given.strides()[1]}, width, given.dtype(),
-              values + place * width);
+      convert(matrix_row(given, place), width, given.dtype(), values + place * width);
     }
     std::partial_sum(offsets, offsets + height + 1, offsets);
   };

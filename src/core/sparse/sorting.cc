@@ -192,10 +192,7 @@ AnyArray sorted_row_sparse(const AnyArray& array, DType dtype) {
   const Tensor values(dtype, unique + array.shape().slice(1, array.shape().size()));
   const Elements given = as_matrix(array.values());
   const int64_t width = given.shape()[1];
-  const auto line = [&](int64_t place) {
-    const int64_t start = order[place] * given.strides()[0];
-    return Strip(given.bytes() + start * given.dtype().bytes(), given.dtype(), given.strides()[1]);
-  };
+  const auto line = [&](int64_t place) { return matrix_row(given, order[place]); };
   const int threads = threads_for(static_cast<double>(given.size() + 20 * count));
   parallel_workers(width > 0 ? unique[0] : 0, threads, [&](TaskQueue& queue) {
     const Buffer<std::byte> scratch(width, dtype.bytes());

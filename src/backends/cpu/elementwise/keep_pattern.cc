@@ -23,7 +23,7 @@ void fetch_at(const Strip& from, const Place* places, int count) {
   const int64_t step = from.step * from.dtype.bytes();
 #pragma GCC unroll 4
   for (int entry = 0; entry < count; ++entry) {
-    fetch_to_second_cache(from.data + places[entry] * step);
+    prefetch_line<Cache::kSecond>(from.data + places[entry] * step);
   }
 }
 

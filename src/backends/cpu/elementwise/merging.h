@@ -7,6 +7,7 @@
 
 #include "backends/cpu/elementwise/micro_kernels.h"
 #include "backends/cpu/simd_bits.h"
+#include "backends/cpu/simd_math.h"
 
 OARLOCK_BEGIN_TARGET
 
@@ -44,10 +45,6 @@ OARLOCK_INLINE const int32_t* keys_of(const elementwise::KeySource& source) {
 }
 
 template <size_t kDistance>
-struct Across {
-  static constexpr size_t from(size_t lane, size_t /*lanes*/) { return lane ^ kDistance; }
-};
-template <size_t kDistance>
 struct LowThenHigh {
   static constexpr size_t from(size_t lane, size_t lanes) {
     return (lane & kDistance) == 0 ? lane : lanes + lane;
@@ -59,7 +56,7 @@ struct OneLaneBack {
 
 template <size_t kDistance = kLanes<int32_t> / 2>
 OARLOCK_INLINE Ints sort_bitonic(Ints keys) {
-  const Ints other = shuffle<Across<kDistance>>(keys, keys);
+  const Ints other = shuffle<Swap<kDistance>>(keys, keys);
   const Ints sorted =
       shuffle<LowThenHigh<kDistance>>(keys < other ? keys : other, keys < other ? other : keys);
   if constexpr (kDistance > 1) return sort_bitonic<kDistance / 2>(sorted);

@@ -67,10 +67,7 @@ void TileAccess::prefetch_pick(int64_t pick, int64_t start, int columns) const {
   const int64_t row_start = (*course_.picks)[pick] * course_.array.values().strides()[0];
   const std::byte* line = strip(start + row_start, step_).data;
   const int64_t bytes = std::min(columns * values_.dtype.bytes(), kMostPrefetchedBytes);
-  for (int64_t place = 0; place < bytes; place += kCacheLineBytes) {
-    __builtin_prefetch(line + place);
-  }
-  __builtin_prefetch(line + bytes - 1);
+  prefetch(line, static_cast<int>(bytes));
 }
 
 int64_t TileAccess::locate(const Tile& tile, int line) {

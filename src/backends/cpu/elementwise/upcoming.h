@@ -5,14 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/memory.h"
 #include "core/numbers.h"
 
 namespace oarlock::cpu::elementwise {
-
-/// The second cache can wait for many more lines at once than the first.
-[[gnu::always_inline]] inline void fetch_to_second_cache(const void* place) {
-  __builtin_prefetch(place, 0, 2);
-}
 
 /// A few arrays that later steps will read or write. A loop asks for an even share of each in each
 /// of its rounds. Asking reads nothing, so it may run past an array's end.
@@ -31,7 +27,7 @@ class Upcoming {
   [[gnu::always_inline]] void ask() {
 #pragma GCC unroll 4
     for (Stream& stream : streams_) {
-      fetch_to_second_cache(stream.next);
+      prefetch_line<Cache::kSecond>(stream.next);
       stream.next += stream.step;
     }
   }
