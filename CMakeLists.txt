@@ -22,6 +22,8 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
 include(GNUInstallDirs)
 include(cmake/Options.cmake)
 include(cmake/Simd.cmake)
+include(cmake/Extension.cmake)
+_oarlock_use_headers(${PROJECT_SOURCE_DIR}/include)
 
 add_subdirectory(src)
 if(OARLOCK_BUILD_PYTHON)

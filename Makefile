@@ -9,10 +9,10 @@ export PATH := $(VENV)/bin:$(PATH)
 
 PIP := "$(VENV)/bin/python" -m pip --quiet
 PACKAGE_SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src python -not -path '*__pycache__*')
-CXX_SOURCES := $(shell find bench examples include src tests -name '*.cc' -o -name '*.h')
+CXX_SOURCES := $(shell find bench examples include src tests -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu' -o -name '*.h')
 
 .PHONY: help demo test test-cpp test-python test-portability test-installs lint lint-workflows
-.PHONY: format bench bench-race bench-kernels clean
+.PHONY: format bench bench-race bench-extension bench-kernels peers clean
 .PRECIOUS: .venv/has-%
 
 help: ## List the tasks
@@ -31,10 +31,10 @@ test-cpp: .venv/has-build
 test-python: .venv/has-oarlock .venv/has-test
 	.venv/bin/pytest -q
 
-test-portability: .venv/has-build ## Run the C++ tests on other platforms (see docs/platforms.md)
+test-portability: .venv/has-oarlock ## Run the C++ tests on other platforms (see docs/platforms.md)
 	tests/portability.sh $(ARGS)
 
-test-installs: .venv/has-build .venv/has-test ## Try each way to install, from outside the checkout
+test-installs: .venv/has-oarlock .venv/has-test ## Try each way to install, from outside the checkout
 	.venv/bin/pytest -q tests/install
 
 lint: .venv/has-build .venv/has-lint ## Run the linters (needs clang-format and clang-tidy)
@@ -69,6 +69,7 @@ bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-race ARGS="linear --plot build/linear-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="inverse --plot build/inverse-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="elementwise --plot build/elementwise-race.png"
+	@$(MAKE) --no-print-directory bench-extension
 
 bench-kernels: .venv/has-oarlock ## Time the kernels against the machine's peak, and their scaling
 	.venv/bin/cmake --preset bench --log-level=WARNING
@@ -76,10 +77,15 @@ bench-kernels: .venv/has-oarlock ## Time the kernels against the machine's peak,
 	build/bench/bench/kernels/oarlock_bench --benchmark_counters_tabular=true $(ARGS)
 	.venv/bin/python bench/scaling.py
 
-bench-race: .venv/has-build ## Race the peers, which it installs in PEERS (ARGS=linear, for one)
+peers: .venv/has-build
 	test -x "$(PEERS)/bin/python" || $(PYTHON) -m venv "$(PEERS)"
 	$(PIP) --python "$(PEERS)/bin/python" install --group bench .
+
+bench-race: peers ## Race the peers, which it installs in PEERS (ARGS=linear, for one)
 	"$(PEERS)/bin/python" bench/race.py $(ARGS)
+
+bench-extension: peers ## Time building, loading and calling a user's operator, beside PyTorch's
+	"$(PEERS)/bin/python" bench/extension_race.py $(ARGS)
 
 clean: ## Remove what was built
 	rm -rf build .venv compile_commands.json

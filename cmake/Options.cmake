@@ -14,7 +14,7 @@ function(oarlock_set_options target)
   endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # Merged sources look like headers, where a type of an unnamed namespace would be a mistake.
-    target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
   endif()
   # Not by default, since the next compiler will warn of something new.
   if("$ENV{OARLOCK_WARNINGS_AS_ERRORS}")

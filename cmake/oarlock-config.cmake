@@ -1,3 +1,5 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 include(${CMAKE_CURRENT_LIST_DIR}/oarlock-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/Extension.cmake)
+_oarlock_use_headers("$<TARGET_PROPERTY:oarlock::oarlock,INTERFACE_INCLUDE_DIRECTORIES>")

@@ -6,12 +6,15 @@ add_library(oarlock
   base/thread_count.cc
   base/thread_pool.cc
   base/version.cc
+  core/attributes.cc
   core/contract.cc
+  core/drivers.cc
   core/given_outputs.cc
   core/integers.cc
   core/layout.cc
   core/numbers.cc
   core/registry.cc
+  core/sizes.cc
   core/tensor.cc
   core/pattern/combine.cc
   core/pattern/expand.cc
@@ -50,13 +53,24 @@ add_library(oarlock
   check/check.cc
   check/elementwise_cases.cc
   check/inverse_cases.cc
-  check/linear_cases.cc)
+  check/linear_cases.cc
+  check/mirror.cc
+  plugins/calls.cc
+  plugins/definitions.cc
+  plugins/driver.cc
+  plugins/errors.cc
+  plugins/host.cc
+  plugins/library.cc
+  plugins/shared_library.cc
+  plugins/staging.cc
+  plugins/validation.cc
+  plugins/values.cc)
 add_library(oarlock::oarlock ALIAS oarlock)
 
 find_package(Threads REQUIRED)
 oarlock_set_options(oarlock)
 oarlock_merge_sources(oarlock)
-target_link_libraries(oarlock PRIVATE Threads::Threads)
+target_link_libraries(oarlock PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(oarlock INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -24,6 +24,25 @@ native() {
   run "$1" '.*'
 }
 
+# build_dll COMPILER SOURCE [FLAG...]: prints what oarlock.extension makes, with those link flags.
+build_dll() {
+  CXX=$1 OARLOCK_EXTENSIONS_DIR="$PWD/build/windows/extensions" .venv/bin/python -c '
+import sys, oarlock as ol
+print(ol.extension.build("ops", sys.argv[1], extra_ldflags=sys.argv[2:]))' "${@:2}"
+}
+
+built_dlls() {
+  echo "-- windows: DLLs from the builder, by MinGW and by clang-cl"
+  local dll
+  dll=$(build_dll x86_64-w64-mingw32-g++-posix examples/custom_op/leaky_relu.cc)
+  WINEPATH='' wine build/windows/tests/cpp/example/extension.exe "$dll" | grep -F -- '-0.5 4'
+  # Debian has none of Microsoft's libraries, so this one is in C and links nothing.
+  dll=$(build_dll "$(dirname "$(realpath "$(command -v clang)")")/clang-cl" \
+    tests/extensions/plain.c /NODEFAULTLIB /NOENTRY)
+  OARLOCK_TEST_PLAIN_LIBRARY=$dll wine build/windows/tests/cpp/oarlock_tests.exe \
+    --gtest_filter=Library.LoadsOneThatIsWrittenInC | grep -F 'PASSED  ] 1 test'
+}
+
 wine_run() {
   build "$1"
   local runtime
@@ -32,6 +51,7 @@ wine_run() {
   export WINEPATH="$PWD/build/$1/src;$runtime;/usr/x86_64-w64-mingw32/lib"
   mkdir -p "$WINEPREFIX"
   run "$1" '.*' wine
+  [[ $1 == windows-dll ]] || built_dlls
   wineserver --wait
 }
 

@@ -8,7 +8,9 @@ elseif(NOT TARGET oarlock::oarlock)
   find_package(oarlock REQUIRED)
 endif()
 
-foreach(name attention tour)
+foreach(name attention extension tour)
   add_executable(${name} ${name}.cc)
   target_link_libraries(${name} PRIVATE oarlock::oarlock)
 endforeach()
+
+oarlock_add_extension(leaky_relu ../custom_op/leaky_relu.cc)

@@ -182,6 +182,18 @@ void operators() {
   expect(check_backends({one_kernel}).at(0).failure.empty(), "the best kernel passes its check");
 }
 
+void devices() {
+  const Device device = find_device("cpu");
+  const std::vector<float> values{5, 6};
+  const Tensor copy = to_device(values, device);
+  const AnyArray sparse = parts_to_device(Csr(copy), device);
+  set_stream(device, current_stream(device));
+  synchronize(device);
+  expect(device.is_cpu() && sparse.values().data<float>()[1] == 6, "copies");
+  expect_error<DeviceError>([] { return find_device("npu"); }, "a device needs its plug-in");
+  expect_error<BuildError>([] { load_library("npu.so"); }, "a plug-in needs its file");
+}
+
 /// A host's thread pool would go here.
 class OneThread : public Executor {
  public:
@@ -201,6 +213,7 @@ int main() {
   inverses();
   sparse_arrays();
   operators();
+  devices();
   set_executor(nullptr);
   if (failures > 0) return 1;
   std::cout << "Oarlock " << version() << " works, with " << instruction_set() << " kernels.\n";

@@ -23,6 +23,8 @@ struct CheckResult {
 
 /// Runs each kernel of `backends` on awkward sizes, strides and values, and compares it with the
 /// reference. It also fails one that writes outside its outputs, or changes an input.
-OARLOCK_API std::vector<CheckResult> check_backends(const std::vector<Backend>& backends);
+/// `index` picks among devices of one kind.
+OARLOCK_API std::vector<CheckResult> check_backends(const std::vector<Backend>& backends,
+                                                    int32_t index = 0);
 
 }  // namespace oarlock

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <string>
 #include <type_traits>
-
-#include "oarlock/export.h"
 
 namespace oarlock {
 
@@ -52,6 +51,17 @@ inline constexpr DType kComplex64{DType::Kind::kComplex, 64};
 inline constexpr DType kComplex128{DType::Kind::kComplex, 128};
 
 /// NumPy's name for the type, such as "float32".
-OARLOCK_API std::string to_string(DType dtype);
+[[gnu::cold]] inline std::string to_string(DType dtype) {
+  constexpr const char* kNames[] = {"int", "uint", "float", "opaque", "bfloat", "complex"};
+  if (dtype.kind == DType::Kind::kBool) return "bool";
+  const auto code = static_cast<unsigned>(dtype.kind);
+  char text[24];
+  if (dtype.kind > DType::Kind::kBool) {
+    std::snprintf(text, sizeof(text), "DLPack type %u", code);
+  } else {
+    std::snprintf(text, sizeof(text), "%s%d", kNames[code], dtype.bits);
+  }
+  return text;
+}
 
 }  // namespace oarlock

@@ -36,8 +36,14 @@ class OARLOCK_API SingularMatrixError : public Error {
   using Error::Error;
 };
 
-/// Data on a device that cannot run the call.
+/// Data on a device that cannot run the call, or a device that is missing or has failed.
 class OARLOCK_API DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// An extension that does not build or load.
+class OARLOCK_API BuildError : public Error {
  public:
   using Error::Error;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <string>
 #include <variant>
@@ -24,15 +25,16 @@ struct Dimension {
 };
 
 /// An input or an output. Its shape is a list of dimensions by name, which makes the shape rule
-/// data: each size of an output is a size of an input.
+/// data. A size may also be a small expression, such as "2 * N", or "?" (see docs/extensions.md).
 struct Operand {
   enum class Kind {
-    kValues,   ///< a tensor of the call's element type, which is the first input's
+    kValues,   ///< a tensor of the call's element type, which is the first such input's
     kMask,     ///< a tensor of booleans, or of integers read as such
     kPattern,  ///< a Pattern
     kWeight,   ///< as kValues, or a PackedWeight of that type
     kReals,    ///< an output of that type or, if it is complex, of its parts' type
     kCodes,    ///< an output of int32
+    kFixed,    ///< a tensor of `dtype`. Other integers are converted to int32 or int64.
     kAny,      ///< an AnyArray, in an operator that has a rule
   };
 
@@ -44,8 +46,16 @@ struct Operand {
   /// Whether those may also be left out, or be 1, by themselves.
   bool broadcasts = false;
   bool optional = false;
-  /// Whether any number of batch dimensions come before `dims`. They are the first input's.
+  /// Whether any number of batch dimensions come before `dims`. All such operands share them.
   bool stacked = false;
+  /// Whether `dims` says nothing. An output's shape is then left to `refine`, or to the kernel.
+  bool any_shape = false;
+  /// Whether an input is a list of such tensors.
+  bool is_list = false;
+  DType dtype{};
+  /// The input whose shapes it has. An output also has that input's type, and is a list, or absent,
+  /// if that is.
+  std::string like{};
 };
 
 /// Wrapped, so that a tensor becomes an Input in one way alone.
@@ -53,19 +63,33 @@ struct AnyArrayInput {
   AnyArray array;
 };
 
-/// An argument. The empty state is an optional one left out.
-using Input = std::variant<std::monostate, TensorView, Pattern, PackedWeight, AnyArrayInput>;
-using Attribute = std::variant<std::monostate, double, std::string>;
+struct TensorList {
+  std::vector<TensorView> tensors;
+};
 
-/// An attribute in a definition. Any may be left out.
+/// An argument. The empty state is an optional one left out.
+using Input =
+    std::variant<std::monostate, TensorView, Pattern, PackedWeight, AnyArrayInput, TensorList>;
+using Attribute =
+    std::variant<std::monostate, double, std::string, bool, int64_t, std::vector<double>,
+                 std::vector<std::string>, std::vector<bool>, std::vector<int64_t>>;
+
+/// An attribute in a definition.
 struct AttributeSlot {
   enum class Kind {
     kReal,  ///< a number that is finite in the call's element type
     kText,
+    kFloat,  ///< any double
+    kBool,
+    kInteger,
   };
 
   std::string name;
   Kind kind = Kind::kReal;
+  bool is_list = false;
+  bool required = false;
+  /// What a kernel gets if it is left out.
+  Attribute fallback{};
 };
 
 /// A call's inputs and attributes, in the order of the definition.
@@ -78,6 +102,8 @@ struct TensorType {
   DType dtype;
   Dims shape;
   Storage storage = Storage::kDense;
+  /// Whether the kernel settles the shape: its sizes of -1 or, if it has none at all, the rank too.
+  bool is_open = false;
 };
 
 struct CallTypes {
@@ -101,9 +127,13 @@ struct Operator {
   /// Takes the place of the dimensions' names, for operands that broadcast, promote or are sparse.
   /// It throws what does not fit, and reads no array's values.
   CallTypes (*rule)(const Operator&, const Arguments&) = nullptr;
+  /// Follows the dimensions' names, and may refuse the call or change its outputs' types.
+  std::function<void(const Operator&, const Arguments&, Device, CallTypes&)> refine{};
+  std::string doc{};
 };
 
 /// Holds the arguments to the contract, and says what the outputs will be. Reads no values.
+/// Here, as in a call's results, an output that is a list takes one place for each of its tensors.
 OARLOCK_API std::vector<TensorType> infer_outputs(const Operator& op, const Arguments& arguments);
 
 /// How many entries an output has may depend on the data, so the kernel allocates it.
@@ -113,6 +143,12 @@ struct RuledOutputs {
   std::vector<AnyArray> arrays;
 };
 
+/// A kernel replaces each of the tensors whose type is open with one that it makes.
+struct OpenOutputs {
+  const std::vector<TensorType>& types;
+  std::vector<Tensor>& tensors;
+};
+
 /// What a kernel gets: arguments that passed the contract. Every tensor has all its dimensions,
 /// with broadcasting done by zero strides, and the last dimension of each output is contiguous.
 struct KernelCall {
@@ -120,12 +156,16 @@ struct KernelCall {
   std::vector<MutableTensorView> outputs;
   /// For an operator with a rule, whose arguments come as they were given, and `outputs` empty.
   RuledOutputs* ruled = nullptr;
+  /// Null if the caller gave the outputs.
+  OpenOutputs* open = nullptr;
+  const Operator* op = nullptr;
+  Device device{};
 };
 
 struct Kernel {
   std::string op;
   DType dtype;
-  void (*run)(const KernelCall&) = nullptr;
+  std::function<void(const KernelCall&)> run;
 };
 
 /// A set of kernels for one kind of device, such as "avx2" or "reference".

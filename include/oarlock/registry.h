@@ -42,6 +42,7 @@ class OARLOCK_API Registry {
 };
 
 /// The built-in operators, on every back end that this machine can run, best first.
+/// Loading a plug-in makes a new one, and leaves those that it gave before as they were.
 OARLOCK_API const Registry& registry();
 
 }  // namespace oarlock

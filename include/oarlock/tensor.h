@@ -60,12 +60,13 @@ OARLOCK_API int64_t element_count(const Dims& shape);
 OARLOCK_API Dims row_major_strides(const Dims& shape);
 
 struct Device {
-  /// The numbers are DLPack's.
+  /// The numbers are DLPack's. A plug-in may bring another.
   enum class Kind : int32_t { kCpu = 1, kCuda = 2, kOpenCl = 4, kHip = 10 };
 
   Kind kind = Kind::kCpu;
   int32_t index = 0;
 
+  [[nodiscard]] bool is_cpu() const { return kind == Kind::kCpu; }
   bool operator==(const Device&) const = default;
 };
 
@@ -162,11 +163,11 @@ class BasicTensorView {
 using TensorView = BasicTensorView<const void>;
 using MutableTensorView = BasicTensorView<void>;
 
-/// A row-major tensor on the CPU that keeps its memory alive. Copies share that memory.
+/// A row-major tensor that keeps its memory alive. Copies share that memory.
 class OARLOCK_API Tensor : public MutableTensorView {
  public:
   /// The elements start with no particular value.
-  Tensor(DType dtype, const Dims& shape);
+  Tensor(DType dtype, const Dims& shape, Device device = {});
 
   /// All the elements. Throws unless they are of type T.
   template <class T>
@@ -175,8 +176,8 @@ class OARLOCK_API Tensor : public MutableTensorView {
   }
 
  private:
-  Tensor(std::shared_ptr<void> memory, DType dtype, const Dims& shape)
-      : MutableTensorView(memory.get(), 0, Device{}, dtype, shape, row_major_strides(shape)),
+  Tensor(std::shared_ptr<void> memory, DType dtype, const Dims& shape, Device device)
+      : MutableTensorView(memory.get(), 0, device, dtype, shape, row_major_strides(shape)),
         memory_(std::move(memory)) {}
 
   std::shared_ptr<void> memory_;

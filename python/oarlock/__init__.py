@@ -1,8 +1,9 @@
 """Fast tensor operators for every machine: sparse attention and arithmetic, layers, inverses."""
 
-from oarlock import _core
+from oarlock import _core, extension
 from oarlock._attention import sparse_attention, sparse_attention_backward
-from oarlock._core import DeviceError, SingularMatrixError
+from oarlock._core import Array, BuildError, DeviceError, SingularMatrixError
+from oarlock._devices import synchronize, to_device
 from oarlock._elementwise import (
     add,
     add_backward,
@@ -23,6 +24,8 @@ from oarlock._sparse import Csr, RowSparse
 __version__ = _core.version()
 
 __all__ = [
+    "Array",
+    "BuildError",
     "Csr",
     "DeviceError",
     "PackedWeight",
@@ -33,6 +36,7 @@ __all__ = [
     "add_backward",
     "divide",
     "divide_backward",
+    "extension",
     "instruction_set",
     "inverse",
     "inverse_backward",
@@ -48,4 +52,6 @@ __all__ = [
     "sparse_attention_backward",
     "subtract",
     "subtract_backward",
+    "synchronize",
+    "to_device",
 ]

@@ -28,6 +28,11 @@ def as_array(who: str, name: str, value: Any) -> NDArray[Any]:
     return array.astype(dtype.newbyteorder("="))
 
 
+def as_operand(who: str, name: str, value: Any) -> Any:
+    """As `as_array`, except that an array on a plug-in's device stays there."""
+    return value if type(value) is _core.Array else as_array(who, name, value)
+
+
 def as_indices(who: str, name: str, value: Any) -> NDArray[Any]:
     """As `as_array`, except that an empty list, which NumPy takes for floats, holds integers."""
     array = as_array(who, name, value)
@@ -36,7 +41,7 @@ def as_indices(who: str, name: str, value: Any) -> NDArray[Any]:
 
 def like(model: Any, result: NDArray[Any]) -> Any:
     """`result` in the array type of the library that `model` comes from, without a copy."""
-    if isinstance(model, np.ndarray):
+    if isinstance(model, np.ndarray | _core.Array):
         return result
     if hasattr(model, "__array_namespace__"):
         return model.__array_namespace__().from_dlpack(result)

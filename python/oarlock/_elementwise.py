@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from oarlock import _core
-from oarlock._arrays import as_array, like
+from oarlock._arrays import as_operand, like
 from oarlock._parts import Parts
 from oarlock._scalars import real
 from oarlock._scipy import is_scipy
@@ -124,7 +124,7 @@ def _operand(who: str, name: str, value: Any, other: Any = None) -> Any:
         return value
     if type(value) is not np.ndarray and is_sparse(value):
         return sparse_parts(who, name, value)
-    return as_array(who, name, value)
+    return as_operand(who, name, value)
 
 
 def _operands(who: str, a: Any, b: Any) -> tuple[Any, Any]:

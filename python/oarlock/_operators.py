@@ -1,41 +1,79 @@
 """The one way from Python to any operator."""
 
+from collections.abc import Callable, Mapping
+from collections.abc import Set as AbstractSet
 from typing import Any
 
 from oarlock import _core
-from oarlock._arrays import as_array, like
+from oarlock._arrays import as_operand, like
 from oarlock._packed_weight import PackedWeight
 from oarlock._pattern import Pattern
-from oarlock._scalars import real
+from oarlock._scalars import boolean, integer, real, text
+
+_READERS: dict[str, Callable[[str, str, Any], Any]] = {
+    "bool": boolean,
+    "float": real,
+    "int": integer,
+    "str": text,
+}
 
 
 def call(operator: str, *arguments: Any) -> tuple[Any, ...]:
-    """Run an operator on its inputs and then its attributes, in the order of its definition.
+    """Run a built-in operator on its inputs and then its attributes, in its definition's order.
 
-    None stands for an argument left out. The first input sets the results' array type.
+    None stands for an argument left out.
     """
-    # The extension takes plain NumPy arrays and floats as they are, and declines anything else.
-    return _core.call(operator, arguments) or _convert_and_call(operator, arguments)
+    # The extension takes plain NumPy arrays and numbers as they are, and declines anything else.
+    return _core.call(operator, arguments) or convert_and_call(_core.builtin(operator), arguments)
 
 
-def _convert_and_call(operator: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    inputs, attributes = _core.argument_names(operator)
-    plain = list(arguments)
-    for place, (name, value) in enumerate(zip(inputs + attributes, arguments, strict=True)):
+def convert_and_call(operator: _core.Operator, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The first input that is given sets the results' array type."""
+    who = operator.name()
+    values = iter(arguments)
+    models: list[Any] = []
+
+    def read_array(who: str, name: str, value: Any) -> Any:
         if value is None:
-            continue
-        if place >= len(inputs):
-            plain[place] = (
-                _printable(value) if isinstance(value, str) else real(operator, name, value)
+            raise TypeError(f"{who}: {name} is None, but must be an array")
+        models.append(value)
+        return as_operand(who, name, value)
+
+    plain = []
+    for (name, _, is_list, _), value in zip(operator.inputs(), values, strict=False):
+        if isinstance(value, Pattern | PackedWeight):
+            plain.append(value)
+        elif is_list and not isinstance(value, list | tuple | None):
+            raise TypeError(
+                f"{who}: {name} is a {type(value).__name__}, but must be a list of arrays"
             )
-        elif not isinstance(value, Pattern | PackedWeight):
-            plain[place] = as_array(operator, name, value)
-    outputs = _core.call(operator, tuple(plain))
+        else:
+            plain.append(_read(read_array, who, name, value, is_list))
+    for (name, kind, is_list, _, _), value in zip(operator.attributes(), values, strict=True):
+        plain.append(_read(_READERS[kind], who, name, value, is_list))
+    outputs = operator.call(tuple(plain))
     if outputs is None:
-        raise TypeError(f"{operator}: an argument is a Pattern or PackedWeight that was never made")
-    return tuple(like(arguments[0], output) for output in outputs)
+        raise TypeError(f"{who}: an argument is a Pattern or PackedWeight that was never made")
+    return tuple(_like(models[0], output) for output in outputs) if models else outputs
 
 
-def _printable(text: str) -> str:
-    """UTF-8 cannot carry a lone surrogate to the error that would name it."""
-    return text.encode(errors="backslashreplace").decode()
+def _read(
+    read_one: Callable[[str, str, Any], Any], who: str, name: str, value: Any, is_list: bool
+) -> Any:
+    if value is None:
+        return None
+    if not is_list:
+        return read_one(who, name, value)
+    try:
+        items = None if isinstance(value, str | bytes | AbstractSet | Mapping) else list(value)
+    except TypeError:
+        items = None
+    if items is None:
+        raise TypeError(f"{who}: {name} is {value!r}, but must be a list")
+    return [read_one(who, f"{name}[{place}]", item) for place, item in enumerate(items)]
+
+
+def _like(model: Any, output: Any) -> Any:
+    if isinstance(output, list):
+        return [like(model, item) for item in output]
+    return None if output is None else like(model, output)

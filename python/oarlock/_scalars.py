@@ -34,3 +34,17 @@ def real(who: str, name: str, value: Any) -> float:
         return float(number)
     except OverflowError:
         raise ValueError(f"{who}: {name} is {value!r}, but must fit in a float") from None
+
+
+def boolean(who: str, name: str, value: Any) -> bool:
+    flag = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(flag, bool):
+        raise TypeError(f"{who}: {name} is {value!r}, but must be True or False")
+    return flag
+
+
+def text(who: str, name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{who}: {name} is {value!r}, but must be a string")
+    # UTF-8 cannot carry a lone surrogate, not even to the error that would name it.
+    return value.encode(errors="backslashreplace").decode()

@@ -8,28 +8,36 @@ from rich.console import Console
 from rich.table import Table
 
 import oarlock
-from oarlock import _core, _demo
+from oarlock import _core, _demo, _devices
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="oarlock", description=oarlock.__doc__)
     parser.add_argument("--version", action="version", version=oarlock.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="show the version, instruction set, threads and devices")
+    info = commands.add_parser(
+        "info", help="show the version, instruction set, threads and devices"
+    )
     demo = commands.add_parser("demo", help="run attention over a long sequence, beside NumPy")
     demo.add_argument("--length", type=int, default=16384, help="tokens (default: %(default)s)")
     check = commands.add_parser("check", help="hold this machine's kernels to the reference")
     check.add_argument("--device", default="cpu", help="(default: %(default)s)")
+    for command in (info, check):
+        command.add_argument(
+            "--plugin", action="append", metavar="PATH", help="load a device's library first"
+        )
     options = parser.parse_args(arguments)
 
     console = Console(highlight=False, markup=False)
     try:
+        for path in getattr(options, "plugin", None) or ():
+            oarlock.extension.load_library(path)
         if options.command == "info":
             return _info(console)
         if options.command == "check":
             return _check(console, options.device)
         return _demo.run(console, options.length)
-    except (ValueError, MemoryError) as error:
+    except (ValueError, MemoryError, OSError, oarlock.BuildError, oarlock.DeviceError) as error:
         parser.exit(2, f"{error}\n")
 
 
@@ -39,20 +47,28 @@ def _info(console: Console) -> int:
     table.add_row("machine", f"{platform.system()} {platform.machine()}")
     table.add_row("instruction set", oarlock.instruction_set())
     table.add_row("threads", str(oarlock.num_threads()))
-    devices = _core.backends_by_device().items()
-    table.add_row("devices", "\n".join(f"{name} ({', '.join(kinds)})" for name, kinds in devices))
+    names = [*_core.backends_by_device(), *(entry.name for entry in _devices.installed_plugins())]
+    table.add_row("devices", "\n".join(map(_describe_device, dict.fromkeys(names))))
     console.print(table)
     return 0
 
 
+def _describe_device(name: str) -> str:
+    try:
+        _devices.find_device("oarlock info", name)
+    except oarlock.DeviceError as error:
+        return f"{name} is not usable: {error}"
+    return f"{name} ({', '.join(_core.backends_by_device()[name]) or 'no built-in operators'})"
+
+
 def _check(console: Console, device: str) -> int:
-    devices = _core.backends_by_device()
-    if device not in devices:
-        raise ValueError(f"oarlock check: there is no device {device!r}, only {', '.join(devices)}")
+    rows = _core.check_device(_devices.find_device("oarlock check", device))
+    if not rows:
+        raise ValueError(f"oarlock check: {device} has no kernel for any built-in operator")
     table = Table("operator", "type", "back end", "cases", "worst error", "", box=None)
     table.caption = "Errors are in epsilons of the type, times the size of the output."
     failures = []
-    for operator, dtype, backend, cases, error, failure in _core.check_device(device):
+    for operator, dtype, backend, cases, error, failure in rows:
         table.add_row(
             operator, dtype, backend, str(cases), f"{error:.1f}", "WRONG" if failure else "ok"
         )

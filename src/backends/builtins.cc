@@ -1,4 +1,9 @@
 // The list of built-in operators and back ends.
+#include "backends/builtins.h"
+
+#include <algorithm>
+#include <atomic>
+
 #include "backends/cpu/backends.h"
 #include "oarlock/registry.h"
 #include "ops/attention/definition.h"
@@ -31,12 +36,30 @@ Registry make_registry() {
   return {std::move(operators), std::move(backends)};
 }
 
+/// None is ever destroyed, as another thread may be in a call, even when the process exits.
+struct Generation {
+  Registry registry;
+  const Generation* older;
+};
+
+std::atomic<const Generation*>& newest_generation() {
+  static std::atomic<const Generation*> newest(new Generation{make_registry(), nullptr});
+  return newest;
+}
+
 }  // namespace
 
 const Registry& registry() {
-  // Never destroyed, as another thread may be in a call when the process exits.
-  static const Registry* const builtins = new Registry(make_registry());
-  return *builtins;
+  return newest_generation().load()->registry;
+}
+
+void add_backend(Backend backend) {
+  const Generation* older = newest_generation();
+  std::vector<Backend> backends = older->registry.backends();
+  const auto is_rival = [&](const Backend& other) { return other.device == backend.device; };
+  const auto place = std::find_if(backends.begin(), backends.end(), is_rival);
+  backends.insert(place, std::move(backend));
+  newest_generation() = new Generation{{older->registry.operators(), std::move(backends)}, older};
 }
 
 }  // namespace oarlock

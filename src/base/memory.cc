@@ -18,7 +18,7 @@ namespace {
 
 constexpr size_t kHugePageBytes = size_t{2} << 20;
 
-// More than any machine has. Refusing it here keeps the size from overflowing.
+// More than any machine has.
 constexpr double kImpossibleBytes = 0x1p48;
 
 [[noreturn]] void refuse(double bytes) {
@@ -93,19 +93,24 @@ void Release::operator()(void* memory) const {
   ::operator delete(memory, alignment_of(bytes));
 }
 
-AlignedMemory allocate(int64_t count, int64_t item_bytes) {
+int64_t bytes_for(int64_t count, int64_t item_bytes) {
   const double wanted = static_cast<double>(count) * static_cast<double>(item_bytes);
   if (wanted > kImpossibleBytes) refuse(wanted);
-  auto bytes = static_cast<size_t>(count * item_bytes);
+  return count * item_bytes;
+}
+
+AlignedMemory allocate(int64_t count, int64_t item_bytes) {
+  const int64_t wanted = bytes_for(count, item_bytes);
+  auto bytes = static_cast<size_t>(wanted);
   if (is_large(bytes)) {
     bytes = round_up(bytes, kHugePageBytes);
     if (void* kept = recent_blocks.take(bytes)) return {kept, Release{bytes}};
   }
   void* memory = ::operator new(bytes, alignment_of(bytes), std::nothrow);
-  if (memory == nullptr) refuse(wanted);
+  if (memory == nullptr) refuse(static_cast<double>(wanted));
 #if defined(MADV_HUGEPAGE)
   // First touch is several times faster on huge pages. It is only advice, so it may fail.
-  if (is_large(bytes)) madvise(memory, count * item_bytes, MADV_HUGEPAGE);
+  if (is_large(bytes)) madvise(memory, wanted, MADV_HUGEPAGE);
 #endif
   return {memory, Release{bytes}};
 }

@@ -39,6 +39,9 @@ struct Release {
 
 using AlignedMemory = std::unique_ptr<void, Release>;
 
+/// The product. Throws MemoryError, before it can overflow, if no machine has that much.
+int64_t bytes_for(int64_t count, int64_t item_bytes);
+
 /// Room for `count` items, on a cache line's boundary. Throws MemoryError with the size.
 AlignedMemory allocate(int64_t count, int64_t item_bytes);
 

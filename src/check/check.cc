@@ -11,9 +11,11 @@
 #include "check/elementwise_cases.h"
 #include "check/inverse_cases.h"
 #include "check/linear_cases.h"
+#include "check/mirror.h"
 #include "core/layout.h"
 #include "core/numbers.h"
 #include "core/sparse/formats.h"
+#include "oarlock/device.h"
 #include "oarlock/registry.h"
 #include "ops/attention/definition.h"
 #include "ops/elementwise/definition.h"
@@ -44,6 +46,7 @@ CaseTable table_of(std::string_view op) {
 /// A kernel under test, alone in a registry.
 struct Candidate {
   Registry registry;
+  Device device;
   CheckResult result;
 };
 
@@ -106,23 +109,29 @@ std::string compare(CheckResult& result, const Case& given, const std::string& n
 }
 
 std::string run_into_given(Candidate& candidate, const Operator& op, const Case& given,
-                           const std::vector<AnyArray>& expected, Layout layout) {
+                           Mirror& mirror, const std::vector<AnyArray>& expected, Layout layout) {
   std::vector<GuardedTensor> outputs;
   std::vector<MutableTensorView> views;
   views.reserve(expected.size());
   for (const AnyArray& model : expected) {
-    views.push_back(outputs.emplace_back(model.dtype(), model.values().shape(), layout).view);
+    const GuardedTensor& output =
+        outputs.emplace_back(model.dtype(), model.values().shape(), layout);
+    mirror.add(output.memory);
+    views.push_back(mirror.there(output.view));
   }
+  const Arguments arguments = mirror.there(given.arguments);
   if (expected[0].is_sparse()) {
-    candidate.registry.evaluate(op.name, given.arguments,
-                                std::array{sparse::with_values(expected[0], views[0])});
+    const AnyArray pattern = parts_to_device(expected[0], candidate.device);
+    candidate.registry.evaluate(op.name, arguments,
+                                std::array{sparse::with_values(pattern, views[0])});
   } else {
-    candidate.registry.call(op.name, given.arguments, views);
+    candidate.registry.call(op.name, arguments, views);
   }
+  mirror.copy_back();
   for (size_t index = 0; index < outputs.size(); ++index) {
     const std::string& name = op.outputs[index].name;
-    std::string fault =
-        compare(candidate.result, given, name, views[index], *expected[index].values().owner());
+    std::string fault = compare(candidate.result, given, name, outputs[index].view,
+                                *expected[index].values().owner());
     if (!fault.empty()) return fault;
     if (!guards_are_intact(outputs[index])) return concat("memory beside ", name, " was written");
   }
@@ -130,11 +139,12 @@ std::string run_into_given(Candidate& candidate, const Operator& op, const Case&
 }
 
 std::string run_into_new(Candidate& candidate, const Operator& op, const Case& given,
-                         const std::vector<AnyArray>& expected) {
-  const std::vector<AnyArray> outputs = candidate.registry.evaluate(op.name, given.arguments);
+                         const Mirror& mirror, const std::vector<AnyArray>& expected) {
+  const std::vector<AnyArray> outputs =
+      candidate.registry.evaluate(op.name, mirror.there(given.arguments));
   for (size_t index = 0; index < expected.size(); ++index) {
     const std::string& name = op.outputs[index].name;
-    const AnyArray& got = outputs.at(index);
+    const AnyArray got = parts_to_device(outputs.at(index), {});
     const AnyArray& wanted = expected[index];
     if (got.storage() != wanted.storage() || got.shape() != wanted.shape() ||
         got.dtype() != wanted.dtype() || got.values().shape() != wanted.values().shape() ||
@@ -153,10 +163,15 @@ std::string run_case(Candidate& candidate, const Operator& op, const Case& given
   const Bytes inputs = bytes_of(given.memory);
   std::string fault;
   try {
-    if (op.rule != nullptr) fault = run_into_new(candidate, op, given, expected);
-    if (fault.empty() && (op.rule == nullptr || expected.size() == 1)) {
-      fault = run_into_given(candidate, op, given, expected, layout);
+    Mirror mirror(candidate.device);
+    for (const Tensor& memory : given.memory) {
+      mirror.add(memory);
     }
+    if (op.rule != nullptr) fault = run_into_new(candidate, op, given, mirror, expected);
+    if (fault.empty() && (op.rule == nullptr || expected.size() == 1)) {
+      fault = run_into_given(candidate, op, given, mirror, expected, layout);
+    }
+    mirror.copy_back();
   } catch (const Error& error) {
     return error.what();
   }
@@ -171,14 +186,16 @@ std::vector<AnyArray> expected_outputs(const Registry& reference, const Operator
 }
 
 void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& backends,
-                   std::vector<CheckResult>& results) {
+                   int32_t index, std::vector<CheckResult>& results) {
   std::vector<Candidate> candidates;
   for (const Backend& backend : backends) {
     const auto serves = [&](const Kernel& kernel) {
       return kernel.op == op.name && kernel.dtype == dtype;
     };
     if (std::none_of(backend.kernels.begin(), backend.kernels.end(), serves)) continue;
-    candidates.push_back({Registry({op}, {backend}), {op.name, dtype, backend.name, 0, 0, {}}});
+    candidates.push_back({Registry({op}, {backend}),
+                          {backend.device, index},
+                          {op.name, dtype, backend.name, 0, 0, {}}});
   }
   if (candidates.empty()) return;
 
@@ -202,11 +219,11 @@ void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& 
 }  // namespace
 }  // namespace check
 
-std::vector<CheckResult> check_backends(const std::vector<Backend>& backends) {
+std::vector<CheckResult> check_backends(const std::vector<Backend>& backends, int32_t index) {
   std::vector<CheckResult> results;
   for (const Operator& op : registry().operators()) {
     for (const DType dtype : op.dtypes) {
-      check::check_kernels(op, dtype, backends, results);
+      check::check_kernels(op, dtype, backends, index, results);
     }
   }
   return results;

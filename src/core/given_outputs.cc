@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/message.h"
+#include "core/drivers.h"
 #include "core/layout.h"
 #include "core/sparse/checks.h"
 
@@ -18,9 +19,12 @@ using Axis = std::pair<int64_t, int64_t>;
 
 /// Where a view that is not empty lies.
 struct Footprint {
-  explicit Footprint(const TensorView& view)
-      : item(view.dtype().bytes()),
-        low(static_cast<int64_t>(reinterpret_cast<intptr_t>(view.handle())) + view.byte_offset()) {
+  explicit Footprint(const TensorView& view) : item(view.dtype().bytes()), low(view.byte_offset()) {
+    if (handles_are_addresses(view.device())) {
+      low += reinterpret_cast<intptr_t>(view.handle());
+    } else {
+      buffer = view.handle();
+    }
     for (int axis = 0; axis < view.rank(); ++axis) {
       const int64_t steps = view.shape()[axis] - 1;
       const int64_t stride = view.strides()[axis] * item;
@@ -41,6 +45,7 @@ struct Footprint {
 
   int64_t item;
   int64_t low;
+  const void* buffer = nullptr;
   std::vector<Axis> axes;
 };
 
@@ -55,6 +60,7 @@ bool may_overlap_itself(const Footprint& view) {
 }
 
 bool may_overlap(const Footprint& a, const Footprint& b) {
+  if (a.buffer != b.buffer) return false;
   if (a.low + a.reach(0) <= b.low || b.low + b.reach(0) <= a.low) return false;
   // Slices of one packed buffer, such as dq, dk and dv, take turns within some stride.
   return std::none_of(a.axes.begin(), a.axes.end(), [&](const Axis& axis) {
@@ -79,20 +85,19 @@ void check_type(const Operator& op, std::string_view name, const TensorView& val
 }
 
 bool share_memory(const TensorView& a, const TensorView& b) {
-  return a.size() > 0 && b.size() > 0 && may_overlap(Footprint(a), Footprint(b));
+  return a.size() > 0 && b.size() > 0 && a.device() == b.device() &&
+         may_overlap(Footprint(a), Footprint(b));
 }
 
 }  // namespace
 
-void check_output_count(const Operator& op, size_t count) {
-  if (count != op.outputs.size()) {
-    fail<TypeError>(op.name, "has ", op.outputs.size(), " outputs, but got ", count);
-  }
+void check_output_count(const Operator& op, size_t wanted, size_t count) {
+  if (count != wanted) fail<TypeError>(op.name, "has ", wanted, " outputs, but got ", count);
 }
 
 void check_given_arrays(const Operator& op, const RuledCall& call,
                         std::span<const AnyArray> outputs) {
-  check_output_count(op, outputs.size());
+  check_output_count(op, op.outputs.size(), outputs.size());
   if (outputs.size() > 1) fail<TypeError>(op.name, "allocates its outputs, and cannot take them");
   const AnyArray& output = outputs[0];
   const std::string& name = op.outputs[0].name;
@@ -124,28 +129,34 @@ void check_given_arrays(const Operator& op, const RuledCall& call,
   }
 }
 
-void check_given_outputs(const Operator& op, const Arguments& arguments,
-                         std::span<const TensorType> types,
+void check_given_outputs(const Operator& op, const Arguments& arguments, const CheckedCall& call,
                          std::span<const MutableTensorView> outputs) {
-  check_output_count(op, outputs.size());
+  const std::vector<TensorType>& types = call.output_types();
+  check_output_count(op, types.size(), outputs.size());
   std::vector<std::pair<std::string_view, Footprint>> taken;
   for (size_t index = 0; index < op.inputs.size(); ++index) {
-    const auto* input = std::get_if<TensorView>(&arguments.inputs[index]);
-    if (input != nullptr && input->size() > 0) taken.emplace_back(op.inputs[index].name, *input);
+    for (const TensorView& input : tensors_of(arguments.inputs[index])) {
+      if (input.size() > 0) taken.emplace_back(op.inputs[index].name, input);
+    }
   }
 
-  const Device device = std::get<TensorView>(arguments.inputs[0]).device();
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    const std::string& name = op.outputs[index].name;
-    const MutableTensorView& output = outputs[index];
-    check_type(op, name, output, output.shape(), types[index], device);
-    if (output.size() == 0) continue;
+  size_t index = 0;
+  for (const Operand& operand : op.outputs) {
+    const std::string& name = operand.name;
+    for (const size_t end = index + tensor_count(op, arguments, operand); index < end; ++index) {
+      if (types[index].is_open) {
+        fail<TypeError>(op.name, name, "'s shape depends on the data, so it cannot be given");
+      }
+      const MutableTensorView& output = outputs[index];
+      check_type(op, name, output, output.shape(), types[index], call.device());
+      if (output.size() == 0) continue;
 
-    Footprint footprint(output);
-    for (const auto& [other_name, other] : taken) {
-      if (may_overlap(footprint, other)) fail(op.name, name, " shares memory with ", other_name);
+      Footprint footprint(output);
+      for (const auto& [other_name, other] : taken) {
+        if (may_overlap(footprint, other)) fail(op.name, name, " shares memory with ", other_name);
+      }
+      taken.emplace_back(name, std::move(footprint));
     }
-    taken.emplace_back(name, std::move(footprint));
   }
 }
 

@@ -11,7 +11,7 @@ void check_mask_type(std::string_view who, std::string_view name, const TensorVi
 
 void check_host_rank(std::string_view who, std::string_view name, const TensorView& view,
                      int min_rank, int max_rank) {
-  if (view.device().kind != Device::Kind::kCpu) {
+  if (!view.device().is_cpu()) {
     fail<DeviceError>(who, name, " is on ", view.device(), ", but must be on the CPU");
   }
   if (view.rank() < min_rank || view.rank() > max_rank) {

@@ -77,6 +77,11 @@ std::string element_name(std::string_view name, int64_t flat, const Dims& shape)
   return concat(name, index_of(flat, shape));
 }
 
+bool is_row_major(const TensorView& view) {
+  const BatchOffsets elements(view.shape(), view.strides(), 0);
+  return elements.has_stride(1);
+}
+
 bool same_elements(const TensorView& a, const TensorView& b) {
   return a.bytes() == b.bytes() && a.dtype() == b.dtype() && a.shape() == b.shape() &&
          broadcast_strides(a.shape(), a.strides(), a.rank()) ==

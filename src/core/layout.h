@@ -74,6 +74,9 @@ Dims index_of(int64_t flat, const Dims& shape);
 /// Names element number `flat`, such as "columns[1, 17]".
 std::string element_name(std::string_view name, int64_t flat, const Dims& shape);
 
+/// Whether the elements lie side by side, in order. The strides of single steps do not matter.
+bool is_row_major(const TensorView& view);
+
 /// Whether both views hold the same element at every index.
 bool same_elements(const TensorView& a, const TensorView& b);
 

@@ -1,11 +1,12 @@
 #include "oarlock/registry.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/message.h"
 #include "core/contract.h"
+#include "core/drivers.h"
 #include "core/given_outputs.h"
-#include "core/layout.h"
 
 namespace oarlock {
 namespace {
@@ -20,20 +21,35 @@ const Named& find_by_name(const std::vector<Named>& all, std::string_view what,
        join(all, ", ", [](const Named& candidate) { return candidate.name; }));
 }
 
-Device device_of(const Arguments& arguments) {
-  return std::get<TensorView>(arguments.inputs[0]).device();
-}
-
+/// `subject` names the input that is on the device.
+template <class Subject>
 const Kernel& choose_kernel(const std::vector<Backend>& backends, const Operator& op, Device device,
-                            DType dtype) {
+                            DType dtype, Subject subject) {
+  const auto kernel_of = [&](const Backend& backend) -> const Kernel* {
+    for (const Kernel& kernel : backend.kernels) {
+      if (kernel.dtype == dtype && kernel.op == op.name) return &kernel;
+    }
+    return nullptr;
+  };
   for (const Backend& backend : backends) {
     if (backend.device != device.kind) continue;
-    for (const Kernel& kernel : backend.kernels) {
-      if (kernel.dtype == dtype && kernel.op == op.name) return kernel;
+    if (const Kernel* kernel = kernel_of(backend)) return *kernel;
+  }
+  std::vector<std::string> others;
+  for (const Backend& backend : backends) {
+    std::string name = kind_name(backend.device);
+    if (kernel_of(backend) != nullptr && std::count(others.begin(), others.end(), name) == 0) {
+      others.push_back(std::move(name));
     }
   }
-  fail<DeviceError>(op.name, op.inputs[0].name, " is on ", device,
-                    ", where no back end has this operator for ", dtype);
+  fail<DeviceError>(op.name, subject(), " is on ", device, ", which lacks this operator for ",
+                    dtype, others.empty() ? "" : concat("; it runs on ", join(others, " and ")));
+}
+
+const Kernel& choose_kernel(const std::vector<Backend>& backends, const Operator& op,
+                            const CheckedCall& call) {
+  return choose_kernel(backends, op, call.device(), call.dtype(),
+                       [&] { return call.placed_input(); });
 }
 
 bool has_contiguous_rows(const MutableTensorView& view) {
@@ -48,7 +64,9 @@ std::vector<Tensor> tensors_from(const Operator& op, const std::vector<AnyArray>
       fail<TypeError>(op.name, op.outputs[tensors.size()].name,
                       " is sparse, which Registry::call cannot return, but evaluate can");
     }
-    tensors.push_back(array.to_dense());
+    const Tensor* owner = array.values().owner();
+    const bool is_remote = owner != nullptr && !owner->device().is_cpu();
+    tensors.push_back(is_remote ? *owner : array.to_dense());
   }
   return tensors;
 }
@@ -70,14 +88,17 @@ std::vector<Tensor> Registry::call(std::string_view name, const Arguments& argum
   const Operator& op = find(name);
   if (op.rule != nullptr) return tensors_from(op, evaluate(name, arguments));
   const CheckedCall checked(op, arguments);
-  const Kernel& kernel = choose_kernel(backends_, op, device_of(arguments), checked.dtype());
+  const Kernel& kernel = choose_kernel(backends_, op, checked);
   return allocating_for(op.name, [&] {
     std::vector<Tensor> outputs;
-    outputs.reserve(op.outputs.size());
+    outputs.reserve(checked.output_types().size());
     for (const TensorType& type : checked.output_types()) {
-      outputs.emplace_back(type.dtype, type.shape);
+      outputs.emplace_back(type.dtype, type.is_open ? Dims{0} : type.shape, checked.device());
     }
-    kernel.run(checked.for_kernel(std::vector<MutableTensorView>(outputs.begin(), outputs.end())));
+    KernelCall call = checked.for_kernel({outputs.begin(), outputs.end()});
+    OpenOutputs open{checked.output_types(), outputs};
+    call.open = &open;
+    kernel.run(call);
     return outputs;
   });
 }
@@ -86,19 +107,21 @@ void Registry::call(std::string_view name, const Arguments& arguments,
                     std::span<const MutableTensorView> outputs) const {
   const Operator& op = find(name);
   if (op.rule != nullptr) {
-    check_output_count(op, outputs.size());
+    check_output_count(op, op.outputs.size(), outputs.size());
     evaluate(name, arguments, std::vector<AnyArray>(outputs.begin(), outputs.end()));
     return;
   }
   const CheckedCall checked(op, arguments);
-  const Kernel& kernel = choose_kernel(backends_, op, device_of(arguments), checked.dtype());
-  check_given_outputs(op, arguments, checked.output_types(), outputs);
+  const Kernel& kernel = choose_kernel(backends_, op, checked);
+  check_given_outputs(op, arguments, checked, outputs);
   if (std::all_of(outputs.begin(), outputs.end(), has_contiguous_rows)) {
-    return allocating_for(op.name, [&] { kernel.run(checked.for_kernel(outputs)); });
+    return allocating_for(op.name, [&] {
+      kernel.run(checked.for_kernel({outputs.begin(), outputs.end()}));
+    });
   }
   const std::vector<Tensor> results = call(name, arguments);
   for (size_t index = 0; index < results.size(); ++index) {
-    copy_elements(results[index], outputs[index]);
+    copy_within_device(results[index], outputs[index]);
   }
 }
 
@@ -109,10 +132,17 @@ std::vector<AnyArray> Registry::evaluate(std::string_view name, const Arguments&
     fail<TypeError>(op.name, "takes only dense tensors, so it runs by Registry::call");
   }
   RuledCall checked(op, arguments);
-  const Kernel& kernel = choose_kernel(backends_, op, checked.device, checked.types.dtype);
+  const Kernel& kernel = choose_kernel(backends_, op, checked.device, checked.types.dtype,
+                                       [&] { return op.inputs[checked.placed].name; });
   if (!outputs.empty()) check_given_arrays(op, checked, outputs);
   RuledOutputs ruled{std::move(checked.types), {outputs.begin(), outputs.end()}};
-  allocating_for(op.name, [&] { kernel.run({std::move(checked.arguments), {}, &ruled}); });
+  allocating_for(op.name, [&] {
+    kernel.run({.arguments = std::move(checked.arguments),
+                .outputs = {},
+                .ruled = &ruled,
+                .op = &op,
+                .device = checked.device});
+  });
   return std::move(ruled.arrays);
 }
 

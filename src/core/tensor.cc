@@ -2,40 +2,9 @@
 
 #include "base/memory.h"
 #include "base/message.h"
+#include "core/drivers.h"
 
 namespace oarlock {
-
-std::string to_string(DType dtype) {
-  switch (dtype.kind) {
-    case DType::Kind::kInt:
-      return concat("int", dtype.bits);
-    case DType::Kind::kUInt:
-      return concat("uint", dtype.bits);
-    case DType::Kind::kFloat:
-      return concat("float", dtype.bits);
-    case DType::Kind::kBFloat:
-      return concat("bfloat", dtype.bits);
-    case DType::Kind::kComplex:
-      return concat("complex", dtype.bits);
-    case DType::Kind::kBool:
-      return "bool";
-  }
-  return concat("DLPack type ", static_cast<int>(dtype.kind));
-}
-
-std::string to_string(Device device) {
-  switch (device.kind) {
-    case Device::Kind::kCpu:
-      return "cpu";
-    case Device::Kind::kCuda:
-      return concat("cuda:", device.index);
-    case Device::Kind::kOpenCl:
-      return concat("opencl:", device.index);
-    case Device::Kind::kHip:
-      return concat("hip:", device.index);
-  }
-  return concat("DLPack device ", static_cast<int>(device.kind), ":", device.index);
-}
 
 Dims::Dims(std::span<const int64_t> values) {
   for (const int64_t value : values) {
@@ -97,14 +66,16 @@ void check_element_count(size_t count, const Dims& shape) {
 
 void check_readable_as(DType wanted, DType dtype, Device device) {
   if (dtype != wanted) fail<TypeError>("TensorView", "cannot read ", dtype, " as ", wanted);
-  if (device.kind != Device::Kind::kCpu) {
+  if (!device.is_cpu()) {
     fail<DeviceError>("TensorView", "cannot read memory on ", device, " from the CPU");
   }
 }
 
 }  // namespace detail
 
-Tensor::Tensor(DType dtype, const Dims& shape)
-    : Tensor(allocate(element_count(shape), dtype.bytes()), dtype, shape) {}
+Tensor::Tensor(DType dtype, const Dims& shape, Device device)
+    : Tensor(device.is_cpu() ? allocate(element_count(shape), dtype.bytes())
+                             : allocate_on(device, element_count(shape), dtype.bytes()),
+             dtype, shape, device) {}
 
 }  // namespace oarlock

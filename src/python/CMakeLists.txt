@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  arrays.cc buffers.cc module.cc operators.cc packed_weight.cc pattern.cc plain_arguments.cc
-  sparse.cc)
+  arrays.cc buffers.cc devices.cc module.cc operators.cc packed_weight.cc pattern.cc
+  plain_arguments.cc sparse.cc)
 oarlock_set_options(_core)
 oarlock_merge_sources(_core)
 target_link_libraries(_core PRIVATE oarlock)
@@ -14,3 +14,9 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()
 install(TARGETS _core LIBRARY DESTINATION oarlock)
+
+# What an extension is built with.
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/oarlock DESTINATION oarlock/include)
+install(FILES ${PROJECT_SOURCE_DIR}/cmake/Extension.cmake DESTINATION oarlock/cmake)
+install(FILES ${PROJECT_SOURCE_DIR}/cmake/wheel-config.cmake DESTINATION oarlock/cmake
+        RENAME oarlock-config.cmake)

@@ -22,6 +22,12 @@ OutputArray to_numpy(const Tensor& tensor);
 /// Elements that start where `tensor` does.
 OutputArray to_numpy(const TensorView& elements, const Tensor& tensor);
 
+/// NumPy's array for a tensor on the CPU, and our own for any other.
+nb::object to_python(const Tensor& tensor);
+
+/// For DLPack, on any device.
+nb::ndarray<nb::array_api> to_exchange(const Tensor& tensor);
+
 /// An array that keeps `owner` alive.
 ReadOnlyArray borrow(const TensorView& view, nb::handle owner);
 

@@ -7,6 +7,7 @@ namespace oarlock::python {
 void bind_pattern(nanobind::module_& module);
 void bind_packed_weight(nanobind::module_& module);
 void bind_sparse(nanobind::module_& module);
+void bind_devices(nanobind::module_& module);
 void bind_operators(nanobind::module_& module);
 
 }  // namespace oarlock::python

@@ -29,6 +29,9 @@ HeldBuffers::~HeldBuffers() {
 }
 
 std::optional<Elements> HeldBuffers::view(nanobind::handle array) {
+  if (PyObject_CheckBuffer(array.ptr()) == 0 && nanobind::isinstance<Tensor>(array)) {
+    return tensors_.emplace_front(nanobind::cast<const Tensor&>(array));
+  }
   Py_buffer& buffer = buffers_.emplace_front();
   if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
     PyErr_Clear();

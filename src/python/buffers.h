@@ -1,4 +1,4 @@
-// NumPy's arrays as views, by the buffer protocol, which is the quickest way.
+// NumPy's arrays as views, by the buffer protocol, which is the quickest way, and our own arrays.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -23,6 +23,7 @@ class HeldBuffers {
 
  private:
   std::forward_list<Py_buffer> buffers_;
+  std::forward_list<Tensor> tensors_;
 };
 
 }  // namespace oarlock::python

@@ -1,14 +1,18 @@
-// One binding for every operator, driven by its definition.
-#include <nanobind/stl/map.h>
+// One binding for every operator, built in or loaded, driven by its definition.
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <map>
+#include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
-#include "oarlock/check.h"
+#include "base/message.h"
+#include "core/contract.h"
+#include "oarlock/library.h"
 #include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
@@ -18,53 +22,89 @@
 namespace oarlock::python {
 namespace {
 
+/// No registry is ever destroyed.
+struct BoundOperator {
+  const Registry* registry;
+  const Operator* op;
+};
+
+nb::object result_of(const Operator& op, const Arguments& arguments, const Operand& output,
+                     const Tensor*& next) {
+  const size_t count = tensor_count(op, arguments, output);
+  if (output.like.empty() ||
+      !std::holds_alternative<TensorList>(arguments.inputs[model_of(op, output)])) {
+    return count == 0 ? nb::none() : to_python(*next++);
+  }
+  nb::list items;
+  for (size_t item = 0; item < count; ++item) {
+    items.append(to_python(*next++));
+  }
+  return items;
+}
+
 /// The outputs, or None if an argument has to be converted first.
-nb::object call(std::string_view name, const nb::tuple& values, nb::handle array_type) {
-  PlainArguments arguments;
-  if (!arguments.read(registry().find(name), values, array_type)) return nb::none();
+nb::object call(BoundOperator bound, const nb::tuple& values, nb::handle array_type) {
+  const Operator& op = *bound.op;
+  PlainArguments arguments(array_type);
+  if (!arguments.read(op, values)) return nb::none();
   const std::vector<Tensor> outputs =
-      without_gil([&] { return registry().call(name, arguments.get()); });
-  nb::object results = nb::steal(PyTuple_New(std::ssize(outputs)));
+      without_gil([&] { return bound.registry->call(op.name, arguments.get()); });
+  nb::object results = nb::steal(PyTuple_New(std::ssize(op.outputs)));
   if (!results) nb::raise_python_error();
-  for (int place = 0; place < std::ssize(outputs); ++place) {
-    PyTuple_SET_ITEM(results.ptr(), place, nb::cast(to_numpy(outputs[place])).release().ptr());
+  const Tensor* next = outputs.data();
+  for (int place = 0; place < std::ssize(op.outputs); ++place) {
+    PyTuple_SET_ITEM(results.ptr(), place,
+                     result_of(op, arguments.get(), op.outputs[place], next).release().ptr());
   }
   return results;
 }
 
-template <class Named>
-nb::list names_of(const std::vector<Named>& all) {
-  nb::list names;
-  for (const Named& each : all) {
-    names.append(each.name);
-  }
-  return names;
+BoundOperator builtin(std::string_view name) {
+  const Registry& builtins = registry();
+  return {&builtins, &builtins.find(name)};
 }
 
-nb::tuple argument_names(std::string_view name) {
-  const Operator& op = registry().find(name);
-  return nb::make_tuple(names_of(op.inputs), names_of(op.attributes));
+std::vector<BoundOperator> load_operators(const std::filesystem::path& path) {
+  const Registry& loaded = load_library(path);
+  std::vector<BoundOperator> all;
+  for (const Operator& op : loaded.operators()) {
+    all.push_back({&loaded, &op});
+  }
+  return all;
 }
 
-std::map<std::string, std::vector<std::string>> backends_by_device() {
-  std::map<std::string, std::vector<std::string>> names;
-  for (const Backend& backend : registry().backends()) {
-    names[to_string(Device{backend.device})].push_back(backend.name);
-  }
-  return names;
+std::string describe(const Operand& operand) {
+  if (!operand.like.empty()) return concat("like ", operand.like);
+  return concat(operand.is_list ? "a list of " : "",
+                operand.any_shape ? "any shape" : spell_shape(operand, 0),
+                operand.kind == Operand::Kind::kFixed ? concat(", ", operand.dtype) : "");
 }
 
-nb::list check_device(std::string_view device) {
-  std::vector<Backend> backends;
-  for (const Backend& backend : registry().backends()) {
-    if (to_string(Device{backend.device}) == device && backend.name != "reference") {
-      backends.push_back(backend);
-    }
-  }
+nb::list describe_all(const std::vector<Operand>& operands) {
   nb::list rows;
-  for (const CheckResult& result : without_gil([&] { return check_backends(backends); })) {
-    rows.append(nb::make_tuple(result.op, to_string(result.dtype), result.backend, result.cases,
-                               result.worst_error, result.failure));
+  for (const Operand& operand : operands) {
+    rows.append(nb::make_tuple(operand.name, describe(operand), operand.is_list, operand.optional));
+  }
+  return rows;
+}
+
+nb::list describe_attributes(BoundOperator self) {
+  constexpr std::array kTypes{"float", "str", "float", "bool", "int"};
+  nb::list rows;
+  for (const AttributeSlot& slot : self.op->attributes) {
+    rows.append(nb::make_tuple(slot.name, kTypes.at(static_cast<size_t>(slot.kind)), slot.is_list,
+                               slot.required, slot.fallback));
+  }
+  return rows;
+}
+
+nb::list describe_kernels(BoundOperator self) {
+  nb::list rows;
+  for (const Backend& backend : self.registry->backends()) {
+    for (const Kernel& kernel : backend.kernels) {
+      if (kernel.op == self.op->name)
+        rows.append(nb::make_tuple(backend.name, to_string(kernel.dtype)));
+    }
   }
   return rows;
 }
@@ -74,12 +114,23 @@ nb::list check_device(std::string_view device) {
 void bind_operators(nb::module_& module) {
   // The type lives as long as NumPy does.
   const nb::handle array_type = nb::module_::import_("numpy").attr("ndarray");
-  module.def("call", [array_type](std::string_view name, const nb::tuple& values) {
-    return call(name, values, array_type);
+  nb::class_<BoundOperator> type(module, "Operator");
+  type.def("call", [array_type](BoundOperator self, const nb::tuple& values) {
+    return call(self, values, array_type);
   });
-  module.def("argument_names", argument_names);
-  module.def("backends_by_device", backends_by_device);
-  module.def("check_device", check_device, nb::arg("device"));
+  type.def("name", [](BoundOperator self) { return self.op->name; });
+  type.def("doc", [](BoundOperator self) { return nb::bytes(self.op->doc.c_str()); });
+  type.def("backward", [](BoundOperator self) { return self.op->backward; });
+  type.def("inputs", [](BoundOperator self) { return describe_all(self.op->inputs); });
+  type.def("outputs", [](BoundOperator self) { return describe_all(self.op->outputs); });
+  type.def("attributes", describe_attributes);
+  type.def("kernels", describe_kernels);
+
+  module.def("call", [array_type](std::string_view name, const nb::tuple& values) {
+    return call(builtin(name), values, array_type);
+  });
+  module.def("builtin", builtin);
+  module.def("load_library", load_operators, nb::call_guard<ReleasedGil>());
 }
 
 }  // namespace oarlock::python

@@ -2,34 +2,81 @@
 
 #include <nanobind/stl/string.h>
 
-#include <algorithm>
 #include <optional>
+#include <type_traits>
 
 namespace oarlock::python {
 
 namespace nb = nanobind;
 
-bool PlainArguments::read(const Operator& op, const nb::tuple& values, nb::handle array_type) {
-  const size_t inputs = std::min(op.inputs.size(), values.size());
+namespace {
+
+bool is_list_or_tuple(nb::handle value) {
+  return PyList_CheckExact(value.ptr()) || PyTuple_CheckExact(value.ptr());
+}
+
+template <class T>
+bool read_single(nb::handle value, T& into) {
+  const bool is_int = PyLong_CheckExact(value.ptr());
+  if constexpr (std::is_same_v<T, double>) {
+    return (is_int || PyFloat_Check(value.ptr())) && nb::try_cast(value, into);
+  } else {
+    return is_int == std::is_same_v<T, int64_t> && nb::try_cast(value, into, /*convert=*/false);
+  }
+}
+
+template <class T>
+bool read_as(bool is_list, nb::handle value, Attribute& attribute) {
+  if (!is_list) return read_single(value, attribute.emplace<T>());
+  if (!is_list_or_tuple(value)) return false;
+  std::vector<T>& items = attribute.emplace<std::vector<T>>();
+  for (const nb::handle each : value) {
+    T item{};
+    if (!read_single(each, item)) return false;
+    items.push_back(std::move(item));
+  }
+  return true;
+}
+
+}  // namespace
+
+bool PlainArguments::read(const Operator& op, const nb::tuple& values) {
+  const size_t inputs = op.inputs.size();
+  if (values.size() != inputs + op.attributes.size()) return false;
   arguments_.inputs.reserve(inputs);
-  arguments_.attributes.reserve(values.size() - inputs);
+  arguments_.attributes.reserve(op.attributes.size());
   for (size_t place = 0; place < values.size(); ++place) {
     const nb::handle value = values[place];
-    if (place >= inputs) {
-      if (!read_attribute(value)) return false;
-    } else if (value.is_none()) {
-      arguments_.inputs.emplace_back();
-    } else if (!(value.type().is(array_type) ? read_array(value) : read_own_object(value))) {
+    if (!(place < inputs ? read_input(op.inputs[place], value)
+                         : read_attribute(op.attributes[place - inputs], value))) {
       return false;
     }
   }
   return true;
 }
 
-bool PlainArguments::read_array(nb::handle value) {
-  const std::optional<Elements> view = buffers_.view(value);
-  if (view) arguments_.inputs.emplace_back(std::in_place_type<TensorView>, *view);
-  return view.has_value();
+bool PlainArguments::read_input(const Operand& operand, nb::handle value) {
+  if (value.is_none()) {
+    arguments_.inputs.emplace_back();
+  } else if (operand.is_list && is_list_or_tuple(value)) {
+    TensorList list;
+    for (const nb::handle item : value) {
+      const std::optional<Elements> view = read_array(item);
+      if (!view) return false;
+      list.tensors.push_back(*view);
+    }
+    arguments_.inputs.emplace_back(std::move(list));
+  } else if (const std::optional<Elements> view = read_array(value)) {
+    arguments_.inputs.emplace_back(std::in_place_type<TensorView>, *view);
+  } else {
+    return read_own_object(value);
+  }
+  return true;
+}
+
+std::optional<Elements> PlainArguments::read_array(nb::handle value) {
+  if (!value.type().is(array_type_) && !nb::isinstance<Tensor>(value)) return std::nullopt;
+  return buffers_.view(value);
 }
 
 bool PlainArguments::read_own_object(nb::handle value) {
@@ -44,16 +91,14 @@ bool PlainArguments::read_own_object(nb::handle value) {
   return true;
 }
 
-bool PlainArguments::read_attribute(nb::handle value) {
+bool PlainArguments::read_attribute(const AttributeSlot& slot, nb::handle value) {
+  using enum AttributeSlot::Kind;
   Attribute& attribute = arguments_.attributes.emplace_back();
-  if (nb::isinstance<nb::float_>(value)) {
-    attribute = nb::cast<double>(value);
-  } else if (nb::isinstance<nb::str>(value)) {
-    return nb::try_cast(value, attribute.emplace<std::string>());
-  } else {
-    return value.is_none();
-  }
-  return true;
+  if (value.is_none()) return true;
+  if (slot.kind == kText) return read_as<std::string>(slot.is_list, value, attribute);
+  if (slot.kind == kInteger) return read_as<int64_t>(slot.is_list, value, attribute);
+  if (slot.kind == kBool) return read_as<bool>(slot.is_list, value, attribute);
+  return read_as<double>(slot.is_list, value, attribute);
 }
 
 }  // namespace oarlock::python

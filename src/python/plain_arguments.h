@@ -11,17 +11,22 @@ namespace oarlock::python {
 /// It keeps the arrays' memory in place, and must be destroyed with the GIL held.
 class PlainArguments {
  public:
-  /// Takes inputs and then attributes. False unless each is None, a float, a string, one of our
-  /// own objects, or an aligned `array_type` of numbers in the machine's byte order.
-  bool read(const Operator& op, const nanobind::tuple& values, nanobind::handle array_type);
+  explicit PlainArguments(nanobind::handle array_type) : array_type_(array_type) {}
+
+  /// Takes inputs and then attributes. False unless each is None, one of our own objects, an
+  /// aligned `array_type` of numbers in the machine's byte order, a value of the attribute's own
+  /// type or, where the definition has one, a list or tuple of those.
+  bool read(const Operator& op, const nanobind::tuple& values);
 
   [[nodiscard]] const Arguments& get() const { return arguments_; }
 
  private:
-  bool read_array(nanobind::handle value);
+  bool read_input(const Operand& operand, nanobind::handle value);
+  std::optional<Elements> read_array(nanobind::handle value);
   bool read_own_object(nanobind::handle value);
-  bool read_attribute(nanobind::handle value);
+  bool read_attribute(const AttributeSlot& slot, nanobind::handle value);
 
+  nanobind::handle array_type_;
   Arguments arguments_;
   HeldBuffers buffers_;
 };

@@ -9,6 +9,7 @@
 #include "core/numbers.h"
 #include "core/sparse/dense.h"
 #include "core/sparse/formats.h"
+#include "oarlock/device.h"
 #include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
@@ -44,19 +45,20 @@ class OperandReader {
 };
 
 /// What is still the caller's memory is copied, so that every result owns its arrays.
-nb::object to_python(const Elements& elements) {
-  if (elements.owner() == nullptr) return to_python(converted(elements, elements.dtype()));
+nb::object part_to_python(const Elements& elements) {
+  if (elements.owner() == nullptr) return part_to_python(converted(elements, elements.dtype()));
+  if (!elements.device().is_cpu()) return to_python(*elements.owner());
   return nb::cast(to_numpy(elements, *elements.owner()));
 }
 
 nb::object result_to_python(const AnyArray& array) {
-  if (!array.is_sparse()) return to_python(array.values());
-  const nb::object indices = to_python(array.indices());
+  if (!array.is_sparse()) return part_to_python(array.values());
+  const nb::object indices = part_to_python(array.indices());
   const std::vector<int64_t> shape(array.shape().begin(), array.shape().end());
   return nb::make_tuple(
       static_cast<int>(array.storage()),
-      array.storage() == Storage::kRowSparse ? indices : to_python(array.offsets()), indices,
-      to_python(array.values()), nb::tuple(nb::cast(shape)));
+      array.storage() == Storage::kRowSparse ? indices : part_to_python(array.offsets()), indices,
+      part_to_python(array.values()), nb::tuple(nb::cast(shape)));
 }
 
 /// Returns the outputs, unless they were given.
@@ -106,10 +108,19 @@ nb::object from_coordinates(std::string_view who, std::string_view name, nb::han
   }));
 }
 
+nb::object copy_to_device(nb::handle value, std::string_view device) {
+  OperandReader reader;
+  const AnyArray array = reader.operand(value);
+  return result_to_python(without_gil([&] {
+    return allocating_for("to_device", [&] { return parts_to_device(array, find_device(device)); });
+  }));
+}
+
 }  // namespace
 
 void bind_sparse(nb::module_& module) {
   module.def("evaluate", evaluate);
+  module.def("to_device", copy_to_device);
   module.def("check_sparse", check_sparse);
   module.def("to_storage", to_storage);
   module.def("csr_from_coordinates", from_coordinates);

@@ -1,3 +1,5 @@
+enable_language(C)
+
 find_package(GTest QUIET)
 if(NOT TARGET GTest::gmock_main)
   include(FetchContent)
@@ -22,7 +24,9 @@ add_executable(oarlock_tests
   ops/attention_test.cc
   ops/elementwise_test.cc
   ops/inverse_test.cc
-  ops/linear_test.cc)
+  ops/linear_test.cc
+  plugins/device_test.cc
+  plugins/library_test.cc)
 # A shared library hides what these look at.
 if(NOT BUILD_SHARED_LIBS)
   target_sources(oarlock_tests PRIVATE
@@ -31,6 +35,19 @@ if(NOT BUILD_SHARED_LIBS)
     base/memory_test.cc
     base/parallel_test.cc)
 endif()
+
+foreach(source features.cc plain.c toy_device.cc)
+  get_filename_component(name ${source} NAME_WE)
+  string(TOUPPER ${name} macro)
+  oarlock_add_extension(${name} ../extensions/${source})
+  oarlock_set_options(${name})
+  add_dependencies(oarlock_tests ${name})
+  target_compile_definitions(oarlock_tests PRIVATE ${macro}_LIBRARY="$<TARGET_FILE:${name}>")
+  list(APPEND unoptimised ${name})
+endforeach()
+target_compile_definitions(oarlock_tests PRIVATE
+  PLAIN_SOURCE="${PROJECT_SOURCE_DIR}/tests/extensions/plain.c")
+
 oarlock_set_options(oarlock_tests)
 oarlock_merge_sources(oarlock_tests)
 if(NOT MSVC)
@@ -48,3 +65,5 @@ add_test(NAME tour COMMAND tour)
 add_test(NAME attention_example COMMAND attention)
 set_tests_properties(attention_example PROPERTIES
   PASS_REGULAR_EXPRESSION "out is \\[8, 1024, 64\\], and starts with 0.50")
+add_test(NAME extension_example COMMAND extension $<TARGET_FILE:leaky_relu>)
+set_tests_properties(extension_example PROPERTIES PASS_REGULAR_EXPRESSION "-0.5 4")

@@ -1,13 +1,13 @@
 """Every way to install Oarlock, from a copy outside the checkout, ending in a run of attention."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import oarlock as ol
 
 ROOT = Path(__file__).parents[2]
 # Always the same place within the sources, so that a compiler cache can serve all the builds.
@@ -19,36 +19,6 @@ import numpy as np, oarlock as ol
 zeros, v = np.zeros((2, 1)), np.array([[2.0], [4.0]])
 print(ol.sparse_attention(zeros, zeros, v, ol.Pattern.causal(2)).tolist(), ol._core.__file__)
 """
-
-
-@pytest.fixture(scope="module")
-def work(tmp_path_factory):
-    return tmp_path_factory.mktemp("installs")
-
-
-@pytest.fixture(scope="module")
-def run(work):
-    variables = os.environ | {"TMPDIR": str(work), "CCACHE_BASEDIR": str(work)}
-
-    def run(*command):
-        done = subprocess.run(command, cwd=work, env=variables, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def source(work, run):
-    """The working tree, as a repository of its own."""
-    copy = work / "source"
-    for name in run("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, copy / name)
-    git = "git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid"
-    for step in (["init"], ["add", "."], ["commit", "-m", "A copy"]):
-        run(*git, *step)
-    return copy
 
 
 def exported(run, library):
@@ -78,6 +48,7 @@ def test_pip_installs(work, run, source, form):
     assert answer == "[[2.0], [3.0"
     assert Path(extension).is_relative_to(environment)
     assert exported(run, extension) == {"PyInit__core"}
+    assert (Path(extension).parent / "include/oarlock/extension.h").is_file()
     assert "instruction set" in run(environment / "bin/oarlock", "info")
 
 
@@ -95,11 +66,18 @@ def install_and_consume(work, run, source, kind):
     shutil.rmtree(source / "build" / kind)
     build(run, source / "examples/cpp", consumer, f"-DCMAKE_PREFIX_PATH={prefix}")
     assert "works, with" in run(consumer / "tour")
+    assert run(consumer / "extension", consumer / "leaky_relu.so") == "-0.5 4\n"
     return prefix, consumer
 
 
 def test_find_package_with_a_static_library(work, run, source):
-    prefix, _ = install_and_consume(work, run, source, "static")
+    prefix, consumer = install_and_consume(work, run, source, "static")
+    # One binary serves C++ and Python, whichever built it.
+    built = ol.extension.build(
+        "ops", source / "examples/custom_op/leaky_relu.cc", build_directory=work
+    )
+    assert run(consumer / "extension", built) == "-0.5 4\n"
+    assert ol.extension.load_library(consumer / "leaky_relu.so").leaky_relu(-100.0) == -1
     assert [path.name for path in prefix.rglob("liboarlock*")] == ["liboarlock.a"]
 
 
@@ -119,7 +97,11 @@ def test_add_subdirectory(work, run, source):
 
 
 def test_the_tour_names_every_function_that_the_headers_declare():
-    headers = "".join(path.read_text() for path in (ROOT / "include/oarlock").glob("*.h"))
+    folder = ROOT / "include/oarlock"
+    included = re.findall(r'"oarlock/(.*)"', (folder / "oarlock.h").read_text())
+    paths = set(folder.glob("*.h")) - {folder / "abi.h", folder / "extension.h"}
+    assert {path.name for path in paths} - set(included) == {"dtype.h", "export.h", "oarlock.h"}
+    headers = "".join(path.read_text() for path in paths)
     public = re.sub(r"//.*|#.*|namespace detail \{[^}]*\}| private:(.|\n)*?\n\};", "", headers)
     # A declaration is a type and then a name, where a call has an operator or `return` before it.
     declared = set(

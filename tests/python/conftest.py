@@ -34,3 +34,11 @@ def python():
         return done
 
     return run
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _keep_builds_out_of_the_users_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OARLOCK_EXTENSIONS_DIR", str(tmp_path_factory.mktemp("extensions")))
+        patch.delenv("OARLOCK_GPU", raising=False)
+        yield

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import attention_cases
+import extension_race
 import race
 
 
@@ -37,3 +38,7 @@ def test_a_race_gives_a_table_and_a_plot(capsys, tmp_path, suite, case, peer):
 def test_a_wrong_answer_is_noticed():
     case = attention_cases.make_case("scattered")
     assert not attention_cases.is_right(case, np.zeros_like(case.q))
+
+
+def test_the_builders_race_times_a_build_a_load_and_calls():
+    assert len(extension_race.measure("oarlock", rounds=1, seconds=0)) == 4

@@ -26,7 +26,17 @@ def run_doctest(text, name, namespace):
     return results.attempted
 
 
-PUBLIC = {name: getattr(ol, name) for name in ol.__all__ if not name.endswith("Error")} | {
+@pytest.fixture(autouse=True)
+def _run_from_the_checkout(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+PUBLIC = {
+    name: getattr(module, name)
+    for module in (ol, ol.extension)
+    for name in module.__all__
+    if not name.endswith(("Error", "extension"))
+} | {
     name: getattr(kind, name)
     for kind in (ol.Pattern, ol.PackedWeight, ol.Csr)
     for name in dir(kind)
@@ -58,5 +68,11 @@ def test_the_installed_stubs_name_all_that_the_extension_has():
     assert (package / "py.typed").is_file()
     stubs = (package / "_core.pyi").read_text()
     declared = set(re.findall(r"(?:def |class |^)([A-Za-z]\w*)(?:\(|:)", stubs, re.MULTILINE))
-    names = *dir(_core), *dir(_core.Pattern), *dir(_core.PackedWeight)
+    names = (
+        *dir(_core),
+        *dir(_core.Pattern),
+        *dir(_core.PackedWeight),
+        *dir(_core.Array),
+        *dir(_core.Operator),
+    )
     assert declared == {name for name in names if name[0] != "_"}

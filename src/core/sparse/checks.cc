@@ -209,7 +209,7 @@ bool check_indices(const Subject& subject, const AnyArray& array) {
 
 AnyArray checked(const Subject& subject, const AnyArray& array, bool* is_in_order) {
   check_parts(subject, array);
-  if (const Device device = array.values().device(); device.kind != Device::Kind::kCpu) {
+  if (const Device device = array.values().device(); !device.is_cpu()) {
     fail<DeviceError>(subject.who, part_name(subject, "values"), " is on ", device,
                       ", but must be on the CPU");
   }

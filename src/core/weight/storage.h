@@ -14,6 +14,7 @@
 
 #include "base/arithmetic.h"
 #include "base/memory.h"
+#include "core/plan_cache.h"
 #include "core/weight/modes.h"
 
 namespace oarlock {
@@ -58,6 +59,8 @@ struct detail::WeightStorage {
   std::vector<double> scales;
   /// Likewise each column's sum, in int8 alone: x86 multiplies by x + 128, and has to undo that.
   std::vector<double> sums;
+  /// For copies on other devices.
+  std::unique_ptr<PlanCache> plans = std::make_unique<PlanCache>();
 };
 
 using detail::WeightStorage;

@@ -10,7 +10,9 @@ using ::testing::HasSubstr;
 
 TEST(Check, EveryTunedKernelAgreesWithTheReference) {
   std::vector<Backend> tuned = registry().backends();
-  tuned.pop_back();
+  std::erase_if(tuned, [](const Backend& backend) {
+    return backend.name == "reference" || backend.device != Device::Kind::kCpu;
+  });
   const std::vector<CheckResult> results = check_backends(tuned);
   size_t kernels = 0;
   for (const Backend& backend : tuned) {

@@ -1,0 +1,137 @@
+// A work item for each output. The integer modes follow docs/linear.md step for step, and so give
+// the CPU's bits.
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "kernels.h"
+#include "runtime.h"
+
+namespace opencl {
+namespace {
+
+constexpr const char* kLinearSource = R"(
+enum { NONE, RELU, GELU, GELU_TANH, SILU };
+
+long rounded(double value, double top, long level, bool in_float) {
+  // A quotient of floats is exact in double to well past float's last bit, on any device.
+  return in_float ? rint((float)(value / top) * level) : rint(value / top * level);
+}
+
+/// Rounds each row of x, or each column of w.
+kernel void quantize(long lines, long depth, long line_step, long step, long level, TENSOR(from),
+                     TENSOR(values), TENSOR(scales)) {
+  const long line = get_global_id(0);
+  if (line >= lines) return;
+  const long first = line * line_step;
+  const bool in_float = from_type == FLOAT + 32 && level <= 32767;
+  double top = 0;
+  for (long k = 0; k < depth; ++k) {
+    const double size = fabs(get_real(AT(from), first + k * step));
+    top = !isfinite(size) ? NAN : size > top ? size : top;
+  }
+  if (level == 32767 && top > 0) {
+    long squares = 0, most = 0;
+    for (long k = 0; k < depth; ++k) {
+      const long trial = rounded(get_real(AT(from), first + k * step), top, 2047, in_float);
+      squares = (k % 256 == 0 ? 0 : squares) + trial * trial;
+      most = max(most, squares);
+    }
+    level = fmin(46331.0 * 2047 / (sqrt((double)most) + 8), 32767.0);
+  }
+  for (long k = 0; k < depth; ++k) {
+    const double value = get_real(AT(from), first + k * step);
+    set_whole(AT(values), first + k * step, top > 0 ? rounded(value, top, level, in_float) : 0);
+  }
+  set_real(AT(scales), line, top / level);
+}
+
+double activate(long activation, double z) {
+  switch (activation) {
+    case RELU: return z < 0 ? 0 : z;
+    case GELU: return z * (erfc(-z * M_SQRT1_2) / 2);
+    case GELU_TANH: return z * (1 / (1 + exp(-2 * sqrt(M_2_PI) * (z + 0.044715 * z * z * z))));
+    case SILU: return z * (1 / (1 + exp(-z)));
+    default: return z;
+  }
+}
+
+kernel void multiply(long count, long depth, long columns, double alpha, long activation, TENSOR(x),
+                     TENSOR(x_scales), TENSOR(w), TENSOR(w_scales), TENSOR(bias), TENSOR(y)) {
+  const long place = get_global_id(0);
+  if (place >= count) return;
+  const long row = place / columns, column = place % columns;
+  double sum = 0, factor = alpha;
+  if (is_whole(x_type)) {
+    // The exact sum is high * 2^40 + low.
+    long high = 0, low = 0;
+    for (long k = 0; k < depth; ++k) {
+      low += get_whole(AT(x), row * depth + k) * get_whole(AT(w), k * columns + column);
+      high += low >> 40;
+      low &= (1L << 40) - 1;
+    }
+    sum = high * 0x1p40 + low;
+    factor = alpha * get_real(AT(x_scales), row) * get_real(AT(w_scales), column);
+  } else {
+    for (long k = 0; k < depth; ++k) {
+      sum += get_real(AT(x), row * depth + k) * get_real(AT(w), k * columns + column);
+    }
+  }
+  const double z = sum * factor + (bias_type != 0 ? get_real(AT(bias), column) : 0);
+  set_real(AT(y), place, activate(activation, y_type == FLOAT + 32 ? (float)z : z));
+}
+)";
+
+/// It stands for values * scales, or for values alone in the float mode.
+struct Scaled {
+  Elements values;
+  Elements scales{};
+};
+
+std::string text_or(const Call& call, const char* name, const char* fallback) {
+  return call.has(name) ? call.attribute<std::string>(name) : fallback;
+}
+
+/// The largest integer of the mode, or 0 for floats.
+int64_t level_of(const std::string& compute) {
+  if (compute == "float") return 0;
+  return compute == "int8" ? 127 : compute == "int16" ? 32767 : (1 << 30) - 1;
+}
+
+int64_t number_of(const std::string& activation) {
+  constexpr std::array kNames{"relu", "gelu", "gelu_tanh", "silu"};
+  const auto found = std::find(kNames.begin(), kNames.end(), activation);
+  return found == kNames.end() ? 0 : found - kNames.begin() + 1;
+}
+
+}  // namespace
+
+void linear(const Call& call) {
+  const AnyView x = call.input("x");
+  const AnyView y = call.output("y");
+  if (y.size() == 0) return;
+  const int64_t depth = x.shape(-1);
+  const int64_t columns = y.shape(-1);
+  const int64_t level = level_of(text_or(call, "compute", "float"));
+  const Program program(kLinearSource, call);
+  const auto quantized = [&](const AnyView& from, int64_t lines, int64_t line_step, int64_t step) {
+    if (level == 0) return Scaled{from};
+    const Scaled made{call.scratch<int32_t>(from.size()), call.scratch<double>(lines)};
+    program.launch("quantize", lines, depth, line_step, step, level, from, made.values,
+                   made.scales);
+    return made;
+  };
+
+  const OarlockArgument& w = call.raw_input("w");
+  const Scaled rows = quantized(x, y.size() / columns, depth, 1);
+  const Scaled weight = w.kind == OARLOCK_PACKED_WEIGHT
+                            ? Scaled{AnyView(w.parts[0]), AnyView(w.parts[1])}
+                            : quantized(call.input("w"), columns, 1, columns);
+  program.launch("multiply", y.size(), depth, columns,
+                 call.has("alpha") ? call.attribute<double>("alpha") : 1.0,
+                 number_of(text_or(call, "activation", "")), rows.values, rows.scales,
+                 weight.values, weight.scales, call.has("bias") ? call.input("bias") : Elements(),
+                 y);
+}
+
+}  // namespace opencl

@@ -1,0 +1,236 @@
+// All that an extension or a device plug-in includes. It needs no library to link against.
+// docs/extensions.md and docs/devices.md are its manual.
+//
+//   OARLOCK_EXTENSION(ops) {
+//     ops.define("twice").input("x", "...").output("y", "...").kernel<float>(kCpu, twice);
+//   }
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "oarlock/abi.h"
+#include "oarlock/extension/call.h"
+#include "oarlock/extension/errors.h"
+#include "oarlock/extension/views.h"
+
+#if defined(__NVCC__)
+// nvcc takes the T of `[]<class T>(const Call&)` for a mistake.
+#pragma nv_diag_suppress 445
+#endif
+
+namespace oarlock::extension {
+
+inline constexpr int32_t kCpu = OARLOCK_CPU;
+inline constexpr int32_t kCuda = OARLOCK_CUDA;
+inline constexpr int32_t kOpenCl = OARLOCK_OPENCL;
+inline constexpr int32_t kHip = OARLOCK_HIP;
+
+/// For an input.
+inline constexpr uint32_t kOptional = OARLOCK_OPERAND_OPTIONAL;
+inline constexpr uint32_t kList = OARLOCK_OPERAND_LIST;
+/// For a kernel that reads its inputs where they lie, instead of a row-major copy.
+inline constexpr uint32_t kStrided = OARLOCK_KERNEL_STRIDED;
+
+using Function = void (*)(const Call& call);
+
+/// An operator, to add to for as long as its name lives. Python takes its inputs and then its
+/// attributes, in the order added.
+class Definition {
+ public:
+  Definition(const OarlockHost* host, OarlockLibrary* library, const char* name)
+      : host_(host), library_(library), name_(name) {}
+
+  /// Without T, an input or output has the call's type.
+  template <class T = void>
+  Definition& input(const char* name, const char* shape, uint32_t flags = 0) {
+    const OarlockOperand operand{sizeof(operand), name, shape, type_of<T>(), flags, nullptr};
+    host_->add_input(library_, name_, &operand);
+    return *this;
+  }
+
+  template <class T = void>
+  Definition& output(const char* name, const char* shape) {
+    const OarlockOperand operand{sizeof(operand), name, shape, type_of<T>(), 0, nullptr};
+    host_->add_output(library_, name_, &operand);
+    return *this;
+  }
+
+  /// With an earlier input's shape and type. If that is a list, so is this, of the same shapes.
+  Definition& input_like(const char* name, const char* input, uint32_t flags = 0) {
+    const OarlockOperand operand{sizeof(operand), name, nullptr, {}, flags, input};
+    host_->add_input(library_, name_, &operand);
+    return *this;
+  }
+
+  /// With an input's shape and type. It is a list, or absent, if the input is.
+  Definition& output_like(const char* name, const char* input) {
+    const OarlockOperand operand{sizeof(operand), name, nullptr, {}, 0, input};
+    host_->add_output(library_, name_, &operand);
+    return *this;
+  }
+
+  /// One that callers must give. T is as in Call::attribute.
+  template <class T>
+  Definition& attribute(const char* name) {
+    return add_attribute<T>(name, -1, nullptr);
+  }
+
+  template <class T>
+  Definition& attribute(const char* name, const T& fallback) {
+    if constexpr (detail::AttributeType<T>::kIsList) {
+      std::vector<typename detail::AttributeType<T>::Stored> items;
+      items.reserve(fallback.size());
+      for (const auto& item : fallback) {
+        items.push_back(stored(item));
+      }
+      return add_attribute<T>(name, static_cast<int64_t>(items.size()), items.data());
+    } else {
+      const typename detail::AttributeType<T>::Stored item = stored(fallback);
+      return add_attribute<T>(name, 1, &item);
+    }
+  }
+
+  template <class T>
+  Definition& attribute(const char* name, std::initializer_list<T> fallback) {
+    return attribute(name, std::vector<T>(fallback));
+  }
+
+  /// For what the shapes cannot say. It sees no values, and may throw, or call set_output.
+  Definition& rule(Function function) {
+    host_->set_rule(library_, name_, run, reinterpret_cast<void*>(function));
+    return *this;
+  }
+
+  /// Names the operator that gives the gradients.
+  Definition& backward(const char* name) {
+    host_->set_backward(library_, name_, name);
+    return *this;
+  }
+
+  /// One kernel for each of `Types`, from a function of a Call, or from a lambda such as
+  /// `[]<class T>(const Call& call) { ... }`. Neither may capture anything.
+  template <class... Types, class Body>
+  Definition& kernel(int32_t device, Body body, uint32_t flags = 0) {
+    static_assert(sizeof...(Types) > 0, "name the kernel's types, as in kernel<float, double>");
+    (kernel(device, kDTypeOf<Types>, function_for<Types>(body), flags), ...);
+    return *this;
+  }
+
+  Definition& kernel(int32_t device, DType dtype, Function function, uint32_t flags = 0) {
+    const OarlockKernel kernel{sizeof(kernel), device, detail::to_abi(dtype),
+                               flags,          run,    reinterpret_cast<void*>(function)};
+    host_->add_kernel(library_, name_, &kernel);
+    return *this;
+  }
+
+ private:
+  static OarlockError* run(const OarlockCall* call) {
+    return detail::guarded(call->host,
+                           [call] { reinterpret_cast<Function>(call->context)(Call(*call)); });
+  }
+
+  template <class T, class Body>
+  static Function function_for([[maybe_unused]] Body body) {
+    if constexpr (std::is_convertible_v<Body, Function>) {
+      return body;
+    } else {
+      return [](const Call& call) { Body().template operator()<T>(call); };
+    }
+  }
+
+  template <class T>
+  static constexpr OarlockDType type_of() {
+    if constexpr (std::is_void_v<T>) {
+      return {};
+    } else {
+      return detail::to_abi(kDTypeOf<T>);
+    }
+  }
+
+  template <class T>
+  static typename detail::AttributeType<T>::Stored stored(const T& item) {
+    if constexpr (std::is_same_v<T, std::string>) {
+      return item.c_str();
+    } else {
+      return static_cast<typename detail::AttributeType<T>::Stored>(item);
+    }
+  }
+
+  template <class T>
+  Definition& add_attribute(const char* name, int64_t count, const void* values) {
+    using Type = detail::AttributeType<T>;
+    const OarlockAttribute attribute{name, Type::kCode, Type::kIsList ? 1 : 0, count, values};
+    host_->add_attribute(library_, name_, &attribute);
+    return *this;
+  }
+
+  const OarlockHost* host_;
+  OarlockLibrary* library_;
+  const char* name_;
+};
+
+/// What an OARLOCK_EXTENSION block is given.
+class Library {
+ public:
+  Library(const OarlockHost* host, OarlockLibrary* library) : host_(host), library_(library) {}
+
+  /// `doc` starts the Python function's docstring.
+  Definition define(const char* name, const char* doc = "") {
+    host_->add_operator(library_, name, doc);
+    return find(name);
+  }
+
+  /// An operator that this library has defined, or else a built-in one, to add kernels to.
+  Definition find(const char* name) { return {host_, library_, name}; }
+
+  /// A type of device. Driver has OarlockDriver's functions as static ones, which may throw.
+  template <class Driver>
+  void add_driver(const char* name, int32_t device) {
+    using detail::guarded;
+    using Host = const OarlockHost*;
+    const OarlockDriver driver{
+        sizeof(driver),
+        device,
+        name,
+        Driver::kHandlesAreAddresses ? 1 : 0,
+        [](Host host, int32_t* count) { return guarded(host, [&] { *count = Driver::count(); }); },
+        [](Host host, int32_t index, int64_t bytes, void** handle) {
+          return guarded(host, [&] { *handle = Driver::allocate(index, bytes); });
+        },
+        [](int32_t index, void* handle) noexcept { Driver::release(index, handle); },
+        [](Host host, int32_t index, void** stream) {
+          return guarded(host, [&] { *stream = Driver::default_stream(index); });
+        },
+        [](Host host, int32_t index, void* stream) {
+          return guarded(host, [&] { Driver::synchronize(index, stream); });
+        },
+        [](Host host, const OarlockTensor* from, const OarlockTensor* to, void* stream) {
+          return guarded(host, [&] { Driver::copy(AnyView(*from), AnyView(*to), stream); });
+        }};
+    host_->add_driver(library_, &driver);
+  }
+
+ private:
+  const OarlockHost* host_;
+  OarlockLibrary* library_;
+};
+
+}  // namespace oarlock::extension
+
+/// Starts the block that defines a library's operators. One source of each library has it.
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared here.
+#define OARLOCK_EXTENSION(name)                                                               \
+  [[gnu::cold]] static void oarlock_define_with(::oarlock::extension::Library&);              \
+  uint32_t oarlock_abi_version() {                                                            \
+    return OARLOCK_ABI_VERSION;                                                               \
+  }                                                                                           \
+  OarlockError* oarlock_define(const OarlockHost* host, OarlockLibrary* library) {            \
+    ::oarlock::extension::Library own(host, library);                                         \
+    return ::oarlock::extension::detail::guarded(host, [&own] { oarlock_define_with(own); }); \
+  }                                                                                           \
+  static void oarlock_define_with([[maybe_unused]] ::oarlock::extension::Library& name)
+// NOLINTEND(bugprone-macro-parentheses)

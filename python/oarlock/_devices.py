@@ -1,0 +1,81 @@
+"""Moving arrays between devices, and finding the plug-ins that bring those."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from oarlock import _core
+from oarlock._arrays import as_operand
+from oarlock._parts import CSC
+from oarlock._scalars import text
+from oarlock._sparse import csr_parts, from_parts, is_sparse, sparse_parts
+
+ENTRY_POINTS = "oarlock.devices"
+
+
+def to_device(x: Any, device: str) -> Any:
+    """`x` on a device such as "opencl", "opencl:1" or "cpu". If it is there, it is not copied.
+
+    A dense array becomes an `Array`, and comes back as NumPy's. A sparse one becomes a `Csr` or a
+    `RowSparse` of `Array`s. Patterns and packed weights need no moving.
+
+    >>> x = np.ones(2)
+    >>> ol.to_device(x, "cpu") is x
+    True
+    """
+    who = "to_device"
+    target = find_device(who, device)
+    if not is_sparse(x):
+        array = as_operand(who, "x", x)
+        if _device_of(array) != target:
+            return _core.to_device(array, target)
+        return x if hasattr(x, "__dlpack__") else array
+    parts = sparse_parts(who, "x", x)
+    if _device_of(parts.values) == target:
+        return x
+    if parts.storage == CSC:
+        parts = csr_parts(who, "x", x)
+    return from_parts(_core.to_device(parts, target), ())
+
+
+def synchronize(device: str) -> None:
+    """Wait for the work that is queued on a device, as timing it needs. Copies wait by themselves.
+
+    >>> ol.synchronize("cpu")
+    """
+    _core.synchronize(find_device("synchronize", device))
+
+
+def find_device(who: str, device: str) -> str:
+    """Its full name, such as "opencl:0". An installed plug-in is loaded when first asked for."""
+    name = text(who, "device", device)
+    kind = name.partition(":")[0]
+    if kind not in _core.backends_by_device():
+        for entry in installed_plugins():
+            if entry.name == kind:
+                _load_plugin(who, entry)
+                break
+    return _core.find_device(name)
+
+
+def installed_plugins() -> list[Any]:
+    import importlib.metadata  # It is slow to import, and seldom needed.
+
+    return list(importlib.metadata.entry_points(group=ENTRY_POINTS))
+
+
+def _load_plugin(who: str, entry: Any) -> None:
+    """An entry point names a library's path, or a module that loads one as it is imported."""
+    try:
+        target = entry.load()
+        if isinstance(target, str | os.PathLike):
+            _core.load_library(target)
+    except Exception as error:
+        raise _core.DeviceError(
+            f"{who}: the plug-in for {entry.name!r}, {entry.value}, does not load: {error}"
+        ) from error
+
+
+def _device_of(array: Any) -> str:
+    return "cpu" if isinstance(array, np.ndarray) else array.device

@@ -1,0 +1,167 @@
+"""The ways to get an extension: from files, from text, or from a library that is built."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from oarlock import _core
+from oarlock.extension._building import build_library
+from oarlock.extension._cache import digest
+from oarlock.extension._folders import get_build_directory, private_folder
+from oarlock.extension._functions import make_function
+from oarlock.extension._request import (
+    PathLike,
+    Request,
+    Texts,
+    read_name,
+    read_paths,
+    read_sources,
+    read_texts,
+)
+
+
+def load(
+    name: str,
+    sources: PathLike | Iterable[PathLike],
+    *,
+    extra_cxx_cflags: Texts = None,
+    extra_cuda_cflags: Texts = None,
+    extra_ldflags: Texts = None,
+    extra_include_paths: Texts = None,
+    extra_library_paths: Texts = None,
+    build_directory: PathLike | None = None,
+    verbose: bool = False,
+) -> ModuleType:
+    """Build an extension, unless the cache has it, and return a module of its operators.
+
+    Args:
+        name: an identifier, for the module and its folder in the cache.
+        sources: .c, .cc, .cpp and .cu files. If one is .cu, all see OARLOCK_WITH_CUDA or, with
+            OARLOCK_GPU=hip, OARLOCK_WITH_HIP.
+        extra_cxx_cflags, extra_cuda_cflags, extra_ldflags: flags, one argument to an item, for the
+            C and C++ sources, the .cu sources and the linker.
+        extra_include_paths, extra_library_paths: folders.
+        build_directory: by default `get_build_directory()`.
+        verbose: print the commands, and the compilers' warnings.
+
+    Raises:
+        BuildError: with the compiler's message, or with the mistake in a definition.
+
+    >>> ops = ol.extension.load("mine", ["examples/custom_op/leaky_relu.cc"])
+    >>> ops.leaky_relu(np.array([-10.0, 10.0]), slope=0.5).tolist()
+    [-5.0, 10.0]
+    """
+    library = build(
+        name,
+        sources,
+        extra_cxx_cflags=extra_cxx_cflags,
+        extra_cuda_cflags=extra_cuda_cflags,
+        extra_ldflags=extra_ldflags,
+        extra_include_paths=extra_include_paths,
+        extra_library_paths=extra_library_paths,
+        build_directory=build_directory,
+        verbose=verbose,
+    )
+    return load_library(library, name)
+
+
+def build(
+    name: str,
+    sources: PathLike | Iterable[PathLike],
+    *,
+    extra_cxx_cflags: Texts = None,
+    extra_cuda_cflags: Texts = None,
+    extra_ldflags: Texts = None,
+    extra_include_paths: Texts = None,
+    extra_library_paths: Texts = None,
+    build_directory: PathLike | None = None,
+    verbose: bool = False,
+) -> str:
+    """As `load`, but return the library's path without loading it. CXX may be a cross compiler.
+
+    >>> ol.extension.build("mine", ["examples/custom_op/leaky_relu.cc"]).endswith((".so", ".dll"))
+    True
+    """
+    who = "extension.load"
+    request = Request(
+        name=read_name(who, name),
+        sources=read_sources(who, sources),
+        cxx_flags=read_texts(who, "extra_cxx_cflags", extra_cxx_cflags),
+        gpu_flags=read_texts(who, "extra_cuda_cflags", extra_cuda_cflags),
+        link_flags=read_texts(who, "extra_ldflags", extra_ldflags),
+        include_paths=read_paths(who, "extra_include_paths", extra_include_paths),
+        library_paths=read_paths(who, "extra_library_paths", extra_library_paths),
+    )
+    return str(build_library(request, _folder(who, name, build_directory), verbose))
+
+
+def load_inline(
+    name: str,
+    cpp_sources: str | Iterable[str] | None,
+    cuda_sources: str | Iterable[str] | None = None,
+    **options: Any,
+) -> ModuleType:
+    """As `load`, with each source as text. Every other option is `load`'s.
+
+    >>> ops = ol.extension.load_inline("constants", '''
+    ...   #include <oarlock/extension.h>
+    ...   using namespace oarlock::extension;
+    ...   OARLOCK_EXTENSION(ops) {
+    ...     ops.define("answer").output("y", "").kernel<int64_t>(kCpu, [](const Call& call) {
+    ...       call.output<int64_t>("y")() = 42;
+    ...     });
+    ...   }''')
+    >>> int(ops.answer())
+    42
+    """
+    who = "extension.load_inline"
+    folder = _folder(who, read_name(who, name), options.get("build_directory"))
+    paths = [
+        _write_once(folder, text, suffix)
+        for argument, texts, suffix in (
+            ("cpp_sources", cpp_sources, ".cc"),
+            ("cuda_sources", cuda_sources, ".cu"),
+        )
+        for text in read_texts(who, argument, [texts] if isinstance(texts, str) else texts)
+    ]
+    return load(name, paths, **options)
+
+
+def load_library(path: PathLike, name: str | None = None) -> ModuleType:
+    """Load an extension or a device plug-in that is already built. It needs no compiler.
+
+    Returns:
+        A module of its own operators, called `name` or else after the file. Its devices, and its
+        kernels for built-in operators, serve the whole process from then on.
+
+    >>> path = ol.extension.build("mine", ["examples/custom_op/leaky_relu.cc"])
+    >>> ol.extension.load_library(path).__all__
+    ['leaky_relu', 'leaky_relu_backward']
+    """
+    who = "extension.load_library"
+    (file,) = read_paths(who, "path", [path])
+    if not os.path.isfile(file):
+        raise FileNotFoundError(f"{who}: {file} is not a file")
+    module = ModuleType(name or Path(file).stem, f"The operators of {file}.")
+    functions = [make_function(operator, module.__name__) for operator in _core.load_library(file)]
+    by_name = {function.__name__: function for function in functions}
+    vars(module).update(by_name, __file__=file, __all__=list(by_name))
+    return module
+
+
+def _folder(who: str, name: str, root: PathLike | None) -> Path:
+    (path,) = read_paths(who, "build_directory", [get_build_directory() if root is None else root])
+    return private_folder(Path(path), name)
+
+
+def _write_once(folder: Path, text: str, suffix: str) -> Path:
+    """Under a name of its content, so that callers with other texts do not collide."""
+    content = text.encode(errors="surrogateescape")
+    path = folder / f"inline-{digest(content)}{suffix}"
+    if not path.exists() or path.read_bytes() != content:
+        partial = path.with_suffix(f".{os.urandom(8).hex()}")
+        partial.write_bytes(content)
+        partial.replace(path)
+    return path

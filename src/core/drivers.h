@@ -1,0 +1,50 @@
+// The devices that plug-ins have brought: their memory, copies and streams.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "oarlock/tensor.h"
+
+namespace oarlock {
+
+/// One type of device. abi.h says what each function must do.
+class Driver {
+ public:
+  Driver(std::string name, Device::Kind kind, bool handles_are_addresses)
+      : name(std::move(name)), kind(kind), handles_are_addresses(handles_are_addresses) {}
+  virtual ~Driver() = default;
+
+  [[nodiscard]] virtual int count() const = 0;
+  [[nodiscard]] virtual void* allocate(int index, int64_t bytes) const = 0;
+  virtual void release(int index, void* handle) const = 0;
+  [[nodiscard]] virtual void* default_stream(int index) const = 0;
+  virtual void synchronize(int index, void* stream) const = 0;
+  virtual void copy(const TensorView& from, const MutableTensorView& to, void* stream) const = 0;
+
+  const std::string name;
+  const Device::Kind kind;
+  const bool handles_are_addresses;
+};
+
+/// Keeps it for good. Throws BuildError if its name or kind is taken. One thread at a time.
+void add_driver(std::unique_ptr<const Driver> driver);
+
+/// Newest first.
+std::vector<const Driver*> drivers();
+
+/// Such as "cuda", with no index.
+std::string kind_name(Device::Kind kind);
+
+bool handles_are_addresses(Device device);
+
+/// Room for `count` items, off the CPU.
+std::shared_ptr<void> allocate_on(Device device, int64_t count, int64_t item_bytes);
+
+/// Copies between views of one shape and type, with any strides, on one device.
+void copy_within_device(const TensorView& from, const MutableTensorView& to);
+
+}  // namespace oarlock

@@ -1,0 +1,77 @@
+#include "plugins/staging.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/message.h"
+#include "core/drivers.h"
+#include "core/integers.h"
+#include "core/layout.h"
+#include "core/numbers.h"
+#include "core/pattern/storage.h"
+#include "core/sparse/formats.h"
+#include "core/weight/storage.h"
+#include "oarlock/device.h"
+#include "ops/elementwise/definition.h"
+
+namespace oarlock::plugins {
+namespace {
+
+template <class Read>
+const DefiningTensors& kept_on(Device device, PlanCache& cache, Read read) {
+  const PlanCache::Key key{"definition", {static_cast<int64_t>(device.kind), device.index}};
+  return cache.find_or_make<DefiningTensors>(key, [&] {
+    const auto [first, second] = read();
+    DefiningTensors copies{to_device(first, device), to_device(second, device)};
+    // Later calls may come on other streams.
+    synchronize(device);
+    return copies;
+  });
+}
+
+/// The indices on the CPU, with one zero standing for all the values.
+AnyArray pattern_on_cpu(const AnyArray& array) {
+  const Tensor zero = zeros(kFloat32, {});
+  return {array.storage(), to_device(array.offsets(), {}), to_device(array.indices(), {}),
+          broadcast_to(Elements(zero), array.values().shape()), array.shape()};
+}
+
+}  // namespace
+
+Tensor with_index_type(std::string_view who, std::string_view name, const TensorView& indices,
+                       DType dtype) {
+  const Tensor plain = converted(indices, indices.dtype());
+  visit_integers(plain, [&](const auto* first) {
+    const auto* last = first + plain.size();
+    const auto* misfit = std::find_if_not(first, last, [dtype](auto value) {
+      return dtype == kInt32 ? std::in_range<int32_t>(value) : std::in_range<int64_t>(value);
+    });
+    if (misfit == last) return;
+    fail(who, element_name(name, misfit - first, plain.shape()), " is ", +*misfit,
+         ", but must fit in ", dtype);
+  });
+  return converted(plain, dtype);
+}
+
+const DefiningTensors& defining_tensors(const Pattern& pattern, Device device) {
+  return kept_on(device, PatternStorage::of(pattern).plans,
+                 [&] { return std::pair(pattern.run_offsets(), pattern.runs()); });
+}
+
+const DefiningTensors& defining_tensors(const PackedWeight& weight, Device device) {
+  return kept_on(device, *WeightStorage::of(weight).plans,
+                 [&] { return std::pair(weight.values(), weight.scales()); });
+}
+
+void write_into(std::string_view who, const AnyArray& result, const AnyArray& given) {
+  if (given.is_sparse() &&
+      !sparse::same_pattern(elementwise::checked_out(who, pattern_on_cpu(given)),
+                            pattern_on_cpu(result))) {
+    elementwise::refuse_pattern_of_out(who);
+  }
+  const Elements& to = given.values();
+  copy_within_device(result.values(), {const_cast<void*>(to.handle()), to.byte_offset(),
+                                       to.device(), to.dtype(), to.shape(), to.strides()});
+}
+
+}  // namespace oarlock::plugins

@@ -1,0 +1,25 @@
+// Bringing arguments into the form that a library's kernel asked for, and its results back.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "oarlock/operator.h"
+
+namespace oarlock::plugins {
+
+/// The integers of the input `name` in `dtype`, which is int32 or int64. Throws if one does not
+/// fit.
+Tensor with_index_type(std::string_view who, std::string_view name, const TensorView& indices,
+                       DType dtype);
+
+using DefiningTensors = std::array<Tensor, 2>;
+
+/// Each is copied to a device once, and kept there for as long as its original lives.
+const DefiningTensors& defining_tensors(const Pattern& pattern, Device device);
+const DefiningTensors& defining_tensors(const PackedWeight& weight, Device device);
+
+/// Writes the values of `result` into the caller's array. Throws first if their patterns differ.
+void write_into(std::string_view who, const AnyArray& result, const AnyArray& given);
+
+}  // namespace oarlock::plugins

@@ -1,0 +1,93 @@
+// Two devices called "toy", in ordinary memory behind handles that are no addresses. They run under
+// the sanitizers and the emulators, where OpenCL does not.
+#include <oarlock/extension.h>
+
+#include <algorithm>
+#include <cstddef>
+
+using namespace oarlock::extension;
+
+namespace {
+
+constexpr int32_t kToy = 100;
+
+using Buffer = std::vector<std::byte>;
+
+std::byte* element(const AnyView& view, int64_t flat) {
+  int64_t offset = 0;
+  for (int axis = view.rank() - 1; axis >= 0; --axis) {
+    offset += flat % view.shape(axis) * view.stride(axis);
+    flat /= view.shape(axis);
+  }
+  auto* start = view.device().type == kCpu ? static_cast<std::byte*>(view.handle())
+                                           : static_cast<Buffer*>(view.handle())->data();
+  return start + view.byte_offset() + offset * view.dtype().bytes();
+}
+
+struct Toy {
+  static constexpr bool kHandlesAreAddresses = false;
+
+  static int count() { return 2; }
+  static void* allocate(int /*index*/, int64_t bytes) {
+    if (bytes > 1 << 24) fail<MemoryError>("a toy has 16 MiB");
+    return new Buffer(bytes);
+  }
+  static void release(int /*index*/, void* handle) { delete static_cast<Buffer*>(handle); }
+  static void* default_stream(int index) {
+    static int64_t numbers[] = {10, 11};
+    return &numbers[index];
+  }
+  static void synchronize(int /*index*/, void* stream) {
+    if (*static_cast<int64_t*>(stream) < 0) fail<DeviceError>("the stream has failed");
+  }
+  static void copy(const AnyView& from, const AnyView& to, void* /*stream*/) {
+    for (int64_t flat = 0, count = from.size(); flat < count; ++flat) {
+      std::copy_n(element(from, flat), from.dtype().bytes(), element(to, flat));
+    }
+  }
+};
+
+template <class T>
+T* address(const AnyView& view) {
+  return reinterpret_cast<T*>(static_cast<Buffer*>(view.handle())->data() + view.byte_offset());
+}
+
+/// -y^T grad y^T.
+void inverse_backward(const Call& call) {
+  const AnyView result = call.output("da");
+  const int64_t n = result.shape(-1);
+  const double* y = address<double>(call.input("y"));
+  const double* grad = address<double>(call.input("grad"));
+  double* da = address<double>(result);
+  double* half = address<double>(call.scratch<double>(n));
+  for (int64_t row = 0; row * n < result.size(); ++row) {
+    const int64_t first = row / n * n * n;
+    std::fill_n(half, n, 0);
+    std::fill_n(da + row * n, n, 0);
+    for (int64_t pair = 0; pair < n * n; ++pair) {
+      half[pair % n] += y[first + pair / n * n + row % n] * grad[first + pair];
+    }
+    for (int64_t pair = 0; pair < n * n; ++pair) {
+      da[row * n + pair / n] -= half[pair % n] * y[first + pair];
+    }
+  }
+}
+
+}  // namespace
+
+OARLOCK_EXTENSION(ops) {
+  ops.add_driver<Toy>("toy", kToy);
+  ops.find("inverse_backward").kernel<double>(kToy, inverse_backward);
+  // A wrong one, which the check must catch.
+  ops.find("inverse").kernel<double>(
+      kToy, [](const Call& call) { Toy::copy(call.input("a"), call.output("inverse"), nullptr); });
+  ops.define("add_stream", "x plus the number that its stream points to.")
+      .input("x", "...")
+      .output("y", "...")
+      .kernel<int64_t>(kToy, [](const Call& call) {
+        const AnyView x = call.input("x");
+        std::transform(address<int64_t>(x), address<int64_t>(x) + x.size(),
+                       address<int64_t>(call.output("y")),
+                       [&](int64_t value) { return value + *call.stream<int64_t*>(); });
+      });
+}

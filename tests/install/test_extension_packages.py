@@ -1,0 +1,107 @@
+"""Extensions that are built ahead of time, by setuptools and by CMake."""
+
+import shutil
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+
+PIP = sys.executable, "-m", "pip", "--quiet"
+SETUP = """
+from setuptools import Extension, setup
+from oarlock.extension import BuildExtension, CUDAExtension
+
+ops = CUDAExtension("mine.ops", ["leaky_relu.cc", "leaky_relu.cu", "needs.c", "needs.cu"],
+                    define_macros=[("BOTH", None)], include_dirs=["include"],
+                    extra_compile_args={"cxx": ["-DOWN=1"], "nvcc": ["-DOWN=2"]})
+setup(name="mine", version="1", packages=["mine"], cmdclass={"build_ext": BuildExtension},
+      ext_modules=[ops, Extension("mine.usual", ["usual.c"])])
+"""
+NEEDS = """
+#include <found.h>
+#if !defined(BOTH) || !defined(OARLOCK_WITH_{gpu}) || OWN != {own}
+#error a macro is missing
+#endif
+"""
+USE = "from mine.ops import leaky_relu; print(leaky_relu([-2.0, 2.0], slope=0.5))"
+
+
+def project(work, source, name, gpu="CUDA"):
+    folder = work / name
+    shutil.copytree(source / "examples/custom_op", folder)
+    (folder / "include").mkdir()
+    (folder / "include/found.h").touch()
+    (folder / "needs.c").write_text(NEEDS.format(gpu=gpu, own=1))
+    (folder / "needs.cu").write_text(NEEDS.format(gpu=gpu, own=2))
+    return folder
+
+
+def test_a_wheel_runs_with_no_compiler_and_an_editable_install_does_too(work, run, source):
+    folder = project(work, source, "a package's é")
+    (folder / "mine").mkdir()
+    (folder / "mine/__init__.py").touch()
+    (folder / "usual.c").write_text("int usual;")
+    (folder / "setup.py").write_text(SETUP)
+    run(*PIP, "wheel", "--no-build-isolation", "--no-deps", "--wheel-dir", folder / "dist", folder)
+    with zipfile.ZipFile(next((folder / "dist").iterdir())) as wheel:
+        wheel.extractall(work / "unpacked")
+    assert len(list(work.glob("unpacked/mine/usual.*.so"))) == 1
+    bare = {"PATH": "", "CXX": "absent"}
+    assert (
+        run(sys.executable, "-c", USE, PYTHONPATH=str(work / "unpacked"), **bare) == "[-1.  2.]\n"
+    )
+
+    prefix = work / "editable"
+    run(
+        *PIP,
+        "install",
+        "--no-build-isolation",
+        "--no-deps",
+        "--prefix",
+        prefix,
+        "--editable",
+        folder,
+    )
+    site = f"import site; site.addsitedir({str(next(prefix.rglob('site-packages')))!r})"
+    assert run(sys.executable, "-c", f"{site}; {USE}", **bare) == "[-1.  2.]\n"
+
+
+@pytest.mark.parametrize("gpu", ["cuda", "hip"])
+def test_cmake_builds_a_mixed_extension_from_the_python_package(work, run, source, gpu):
+    folder = project(work, source, f"by cmake {gpu}", gpu.upper())
+    with (folder / "CMakeLists.txt").open("w") as file:
+        file.write("""cmake_minimum_required(VERSION 3.21)
+            project(mine LANGUAGES C CXX)
+            find_package(oarlock REQUIRED)
+            oarlock_add_extension(mine leaky_relu.cc leaky_relu.cu needs.c needs.cu)
+            target_include_directories(mine PRIVATE include)
+            target_compile_definitions(mine PRIVATE BOTH)
+            target_compile_options(mine PRIVATE -DOWN=1)""")
+    options = f"-Doarlock_DIR={ol.extension.get_cmake_dir()}", "-DOARLOCK_GPU_FLAGS=-DOWN=2"
+    run("cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja", *options, OARLOCK_GPU=gpu)
+    run("cmake", "--build", folder / "build")
+    ops = ol.extension.load_library(folder / "build/mine.so")
+    assert ops.leaky_relu(np.float32([-2, 2]), 0.5).tolist() == [-1, 2]
+    assert f"{gpu}: float32" in ops.leaky_relu.__doc__
+
+
+def test_the_opencl_plugin_installs_and_is_found_by_its_entry_point(work, run, source):
+    shutil.copytree(source / "examples/opencl_device", work / "plugin")
+    target = work / "plugin-site"
+    run(*PIP, "install", "--no-build-isolation", "--no-deps", "--target", target, work / "plugin")
+    shown = run(
+        sys.executable, "-m", "oarlock", "check", "--device", "opencl", PYTHONPATH=str(target)
+    )
+    assert shown.count(" ok") == 18
+
+
+def test_cmake_builds_the_opencl_plugin(work, run, source):
+    folder = work / "plugin-build"
+    found = f"-Doarlock_DIR={ol.extension.get_cmake_dir()}"
+    run("cmake", "-S", source / "examples/opencl_device", "-B", folder, "-G", "Ninja", found)
+    run("cmake", "--build", folder)
+    shown = run(sys.executable, "-m", "oarlock", "info", "--plugin", folder / "oarlock_opencl.so")
+    assert "opencl (opencl)" in shown

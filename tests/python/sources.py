@@ -1,0 +1,45 @@
+"""Extensions for the tests to build."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXTENSIONS = ROOT / "tests/extensions"
+LEAKY_RELU = [ROOT / "examples/custom_op" / name for name in ("leaky_relu.cc", "leaky_relu.cu")]
+AWKWARD = 'it\'s a "$(touch ran)" `touch ran` é,#; $HOME'
+
+# C and C++ alike, and quick to compile. `constant()` returns the macro VALUE.
+CONSTANT = """
+#include <oarlock/abi.h>
+static OarlockError* run(const OarlockCall* call) {
+  *(int64_t*)call->outputs[0].parts->data = (VALUE);
+  return 0;
+}
+uint32_t oarlock_abi_version(void) { return OARLOCK_ABI_VERSION; }
+OarlockError* oarlock_define(const OarlockHost* host, OarlockLibrary* library) {
+  const OarlockOperand y = {sizeof(y), "y", "", {0, 0, 0}, 0, 0};
+  const OarlockKernel kernel = {sizeof(kernel), OARLOCK_CPU, {OARLOCK_INT, 64, 1}, 0, run, 0};
+  host->add_operator(library, "constant", "");
+  host->add_output(library, "constant", &y);
+  host->add_kernel(library, "constant", &kernel);
+  return 0;
+}
+"""
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def constant(path, preamble):
+    return write(path, f"{preamble}\n{CONSTANT}")
+
+
+def needs(program):
+    found = shutil.which(program, path=f"{os.environ['PATH']}{os.pathsep}/usr/local/cuda/bin")
+    return pytest.mark.skipif(not found, reason=f"{program} is not installed")
