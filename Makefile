@@ -44,7 +44,7 @@ lint: .venv/has-build .venv/has-lint ## Run the linters (needs clang-format and 
 	.venv/bin/mypy
 	@rm -rf build/lint
 	.venv/bin/cmake --preset lint --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python"
-	@find build/lint -name 'unity_*.cxx' -not -path '*nanobind*' \
+	@find build/lint -name 'unity_*.c*' -not -path '*nanobind*' \
 	  | xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" \
 	  clang-tidy --quiet -p build/lint --extra-arg=-fno-caret-diagnostics \
 	  --extra-arg=-Wno-unknown-warning-option

@@ -83,7 +83,7 @@ class Program {
         const cl_long whole = value;
         set(sizeof(whole), &whole);
       } else {
-        set(sizeof(T), &value);
+        set(sizeof(T), &value);  // NOLINT(bugprone-sizeof-expression): T may be a cl_mem.
       }
     }
 

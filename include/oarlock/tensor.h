@@ -119,8 +119,12 @@ class BasicTensorView {
   /// A mutable view can stand wherever a read-only one does.
   template <class Other, class = std::enable_if_t<std::is_convertible_v<Other*, Void*>>>
   BasicTensorView(const BasicTensorView<Other>& other)
-      : BasicTensorView(other.handle(), other.byte_offset(), other.device(), other.dtype(),
-                        other.shape(), other.strides()) {}
+      : handle_(other.handle()),
+        byte_offset_(other.byte_offset()),
+        device_(other.device()),
+        dtype_(other.dtype()),
+        shape_(other.shape()),
+        strides_(other.strides()) {}
 
   [[nodiscard]] Void* handle() const { return handle_; }
   [[nodiscard]] int64_t byte_offset() const { return byte_offset_; }

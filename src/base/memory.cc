@@ -21,6 +21,13 @@ constexpr size_t kHugePageBytes = size_t{2} << 20;
 // More than any machine has.
 constexpr double kImpossibleBytes = 0x1p48;
 
+// Slack after a small array would hide an overrun from the sanitizer.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kChecksBounds = true;
+#else
+constexpr bool kChecksBounds = false;
+#endif
+
 [[noreturn]] void refuse(double bytes) {
   std::array<char, 128> text{};
   std::snprintf(text.data(), text.size(), "cannot allocate %.0f bytes (%.1f GiB)", bytes,
@@ -113,6 +120,20 @@ AlignedMemory allocate(int64_t count, int64_t item_bytes) {
   if (is_large(bytes)) madvise(memory, wanted, MADV_HUGEPAGE);
 #endif
   return {memory, Release{bytes}};
+}
+
+std::shared_ptr<void> allocate_shared(int64_t count, int64_t item_bytes) {
+  // An aligned allocation and then another for the count would take a tenth of a small call.
+  constexpr size_t kSmallBytes = 512;
+  struct Small {
+    Small() {}  // Leaves the bytes as they are.
+    std::byte bytes[kSmallBytes + kCacheLineBytes];
+  };
+  const auto bytes = static_cast<size_t>(bytes_for(count, item_bytes));
+  if (bytes > kSmallBytes || kChecksBounds) return allocate(count, item_bytes);
+  std::shared_ptr<Small> block = std::make_shared<Small>();
+  std::byte* start = block->bytes + kCacheLineBytes;
+  return {std::move(block), start - reinterpret_cast<uintptr_t>(start) % kCacheLineBytes};
 }
 
 }  // namespace oarlock

@@ -45,6 +45,9 @@ int64_t bytes_for(int64_t count, int64_t item_bytes);
 /// Room for `count` items, on a cache line's boundary. Throws MemoryError with the size.
 AlignedMemory allocate(int64_t count, int64_t item_bytes);
 
+/// The same, for several owners.
+std::shared_ptr<void> allocate_shared(int64_t count, int64_t item_bytes);
+
 template <class T>
 class Buffer {
  public:

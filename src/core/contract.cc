@@ -371,6 +371,7 @@ KernelCall CheckedCall::for_kernel(std::vector<MutableTensorView> outputs) const
                   .op = &op_,
                   .device = device_};
   const auto widen = [this](const Operand& operand, auto& tensor) {
+    if (operand.leading == 0 && !has_single_steps(tensor.shape())) return;
     tensor = broadcast_to(tensor, operand.leading > 0 ? full_shape(operand) : tensor.shape());
   };
   for (size_t place = 0; place < op_.inputs.size(); ++place) {

@@ -1,6 +1,7 @@
 // Arithmetic on shapes and strides.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -73,6 +74,11 @@ Dims index_of(int64_t flat, const Dims& shape);
 
 /// Names element number `flat`, such as "columns[1, 17]".
 std::string element_name(std::string_view name, int64_t flat, const Dims& shape);
+
+/// Whether some size is 0 or 1, which leaves a stride free to be anything.
+inline bool has_single_steps(const Dims& shape) {
+  return std::any_of(shape.begin(), shape.end(), [](int64_t size) { return size <= 1; });
+}
 
 /// Whether the elements lie side by side, in order. The strides of single steps do not matter.
 bool is_row_major(const TensorView& view);

@@ -74,7 +74,7 @@ void check_readable_as(DType wanted, DType dtype, Device device) {
 }  // namespace detail
 
 Tensor::Tensor(DType dtype, const Dims& shape, Device device)
-    : Tensor(device.is_cpu() ? allocate(element_count(shape), dtype.bytes())
+    : Tensor(device.is_cpu() ? allocate_shared(element_count(shape), dtype.bytes())
                              : allocate_on(device, element_count(shape), dtype.bytes()),
              dtype, shape, device) {}
 

@@ -23,11 +23,6 @@ int32_t kind_of(Storage storage) {
   return kKinds.at(static_cast<size_t>(storage));
 }
 
-/// With the very strides of a row-major tensor, even along single steps.
-TensorView as_row_major(const TensorView& view) {
-  return view.with_layout(view.shape(), row_major_strides(view.shape()));
-}
-
 bool is_list(const Operator& op, const Operand& output) {
   return !output.like.empty() && op.inputs[model_of(op, output)].is_list;
 }
@@ -38,18 +33,7 @@ bool fits(const Dims& shape, const TensorType& declared) {
                     [](int64_t size, int64_t wanted) { return wanted == -1 || size == wanted; });
 }
 
-}  // namespace
-
-AbiCall::AbiCall(const Operator& op, const Arguments& arguments, DType type, Device where)
-    : OarlockCall{}, op_(op), given_(arguments), device_(where) {
-  size = sizeof(OarlockCall);
-  host = &plugins::host();
-  dtype = to_abi(type);
-  device = to_abi(where);
-  num_inputs = static_cast<int32_t>(op.inputs.size());
-  num_outputs = static_cast<int32_t>(op.outputs.size());
-  num_attributes = static_cast<int32_t>(op.attributes.size());
-
+size_t most_parts(const Operator& op, const Arguments& arguments) {
   size_t parts = 0;
   for (const Input& input : arguments.inputs) {
     const bool is_tensors = std::holds_alternative<TensorList>(input) || !tensors_of(input).empty();
@@ -58,14 +42,33 @@ AbiCall::AbiCall(const Operator& op, const Arguments& arguments, DType type, Dev
   for (const Operand& output : op.outputs) {
     parts += op.rule != nullptr ? kSparseParts : tensor_count(op, arguments, output);
   }
-  views_.reserve(parts);
-  parts_.reserve(parts);
-  arguments_.reserve(op.inputs.size() + op.outputs.size());
-  made_.reserve(op.outputs.size());
+  return parts;
+}
+
+}  // namespace
+
+AbiCall::AbiCall(const Operator& op, const Arguments& arguments, DType type, Device where,
+                 size_t parts)
+    : OarlockCall{},
+      op_(op),
+      given_(arguments),
+      device_(where),
+      arguments_(op.inputs.size() + op.outputs.size()),
+      views_(parts),
+      parts_(parts),
+      attributes_(op.attributes.size()),
+      made_(op.outputs.size()) {
+  size = sizeof(OarlockCall);
+  host = &plugins::host();
+  dtype = to_abi(type);
+  device = to_abi(where);
+  num_inputs = static_cast<int32_t>(op.inputs.size());
+  num_outputs = static_cast<int32_t>(op.outputs.size());
+  num_attributes = static_cast<int32_t>(op.attributes.size());
 }
 
 AbiCall::AbiCall(const KernelCall& call, DType type, bool takes_strides)
-    : AbiCall(*call.op, call.arguments, type, call.device) {
+    : AbiCall(*call.op, call.arguments, type, call.device, most_parts(*call.op, call.arguments)) {
   kernel_call_ = &call;
   if (call.ruled != nullptr) output_types_ = call.ruled->types.outputs;
   if (call.open != nullptr) output_types_ = call.open->types;
@@ -74,7 +77,7 @@ AbiCall::AbiCall(const KernelCall& call, DType type, bool takes_strides)
 }
 
 AbiCall::AbiCall(const Operator& op, const Arguments& arguments, Device where, CallTypes& types)
-    : AbiCall(op, arguments, types.dtype, where) {
+    : AbiCall(op, arguments, types.dtype, where, most_parts(op, arguments)) {
   rule_types_ = &types;
   output_types_ = types.outputs;
 }
@@ -95,36 +98,43 @@ void AbiCall::run(OarlockFunction function, void* own_context) {
 
 OarlockArgument& AbiCall::add_argument(const Operand& operand, int32_t kind, DType type,
                                        const Dims& shape) {
-  return arguments_.emplace_back(OarlockArgument{operand.name.c_str(), kind, to_abi(type),
-                                                 shape.size(), shape.begin(), 0, nullptr});
+  return arguments_.add(OarlockArgument{operand.name.c_str(), kind, to_abi(type), shape.size(),
+                                        shape.begin(), 0, nullptr});
 }
 
 void AbiCall::add_part(OarlockArgument& argument, const TensorView& view) {
-  OarlockTensor& part = parts_.emplace_back(to_abi(views_.emplace_back(view)));
+  TensorView& kept = views_.add(view);
+  // A kernel may count on a row-major tensor's strides, even along single steps.
+  if (has_single_steps(view.shape()) && is_row_major(view)) {
+    kept = view.with_layout(view.shape(), row_major_strides(view.shape()));
+  }
+  OarlockTensor& part = parts_.add(to_abi(kept));
   if (rule_types_ != nullptr) part.data = nullptr;
   if (argument.num_parts++ == 0) argument.parts = &part;
 }
 
-void AbiCall::add_sparse_parts(OarlockArgument& argument, const AnyArray& array) {
-  const TensorView indices = staged(array.indices());
-  const bool has_offsets = array.storage() != Storage::kRowSparse;
-  add_part(argument, has_offsets ? staged(array.offsets()) : indices.with_layout({0}, {1}));
-  add_part(argument, indices);
-  add_part(argument, staged(array.values()));
-}
-
-TensorView AbiCall::staged(const Operand& operand, const TensorView& view) {
-  if (operand.kind != Operand::Kind::kFixed || view.dtype() == operand.dtype) return staged(view);
-  if (rule_types_ != nullptr) {
-    return {view.handle(), 0, device_, operand.dtype, view.shape(), view.strides()};
+void AbiCall::add_staged(OarlockArgument& argument, const Operand& operand,
+                         const TensorView& view) {
+  if (operand.kind != Operand::Kind::kFixed || view.dtype() == operand.dtype) {
+    add_staged(argument, view);
+  } else if (rule_types_ != nullptr) {
+    add_part(argument, {view.handle(), 0, device_, operand.dtype, view.shape(), view.strides()});
+  } else {
+    add_part(argument,
+             copies_.emplace_back(with_index_type(op_.name, operand.name, view, operand.dtype)));
   }
-  return copies_.emplace_back(with_index_type(op_.name, operand.name, view, operand.dtype));
 }
 
-TensorView AbiCall::staged(const TensorView& view) {
-  if (is_row_major(view)) return as_row_major(view);
-  if (takes_strides_) return view;
-  return copies_.emplace_back(to_device(view, view.device()));
+void AbiCall::add_staged(OarlockArgument& argument, const TensorView& view) {
+  if (takes_strides_ || is_row_major(view)) return add_part(argument, view);
+  add_part(argument, copies_.emplace_back(to_device(view, view.device())));
+}
+
+void AbiCall::add_sparse_parts(OarlockArgument& argument, const AnyArray& array) {
+  const bool has_offsets = array.storage() != Storage::kRowSparse;
+  add_staged(argument, has_offsets ? array.offsets() : array.indices().with_layout({0}, {1}));
+  add_staged(argument, array.indices());
+  add_staged(argument, array.values());
 }
 
 void AbiCall::add_input(const Operand& operand, const Input& input) {
@@ -135,8 +145,9 @@ void AbiCall::add_input(const Operand& operand, const Input& input) {
     }
   };
   if (const auto* tensor = std::get_if<TensorView>(&input)) {
-    const TensorView view = staged(operand, *tensor);
-    add_part(add_argument(operand, OARLOCK_TENSOR, view.dtype(), tensor->shape()), view);
+    OarlockArgument& argument = add_argument(operand, OARLOCK_TENSOR, {}, tensor->shape());
+    add_staged(argument, operand, *tensor);
+    argument.dtype = argument.parts->dtype;
   } else if (const auto* pattern = std::get_if<Pattern>(&input)) {
     add_defined(OARLOCK_PATTERN, kBool, *pattern);
   } else if (const auto* weight = std::get_if<PackedWeight>(&input)) {
@@ -148,12 +159,12 @@ void AbiCall::add_input(const Operand& operand, const Input& input) {
         add_argument(operand, array.is_number() ? OARLOCK_NUMBER : kind_of(array.storage()),
                      array.dtype(), array.shape());
     if (array.is_sparse()) return add_sparse_parts(argument, array);
-    add_part(argument, staged(array.values()));
+    add_staged(argument, array.values());
   } else {
     const int32_t kind = tensors_of(input).empty() ? OARLOCK_ABSENT : OARLOCK_LIST;
     OarlockArgument& argument = add_argument(operand, kind, {}, kNoShape);
     for (const TensorView& item : tensors_of(input)) {
-      add_part(argument, staged(operand, item));
+      add_staged(argument, operand, item);
     }
   }
 }
@@ -162,7 +173,7 @@ void AbiCall::add_outputs() {
   size_t first = 0;
   for (const Operand& operand : op_.outputs) {
     const size_t count = tensor_count(op_, given_, operand);
-    made_.push_back({first});
+    made_.add(first);
     if (count == 0 || (rule_types_ != nullptr && is_list(op_, operand))) {
       add_argument(operand, OARLOCK_ABSENT, {}, kNoShape);
     } else if (op_.rule != nullptr) {
@@ -194,8 +205,8 @@ void AbiCall::add_allocated_output(const Operand& operand,
           ? add_argument(operand, OARLOCK_LIST, {}, kNoShape)
           : add_argument(operand, OARLOCK_TENSOR, views[0].dtype(), views[0].shape());
   for (const MutableTensorView& view : views) {
-    if (is_row_major(view)) {
-      add_part(argument, as_row_major(view));
+    if (const TensorView readable = view; is_row_major(readable)) {
+      add_part(argument, readable);
     } else {
       const Tensor stand_in(view.dtype(), view.shape(), device_);
       add_part(argument, stand_ins_.emplace_back(stand_in, view).first);
@@ -204,11 +215,10 @@ void AbiCall::add_allocated_output(const Operand& operand,
 }
 
 void AbiCall::add_attributes() {
-  attributes_.reserve(op_.attributes.size());
   for (size_t place = 0; place < op_.attributes.size(); ++place) {
     const AttributeSlot& slot = op_.attributes[place];
     const bool is_weights = packed_compute_.index() != 0 && slot.name == "compute";
-    attributes_.push_back(
+    attributes_.add(
         attribute_writer_.write(slot, is_weights ? packed_compute_ : given_.attributes[place]));
   }
 }
@@ -219,7 +229,7 @@ void AbiCall::finish() {
   }
   RuledOutputs* ruled = kernel_call_->ruled;
   const bool are_given = ruled != nullptr && !ruled->arrays.empty();
-  for (size_t place = 0; place < made_.size(); ++place) {
+  for (size_t place = 0; place < op_.outputs.size(); ++place) {
     const Operand& operand = op_.outputs[place];
     const std::optional<AnyArray>& array = made_[place].array;
     if (ruled != nullptr ? !array : outputs[place].kind == OARLOCK_ABSENT && operand.like.empty()) {

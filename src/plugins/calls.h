@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/fixed_list.h"
 #include "oarlock/abi.h"
 #include "oarlock/operator.h"
 #include "plugins/values.h"
@@ -37,7 +38,7 @@ class AbiCall : public OarlockCall {
     std::optional<AnyArray> array{};
   };
 
-  AbiCall(const Operator& op, const Arguments& arguments, DType type, Device where);
+  AbiCall(const Operator& op, const Arguments& arguments, DType type, Device where, size_t parts);
 
   void add_input(const Operand& operand, const Input& input);
   void add_outputs();
@@ -52,10 +53,10 @@ class AbiCall : public OarlockCall {
                                 const Dims& shape);
   /// Parts lie side by side, so an argument gets all of its own before another gets any.
   void add_part(OarlockArgument& argument, const TensorView& view);
+  /// The view, or else a copy with the type and strides that the kernel needs.
+  void add_staged(OarlockArgument& argument, const Operand& operand, const TensorView& view);
+  void add_staged(OarlockArgument& argument, const TensorView& view);
   void add_sparse_parts(OarlockArgument& argument, const AnyArray& array);
-  /// The view, or a copy with the type and strides that the kernel needs.
-  [[nodiscard]] TensorView staged(const Operand& operand, const TensorView& view);
-  [[nodiscard]] TensorView staged(const TensorView& view);
   OarlockArgument& output_at(int32_t place);
 
   const Operator& op_;
@@ -68,14 +69,14 @@ class AbiCall : public OarlockCall {
   std::span<const TensorType> output_types_;
   bool takes_strides_ = true;
 
-  // The library points into the next three, so their room is reserved.
-  std::vector<OarlockArgument> arguments_;
-  std::vector<TensorView> views_;
-  std::vector<OarlockTensor> parts_;
-  std::vector<OarlockAttribute> attributes_;
+  static constexpr size_t kFew = 8;
+  FixedList<OarlockArgument, kFew> arguments_;
+  FixedList<TensorView, kFew> views_;
+  FixedList<OarlockTensor, kFew> parts_;
+  FixedList<OarlockAttribute, kFew> attributes_;
+  FixedList<Output, kFew> made_;
   AttributeWriter attribute_writer_;
   Attribute packed_compute_;
-  std::vector<Output> made_;
   std::vector<Tensor> copies_;
   /// What the kernel writes in place of a caller's output that has gaps, and that output.
   std::vector<std::pair<Tensor, MutableTensorView>> stand_ins_;

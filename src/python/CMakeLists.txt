@@ -1,14 +1,14 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  arrays.cc buffers.cc devices.cc module.cc operators.cc packed_weight.cc pattern.cc
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE
+  arrays.cc devices.cc module.cc numpy.cc operators.cc packed_weight.cc pattern.cc
   plain_arguments.cc sparse.cc)
 oarlock_set_options(_core)
 oarlock_merge_sources(_core)
-target_link_libraries(_core PRIVATE oarlock)
+target_link_libraries(_core PRIVATE oarlock Python::NumPy)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # The interpreter supplies Python's own symbols, so here --no-undefined is left to a test.
   target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

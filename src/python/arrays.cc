@@ -4,22 +4,6 @@
 #include <array>
 
 namespace oarlock::python {
-namespace {
-
-template <class Array, class View>
-Array wrap(const View& view, nb::handle owner) {
-  std::array<size_t, kMaxRank> shape{};
-  std::copy(view.shape().begin(), view.shape().end(), shape.begin());
-  const nb::dlpack::dtype dtype{static_cast<uint8_t>(view.dtype().kind), view.dtype().bits, 1};
-  return Array(view.bytes(), view.rank(), shape.data(), owner, view.strides().begin(), dtype,
-               static_cast<int>(view.device().kind), view.device().index);
-}
-
-nb::capsule keep_alive(const Tensor& tensor) {
-  return {new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); }};
-}
-
-}  // namespace
 
 TensorView view_of(const InputArray& array) {
   return {array.data(),
@@ -30,26 +14,24 @@ TensorView view_of(const InputArray& array) {
           Dims(std::span(array.stride_ptr(), array.ndim()))};
 }
 
-OutputArray to_numpy(const Tensor& tensor) {
-  return to_numpy(tensor, tensor);
-}
-
-OutputArray to_numpy(const TensorView& elements, const Tensor& tensor) {
-  return wrap<OutputArray>(tensor.with_layout(elements.shape(), elements.strides()),
-                           keep_alive(tensor));
-}
-
 nb::object to_python(const Tensor& tensor) {
-  return tensor.device().is_cpu() ? nb::cast(to_numpy(tensor))
-                                  : nb::cast(tensor, nb::rv_policy::copy);
+  return tensor.device().is_cpu() ? to_numpy(tensor) : nb::cast(tensor, nb::rv_policy::copy);
 }
 
 nb::ndarray<nb::array_api> to_exchange(const Tensor& tensor) {
-  return wrap<nb::ndarray<nb::array_api>>(tensor, keep_alive(tensor));
-}
-
-ReadOnlyArray borrow(const TensorView& view, nb::handle owner) {
-  return wrap<ReadOnlyArray>(view, owner);
+  std::array<size_t, kMaxRank> shape{};
+  std::copy(tensor.shape().begin(), tensor.shape().end(), shape.begin());
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  const nb::dlpack::dtype dtype{static_cast<uint8_t>(tensor.dtype().kind), tensor.dtype().bits, 1};
+  return {tensor.handle(),
+          static_cast<size_t>(tensor.rank()),
+          shape.data(),
+          owner,
+          tensor.strides().begin(),
+          dtype,
+          static_cast<int>(tensor.device().kind),
+          tensor.device().index};
 }
 
 }  // namespace oarlock::python

@@ -10,6 +10,7 @@
 #include "oarlock/runtime.h"
 #include "oarlock/tensor.h"
 #include "python/bindings.h"
+#include "python/numpy.h"
 
 namespace nb = nanobind;
 
@@ -43,6 +44,7 @@ void define_error(nb::module_& module, const char* name, nb::handle base) {
 NB_MODULE(_core, module) {
   // A daemon thread may hold a pattern when the interpreter exits, and that is no leak.
   nb::set_leak_warnings(false);
+  oarlock::python::import_numpy();
   // The last is tried first.
   translate<oarlock::Error>(PyExc_RuntimeError);
   translate<oarlock::ValueError>(PyExc_ValueError);

@@ -43,9 +43,9 @@ nb::object result_of(const Operator& op, const Arguments& arguments, const Opera
 }
 
 /// The outputs, or None if an argument has to be converted first.
-nb::object call(BoundOperator bound, const nb::tuple& values, nb::handle array_type) {
+nb::object call(BoundOperator bound, const nb::tuple& values) {
   const Operator& op = *bound.op;
-  PlainArguments arguments(array_type);
+  PlainArguments arguments;
   if (!arguments.read(op, values)) return nb::none();
   const std::vector<Tensor> outputs =
       without_gil([&] { return bound.registry->call(op.name, arguments.get()); });
@@ -112,12 +112,8 @@ nb::list describe_kernels(BoundOperator self) {
 }  // namespace
 
 void bind_operators(nb::module_& module) {
-  // The type lives as long as NumPy does.
-  const nb::handle array_type = nb::module_::import_("numpy").attr("ndarray");
   nb::class_<BoundOperator> type(module, "Operator");
-  type.def("call", [array_type](BoundOperator self, const nb::tuple& values) {
-    return call(self, values, array_type);
-  });
+  type.def("call", call);
   type.def("name", [](BoundOperator self) { return self.op->name; });
   type.def("doc", [](BoundOperator self) { return nb::bytes(self.op->doc.c_str()); });
   type.def("backward", [](BoundOperator self) { return self.op->backward; });
@@ -126,8 +122,8 @@ void bind_operators(nb::module_& module) {
   type.def("attributes", describe_attributes);
   type.def("kernels", describe_kernels);
 
-  module.def("call", [array_type](std::string_view name, const nb::tuple& values) {
-    return call(builtin(name), values, array_type);
+  module.def("call", [](std::string_view name, const nb::tuple& values) {
+    return call(builtin(name), values);
   });
   module.def("builtin", builtin);
   module.def("load_library", load_operators, nb::call_guard<ReleasedGil>());

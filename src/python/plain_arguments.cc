@@ -75,8 +75,8 @@ bool PlainArguments::read_input(const Operand& operand, nb::handle value) {
 }
 
 std::optional<Elements> PlainArguments::read_array(nb::handle value) {
-  if (!value.type().is(array_type_) && !nb::isinstance<Tensor>(value)) return std::nullopt;
-  return buffers_.view(value);
+  if (!is_plain_numpy(value) && !nb::isinstance<Tensor>(value)) return std::nullopt;
+  return arrays_.view(value);
 }
 
 bool PlainArguments::read_own_object(nb::handle value) {

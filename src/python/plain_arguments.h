@@ -4,17 +4,15 @@
 #include <nanobind/nanobind.h>
 
 #include "oarlock/operator.h"
-#include "python/buffers.h"
+#include "python/numpy.h"
 
 namespace oarlock::python {
 
 /// It keeps the arrays' memory in place, and must be destroyed with the GIL held.
 class PlainArguments {
  public:
-  explicit PlainArguments(nanobind::handle array_type) : array_type_(array_type) {}
-
   /// Takes inputs and then attributes. False unless each is None, one of our own objects, an
-  /// aligned `array_type` of numbers in the machine's byte order, a value of the attribute's own
+  /// aligned NumPy array of numbers in the machine's byte order, a value of the attribute's own
   /// type or, where the definition has one, a list or tuple of those.
   bool read(const Operator& op, const nanobind::tuple& values);
 
@@ -26,9 +24,8 @@ class PlainArguments {
   bool read_own_object(nanobind::handle value);
   bool read_attribute(const AttributeSlot& slot, nanobind::handle value);
 
-  nanobind::handle array_type_;
   Arguments arguments_;
-  HeldBuffers buffers_;
+  HeldArrays arrays_;
 };
 
 }  // namespace oarlock::python

@@ -13,7 +13,6 @@
 #include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
-#include "python/buffers.h"
 #include "python/gil.h"
 
 namespace oarlock::python {
@@ -22,7 +21,7 @@ namespace {
 class OperandReader {
  public:
   Elements elements(nb::handle array) {
-    const std::optional<Elements> view = buffers_.view(array);
+    const std::optional<Elements> view = arrays_.view(array);
     if (!view) throw nb::type_error("an array does not hold aligned numbers");
     return *view;
   }
@@ -41,14 +40,14 @@ class OperandReader {
   }
 
  private:
-  HeldBuffers buffers_;
+  HeldArrays arrays_;
 };
 
 /// What is still the caller's memory is copied, so that every result owns its arrays.
 nb::object part_to_python(const Elements& elements) {
   if (elements.owner() == nullptr) return part_to_python(converted(elements, elements.dtype()));
   if (!elements.device().is_cpu()) return to_python(*elements.owner());
-  return nb::cast(to_numpy(elements, *elements.owner()));
+  return to_numpy(elements, *elements.owner());
 }
 
 nb::object result_to_python(const AnyArray& array) {

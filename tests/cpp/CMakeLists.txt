@@ -67,3 +67,12 @@ set_tests_properties(attention_example PROPERTIES
   PASS_REGULAR_EXPRESSION "out is \\[8, 1024, 64\\], and starts with 0.50")
 add_test(NAME extension_example COMMAND extension $<TARGET_FILE:leaky_relu>)
 set_tests_properties(extension_example PROPERTIES PASS_REGULAR_EXPRESSION "-0.5 4")
+
+# Only so that the linters see it. The tests of Python and of installs build and run it.
+if(CMAKE_EXPORT_COMPILE_COMMANDS)
+  find_package(OpenCL QUIET)
+  if(OpenCL_FOUND)
+    add_subdirectory(${PROJECT_SOURCE_DIR}/examples/opencl_device opencl_device)
+    oarlock_set_options(oarlock_opencl)
+  endif()
+endif()

@@ -1,5 +1,6 @@
 """Extensions for the tests to build."""
 
+import ctypes.util
 import os
 import shutil
 from pathlib import Path
@@ -10,6 +11,9 @@ ROOT = Path(__file__).parents[2]
 EXTENSIONS = ROOT / "tests/extensions"
 LEAKY_RELU = [ROOT / "examples/custom_op" / name for name in ("leaky_relu.cc", "leaky_relu.cu")]
 AWKWARD = 'it\'s a "$(touch ran)" `touch ran` é,#; $HOME'
+NEEDS_OPENCL = pytest.mark.skipif(
+    not ctypes.util.find_library("OpenCL"), reason="OpenCL is not installed (see docs/devices.md)"
+)
 
 # C and C++ alike, and quick to compile. `constant()` returns the macro VALUE.
 CONSTANT = """

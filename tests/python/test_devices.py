@@ -1,6 +1,5 @@
 """Device plug-ins, through examples/opencl_device and whatever OpenCL this machine has."""
 
-import ctypes.util
 import gc
 import pickle
 import re
@@ -12,11 +11,9 @@ import scipy.sparse
 
 import oarlock as ol
 from oarlock.cli import main
-from sources import EXTENSIONS, ROOT, write
+from sources import EXTENSIONS, NEEDS_OPENCL, ROOT, write
 
-pytestmark = pytest.mark.skipif(
-    not ctypes.util.find_library("OpenCL"), reason="OpenCL is not installed (see docs/devices.md)"
-)
+pytestmark = NEEDS_OPENCL
 
 RANDOM = np.random.default_rng(0)
 
@@ -24,10 +21,7 @@ RANDOM = np.random.default_rng(0)
 @pytest.fixture(scope="module", autouse=True)
 def plugin():
     sources = sorted((ROOT / "examples/opencl_device").glob("*.cc"))
-    flags = ["-Wall", "-Wextra", "-Werror"]
-    return ol.extension.load(
-        "opencl", sources, extra_cxx_cflags=flags, extra_ldflags=["-lOpenCL"]
-    ).__file__
+    return ol.extension.load("opencl", sources, extra_ldflags=["-lOpenCL"]).__file__
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 import doctest
 import importlib.resources
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +8,10 @@ from matplotlib import pyplot
 
 import oarlock as ol
 from oarlock import _core
+from sources import NEEDS_OPENCL, ROOT, needs
 
-ROOT = Path(__file__).parents[2]
+NEEDS = {"devices.md": NEEDS_OPENCL, "extensions.md": needs("nvcc")}
+BUILT = ".cc", ".cu", ".h", ".py", ".txt"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -49,17 +50,21 @@ def test_each_public_function_has_an_example_that_holds(name):
     assert run_doctest(PUBLIC[name].__doc__, name, {"np": np, "ol": ol}) > 0
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.name, marks=NEEDS.get(page.name, ())) for page in PAGES]
+)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
     namespace = {}
     for code in blocks(page, "python"):
         exec(code, namespace)
     run_doctest("\n".join(blocks(page, "pycon")), page.name, namespace)
-    # The C++ tests build and run these files.
-    built = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("examples/cpp/*.cc"))
-    for code in blocks(page, "cpp"):
+    # Other tests build and run these files.
+    paths = [*ROOT.glob("examples/*/*.*"), *ROOT.glob("tests/extensions/*")]
+    built = "".join(path.read_text(encoding="utf-8") for path in paths if path.suffix in BUILT)
+    for code in blocks(page, "(?:cpp|cuda|cmake|py)"):
         assert " ".join(code.split()) in " ".join(built.split())
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+    prose = re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text(encoding="utf-8"))
+    for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (page.parent / target).exists(), target
 
 
