@@ -8,6 +8,7 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -127,6 +128,27 @@ def test_a_header_that_comes_to_hide_another_is_noticed(tmp_path):
         assert value_of(source, extra_include_paths=folders) == number
 
 
+@pytest.mark.parametrize(
+    "options", [{"extra_include_paths": ["inc"]}, {"extra_cxx_cflags": ["-I", "inc"]}]
+)
+def test_a_header_that_comes_to_hide_the_systems_is_noticed(tmp_path, compiler, options):
+    source = constant(tmp_path / "k.c", "#include <sysexits.h>\n#define VALUE EX_USAGE")
+    assert (value_of(source, **options), compiler.runs()) == (64, 2)
+    write(tmp_path / "inc/unrelated.h", "")
+    assert (value_of(source, **options), compiler.runs()) == (64, 0)
+    write(tmp_path / "inc/sysexits.h", "#define EX_USAGE 1")
+    assert value_of(source, **options) == 1
+
+
+def test_a_link_to_system_headers_is_followed_to_its_new_place(tmp_path):
+    source = constant(tmp_path / "k.c", "#include <value.h>")
+    current = tmp_path / "current"
+    for number in (1, 2):
+        current.unlink(missing_ok=True)
+        current.symlink_to(write(tmp_path / f"{number}/value.h", f"#define VALUE {number}").parent)
+        assert value_of(source, extra_cxx_cflags=["-isystem", current]) == number
+
+
 def test_a_header_that_is_edited_during_the_build_is_not_missed(tmp_path, compiler):
     source = constant(tmp_path / "k.c", '#include "value.h"')
     write(tmp_path / "value.h", "#define VALUE 1")
@@ -145,6 +167,29 @@ def test_libraries_are_linked_and_a_changed_archive_is_linked_again(tmp_path, sh
         if not shared:
             subprocess.run(["ar", "rc", "libpart.a", "part.o"], cwd=folder, check=True)
         assert value_of(source, extra_ldflags=["-lpart"], extra_library_paths=[folder]) == number
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["-L lib -l part", "-Llib -l:libpart.a", "-Wl,-L,lib,-lpart", "-Wl,lib/libpart.a", "-lpart"],
+)
+def test_a_changed_archive_is_noticed_however_it_is_named(tmp_path, monkeypatch, flags):
+    source = constant(tmp_path / "k.c", "int part(void);\n#define VALUE part()")
+    folder = tmp_path / "lib"
+    if flags == "-lpart":
+        monkeypatch.setenv("LIBRARY_PATH", str(folder))
+    for number in (1, 2):
+        part = write(folder / "part.c", f"int part(void) {{ return {number}; }}")
+        subprocess.run(["cc", "-fPIC", "-c", part], cwd=folder, check=True)
+        subprocess.run(["ar", "rc", "libpart.a", "part.o"], cwd=folder, check=True)
+        assert value_of(source, extra_ldflags=flags.split()) == number
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    constant(tmp_path / "home/k.c", "#define VALUE 1")
+    library = ol.extension.build("k", "~/k.c", build_directory="~/build")
+    assert Path(library).is_relative_to(tmp_path / "home/build")
 
 
 def test_sources_compile_side_by_side(tmp_path, compiler):
@@ -254,6 +299,21 @@ def test_every_source_sees_the_gpu_macro_and_the_gpu_compiler_runs_no_text(
     with pytest.raises(ValueError, match="only -D and -I may have spaces or symbols"):
         value_of(*sources, extra_cuda_cflags=["-Xcompiler=$(touch ran)"])
     assert not list(tmp_path.rglob("ran"))
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("folder", ["plain", "not plain"])
+def test_a_gpu_source_finds_its_own_headers(tmp_path, monkeypatch, gpu, folder):
+    monkeypatch.setenv("OARLOCK_GPU", gpu)
+    monkeypatch.setattr(tempfile, "tempdir", str(write(tmp_path / "tmp/above.h", "#error").parent))
+    write(tmp_path / "above.h", "#define ABOVE 1")
+    write(tmp_path / folder / "macros.h", "#define BESIDE 2")
+    write(tmp_path / folder / "stdint.h", "#error not the system's")
+    includes = '#include "../above.h"\n#include "macros.h"'
+    source = constant(tmp_path / folder / "k.cu", f"{includes}\n#define VALUE ABOVE + BESIDE")
+    assert value_of(source) == 3
+    with pytest.raises(ValueError, match=r"a \.cu file's name must have no line break"):
+        value_of(write(tmp_path / "a\nb.cu", ""))
 
 
 def test_a_compile_error_carries_the_compilers_message(tmp_path):

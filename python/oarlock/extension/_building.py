@@ -1,13 +1,14 @@
 """From sources to a library, doing only what the cache lacks."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
 from oarlock import _core
 from oarlock.extension._cache import Cache, key_of
 from oarlock.extension._compilers import Toolchain, find_toolchain, identity
-from oarlock.extension._request import Request, language_of
+from oarlock.extension._request import Request, language_of, values_of
 
 # These change what a compiler reads, or does.
 _VARIABLES = (
@@ -45,17 +46,31 @@ def _compile_key(toolchain: Toolchain, cache: Cache, source: str) -> str:
     else:
         command = toolchain.compile(source, "", "")
     programs = [*toolchain.command, command[0]]
-    return _key(command, programs, source, cache.digest_of(source), _files_named(cache, command))
+    # GCC lists a system header by its real path, which would hide a link that has moved.
+    folders = list(map(os.path.realpath, toolchain.search_path(source)))
+    return _key(
+        command, programs, source, cache.digest_of(source), folders, _files_named(cache, command)
+    )
 
 
 def _link_key(toolchain: Toolchain, cache: Cache, objects: list[Path]) -> str:
-    request = toolchain.request
     command = toolchain.link([path.name for path in objects], "")
-    folders = request.library_paths + [flag[2:] for flag in request.link_flags if flag[:2] == "-L"]
-    names = [f"lib{flag[2:]}.a" if flag[:2] == "-l" else flag for flag in request.link_flags]
-    archives = [os.path.join(folder, name) for folder in ["", *folders] for name in names]
-    contents = [cache.digest_of(path) for path in archives if os.path.isfile(path)]
+    contents = [cache.digest_of(path) for path in _linked_files(toolchain.request)]
     return _key(command, toolchain.command, contents, _files_named(cache, command))
+
+
+def _linked_files(request: Request) -> list[str]:
+    """Any that the flags may mean, since not every linker can list the ones that it read."""
+    words = []
+    for flag in request.link_flags:
+        words += flag.split(",")[1:] if flag.startswith("-Wl,") else [flag]
+    folders = ["", *request.library_paths, *values_of(words, "-L", "/LIBPATH:"), "/usr/local/lib"]
+    for variable in ("LIBRARY_PATH", "LIB"):
+        folders += os.environ.get(variable, "").split(os.pathsep)
+    names = [re.sub("^(@|-[^=]*=)", "", word) for word in words]
+    names += [name[1:] if name[:1] == ":" else f"lib{name}.a" for name in values_of(words, "-l")]
+    paths = [os.path.join(folder, name) for folder in folders for name in names]
+    return list(filter(os.path.isfile, paths))
 
 
 def _files_named(cache: Cache, command: list[str]) -> list[str | None]:

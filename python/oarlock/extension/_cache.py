@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,39 +41,51 @@ class Cache:
             record = json.loads((self.folder / f"{key}.json").read_bytes())
             made = self.folder / record["made"]
             unchanged = all(self.digest_of(path) == was for path, was in record["read"].items())
+            unchanged &= _rivals(record["read"], record["search"]) == record["rivals"]
             return made if unchanged and _read_digest(made) == record["digest"] else None
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return None
 
     def keep(
-        self, key: str, made: Path, read: Iterable[str], started: int, search: Iterable[str] = ()
+        self, key: str, made: Path, read: Iterable[str], started: int, search: Sequence[str] = ()
     ) -> Path:
         """Moves `made` in, under a name of its content, so that new code is a new library.
 
-        `started` is when the command did, in nanoseconds. In the folders of `search`, a file that
-        would hide one that was read must stay absent.
+        `started` is when the command did, in nanoseconds. No file that might hide one that was read
+        may appear in the folders of `search`.
         """
         content = _read_digest(made)
         kept = self.folder / f"{made.stem}-{content}{made.suffix}"
         if _read_digest(kept) != content:  # Windows would not replace one that is loaded.
             made.replace(kept)
         digests = {path: _read_digest(path) for path in read}
+        rivals = _rivals(digests, search)
         # What the command saw of a file that has changed since it started, nobody can tell.
-        if None not in digests.values() and not any(_changed(path, started) for path in digests):
-            digests |= dict.fromkeys(_absent_rivals(digests, search))
-            record = made.with_suffix(".json")
-            record.write_text(json.dumps({"read": digests, "made": kept.name, "digest": content}))
-            record.replace(self.folder / f"{key}.json")
+        if None in digests.values() or any(_changed(path, started) for path in [*digests, *rivals]):
+            return kept
+        inputs = {"read": digests, "search": search, "rivals": rivals}
+        record = made.with_suffix(".json")
+        record.write_text(json.dumps({**inputs, "made": kept.name, "digest": content}))
+        record.replace(self.folder / f"{key}.json")
         return kept
 
 
-def _absent_rivals(read: Iterable[str], search: Iterable[str]) -> list[str]:
-    folders = [os.path.join(folder, "") for folder in search]
-    names = {
-        path.removeprefix(folder) for path in read for folder in folders if path.startswith(folder)
-    }
-    rivals = [folder + name for folder in folders for name in names]
-    return [path for path in rivals if not os.path.exists(path)]
+def _rivals(read: Collection[str], search: Iterable[str]) -> list[str]:
+    """Files under these folders whose names end a path that was read.
+
+    A depfile does not say how much of a path the #include spelled, so every ending counts.
+    """
+    paths = [path.replace(os.sep, "/").split("/") for path in read]
+    rivals = set()
+    for folder in search:
+        try:
+            entries = {"..", *os.listdir(folder)}
+        except OSError:
+            continue
+        for parts in paths:
+            starts = (place for place, part in enumerate(parts) if part in entries)
+            rivals |= {os.path.join(folder, *parts[start:]) for start in starts}
+    return sorted(filter(os.path.isfile, rivals))
 
 
 def _read_digest(path: str | Path) -> str | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from oarlock._core import BuildError
 from oarlock.extension._folders import get_include
-from oarlock.extension._request import Request, absolute, language_of
+from oarlock.extension._request import Request, absolute, language_of, values_of
 
 _NO_COMPILER = {
     "win32": "Install LLVM, for clang-cl, with Visual Studio's build tools; or MinGW-w64",
@@ -81,6 +81,13 @@ class Toolchain:
         self.library_suffix = ".dll" if self.for_windows else ".so"
         self._is_clang = "clang" in names
         self.include_paths = [*request.include_paths, get_include()]
+
+    def search_path(self, source: str) -> list[str]:
+        """The folders of headers that the user chose."""
+        request = self.request
+        flags = request.gpu_flags if language_of(source) == "gpu" else request.cxx_flags
+        named = values_of(flags, "-I", "-isystem", "-iquote", "/I")
+        return [os.path.dirname(source), *request.include_paths, *named]
 
     def compile(self, source: str, target: str, depfile: str) -> list[str]:
         language = language_of(source)

@@ -1,12 +1,11 @@
 """Keeping users' text away from the shell that nvcc and hipcc run their own commands in.
 
-Both would run the `$(...)` in a file's name. So they see only a copy of the source, links with
-plain names in place of other folders, and a header in place of any macro that is not plain.
+Both would run the `$(...)` in a file's name. So they see only a file that includes the source,
+links with plain names in place of other folders, and a header for any macro that is not plain.
 """
 
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -30,10 +29,12 @@ class Stage:
         self._macros = folder / "macros.h"
         self.source = str(folder / "source.cu")
         self._originals = {self.source: source}
-        shutil.copyfile(source, self.source)
+        # A copy would look for the source's "headers" here, and for its "../headers" in TMPDIR.
+        parent, name = os.path.split(source)
+        Path(self.source).write_bytes(os.fsencode(self._include(self._link(parent), name)))
 
     def flags(self, flags: list[str]) -> list[str]:
-        safe = [f"-I{self._link(os.path.dirname(self._originals[self.source]))}"]
+        safe = []
         macros = []
         rest = iter(flags)
         for flag in rest:
@@ -57,8 +58,21 @@ class Stage:
         ours = "|".join(map(re.escape, self._originals))
         return re.sub(ours, lambda found: self._originals[found[0]], text)
 
-    def is_own(self, path: str) -> bool:
-        return path.startswith(str(self._folder))
+    def headers(self, dependencies: list[str]) -> list[str]:
+        """Those that are neither ours nor the source, whose name nvcc cuts short at a quote."""
+        parent, name = os.path.split(self._originals[self.source])
+        source = os.path.join(parent, name.partition('"')[0]).rstrip()
+        paths = (path for path in map(self.restore, dependencies) if path.rstrip() != source)
+        return [path for path in paths if not path.startswith(str(self._folder))]
+
+    def _include(self, folder: str, name: str) -> str:
+        for first, last in ('""', "<>"):
+            if not {last, "\n", "\r"} & set(name):
+                return f"#include {first}{os.path.join(folder, name)}{last}\n"
+        raise ValueError(
+            f"{self._who}: a source is named {name!r}, but a .cu file's name must have no line "
+            'break, and not both " and >'
+        )
 
     def _link(self, folder: str) -> str:
         # Windows lets few users make links, and has no such shell.

@@ -65,7 +65,7 @@ class Runner:
             command = self._toolchain.compile(source, str(target), str(depfile))
             self._report(f"compiling {source}", self._run(command))
             read = self._dependencies(depfile)
-        search = [os.path.dirname(source), *self._toolchain.include_paths]
+        search = self._toolchain.search_path(source)
         return self._cache.keep(key, target, [source, *read], started, search)
 
     def _compile_for_gpu(self, source: str, target: Path) -> list[str]:
@@ -85,8 +85,7 @@ class Runner:
             status, output = self._run(command)
             self._report(f"compiling {source}", (status, stage.restore(output)))
             shutil.move(made, target)
-            paths = map(stage.restore, self._dependencies(depfile))
-            return [path for path in paths if not stage.is_own(path)]
+            return stage.headers(self._dependencies(depfile))
 
     def _new_folder(self) -> Path:
         """Of a new name, since the compilers of a builder that was killed may still be writing."""
