@@ -64,6 +64,10 @@ function(_oarlock_add_gpu_sources name)
   set(folders "$<FILTER:$<TARGET_PROPERTY:${name},INCLUDE_DIRECTORIES>,EXCLUDE,^/usr/(bin/\\.\\./)?include$>")
   foreach(source IN LISTS ARGN)
     get_filename_component(source "${source}" ABSOLUTE)
+    if("${source}${CMAKE_CURRENT_BINARY_DIR}" MATCHES "[$`\"]")
+      message(FATAL_ERROR "oarlock_add_extension: ${source} and the build folder must have no $, ` "
+                          "or \" in their paths, since the compiler hands those to a shell")
+    endif()
     string(SHA1 tag "${source}")
     set(object "${CMAKE_CURRENT_BINARY_DIR}/${name}.${tag}${CMAKE_CXX_OUTPUT_EXTENSION}")
     add_custom_command(OUTPUT "${object}" DEPENDS "${source}" DEPFILE "${object}.d"

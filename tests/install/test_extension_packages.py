@@ -69,6 +69,22 @@ def test_a_wheel_runs_with_no_compiler_and_an_editable_install_does_too(work, ru
     assert run(sys.executable, "-c", f"{site}; {USE}", **bare) == "[-1.  2.]\n"
 
 
+def test_a_wheel_does_not_search_the_folders_that_it_was_linked_from(work, run, source):
+    folder = project(work, source, "linked")
+    (folder / "setup.py").write_text("""
+from setuptools import setup
+from oarlock.extension import BuildExtension, CppExtension
+
+ops = CppExtension("ops", ["leaky_relu.cc"], libraries=["part"], library_dirs=["include"],
+                   runtime_library_dirs=["$ORIGIN"])
+setup(name="ops", version="1", py_modules=[], ext_modules=[ops],
+      cmdclass={"build_ext": BuildExtension})
+""")
+    run("ar", "rc", folder / "include/libpart.a")
+    run(*PIP, "install", "--no-build-isolation", "--no-deps", "--target", folder / "site", folder)
+    assert "path: [$ORIGIN]" in run("readelf", "--dynamic", folder / "site/oarlock-ops.so")
+
+
 @pytest.mark.parametrize("gpu", ["cuda", "hip"])
 def test_cmake_builds_a_mixed_extension_from_the_python_package(work, run, source, gpu):
     folder = project(work, source, f"by cmake {gpu}", gpu.upper())
@@ -86,6 +102,17 @@ def test_cmake_builds_a_mixed_extension_from_the_python_package(work, run, sourc
     ops = ol.extension.load_library(folder / "build/mine.so")
     assert ops.leaky_relu(np.float32([-2, 2]), 0.5).tolist() == [-1, 2]
     assert f"{gpu}: float32" in ops.leaky_relu.__doc__
+
+
+def test_cmake_refuses_a_gpu_source_whose_path_a_shell_would_read(work, run, source):
+    folder = project(work, source, "by cmake `touch ran`")
+    (folder / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.21)
+        project(mine LANGUAGES CXX)
+        find_package(oarlock REQUIRED)
+        oarlock_add_extension(mine leaky_relu.cc leaky_relu.cu)""")
+    found = f"-Doarlock_DIR={ol.extension.get_cmake_dir()}"
+    with pytest.raises(AssertionError, match=r"hands\s+those\s+to\s+a\s+shell"):
+        run("cmake", "-S", folder, "-B", work / "refused", "-G", "Ninja", found)
 
 
 def test_the_opencl_plugin_installs_and_is_found_by_its_entry_point(work, run, source):

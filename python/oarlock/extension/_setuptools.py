@@ -88,7 +88,8 @@ class BuildExtension(build_ext):
             f"-D{name}" if text is None else f"-D{name}={text}" for name, text in ext.define_macros
         ]
         macros += [f"-U{name}" for name in ext.undef_macros]
-        spell_library = "{}.lib" if self.compiler.compiler_type == "msvc" else "-l{}"
+        is_msvc = self.compiler.compiler_type == "msvc"
+        spell_folder, spell_library = ("/LIBPATH:{}", "{}.lib") if is_msvc else ("-L{}", "-l{}")
         library = build(
             ext.name.rpartition(".")[2],
             ext.sources,
@@ -96,12 +97,13 @@ class BuildExtension(build_ext):
             extra_cuda_cflags=macros + ext.gpu_flags,
             extra_ldflags=[
                 *ext.extra_objects,
+                # As extra_library_paths, they would be searched wherever the wheel is installed.
+                *map(spell_folder.format, ext.library_dirs),
                 *map(spell_library.format, ext.libraries),
                 *(f"-Wl,-rpath,{folder}" for folder in ext.runtime_library_dirs),
                 *ext.extra_link_args,
             ],
             extra_include_paths=ext.include_dirs,
-            extra_library_paths=ext.library_dirs,
             build_directory=self.build_temp,
             verbose=bool(self.verbose),
         )
