@@ -84,7 +84,7 @@ void run(benchmark::State& state, const std::string& backend, const Workload& lo
   const Tensor grad = random_tensor(q.shape());
   Arguments arguments{{q, k, v, load.pattern, {}}, {Attribute()}};
   const std::vector<Tensor> forward = kernels.call("sparse_attention", arguments);
-  if (backward) arguments.inputs.insert(arguments.inputs.end(), {grad, forward[0], forward[1]});
+  if (backward) arguments.inputs.insert(arguments.inputs.end(), {grad, forward[0], forward[1], {}});
   const char* op = backward ? "sparse_attention_backward" : "sparse_attention";
   const auto flops =
       static_cast<double>((backward ? 10 : 4) * load.pattern.nnz() * load.heads * load.head_size);

@@ -50,15 +50,17 @@ OARLOCK_API void sparse_attention_into(const AttentionOutputs<MutableTensorView>
                                        const AttentionOptions& options = {});
 
 /// The gradients, given `grad` for `out`. All else is as the forward call took and gave it.
+/// `grad_lse` is the gradient for `lse`, if the loss depends on that too.
 OARLOCK_API AttentionGradients<Tensor> sparse_attention_backward(
     const TensorView& grad, const TensorView& q, const TensorView& k, const TensorView& v,
     const TensorView& out, const TensorView& lse, const Pattern& pattern,
-    const AttentionOptions& options = {});
+    const AttentionOptions& options = {}, const std::optional<TensorView>& grad_lse = {});
 
 /// The same, into the caller's memory.
 OARLOCK_API void sparse_attention_backward_into(
     const AttentionGradients<MutableTensorView>& gradients, const TensorView& grad,
     const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
-    const TensorView& lse, const Pattern& pattern, const AttentionOptions& options = {});
+    const TensorView& lse, const Pattern& pattern, const AttentionOptions& options = {},
+    const std::optional<TensorView>& grad_lse = {});
 
 }  // namespace oarlock

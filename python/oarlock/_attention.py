@@ -83,6 +83,7 @@ def sparse_attention_backward(
     *,
     scale: float | None = None,
     key_mask: Any = None,
+    grad_lse: Array | None = None,
 ) -> tuple[Array, Array, Array]:
     """The gradients of `sparse_attention`.
 
@@ -90,6 +91,7 @@ def sparse_attention_backward(
         grad: [B, H, Lq, Dv], the gradient for `out`.
         q, k, v, pattern, scale, key_mask: as the forward call took them.
         out, lse: as it returned them.
+        grad_lse: [B, H, Lq], the gradient for `lse`, if the loss depends on that too.
 
     Returns:
         (dq, dk, dv), shaped like q, k and v.
@@ -103,5 +105,5 @@ def sparse_attention_backward(
     """
     who = "sparse_attention_backward"
     require_pattern(who, "pattern", pattern)
-    dq, dk, dv = call(who, q, k, v, pattern, key_mask, grad, out, lse, scale)
+    dq, dk, dv = call(who, q, k, v, pattern, key_mask, grad, out, lse, grad_lse, scale)
     return dq, dk, dv

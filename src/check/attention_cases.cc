@@ -29,6 +29,7 @@ struct Setup {
   double spoiler = std::numeric_limits<double>::quiet_NaN();
   /// About the largest score. Its rounding error is an error in the weights.
   double score_size = 1;
+  bool has_grad_lse = false;
 };
 
 Pattern random_pattern(const Dims& shape, double density) {
@@ -149,7 +150,8 @@ void add_layouts(std::vector<Setup>& table) {
                        .kv_heads = 2,
                        .head_size = 9,
                        .value_size = 5,
-                       .layout = layout});
+                       .layout = layout,
+                       .has_grad_lse = true});
     }
   }
 }
@@ -167,6 +169,11 @@ void add_values(std::vector<Setup>& table) {
                      .batch = 2,
                      .hidden = hidden});
   }
+  table.push_back({.name = "grad_lse, and rows with no key",
+                   .pattern = pattern,
+                   .scale = 0.25,
+                   .hidden = 0.9,
+                   .has_grad_lse = true});
   table.push_back(
       {.name = "key_mask, a long cache", .pattern = Pattern::causal({1, 2500}), .hidden = 0.5});
   for (const auto input : {attention::kQ, attention::kK, attention::kV, attention::kGrad}) {
@@ -248,6 +255,11 @@ void attention_backward_cases(DType dtype, const std::function<void(const Case&)
     for (const Tensor& result : results) {
       made.memory.push_back(result);
       made.arguments.inputs.emplace_back(result);
+    }
+    if (setup.has_grad_lse) {
+      add_input(made, setup, attention::kGradLse, results[1].dtype(), results[1].shape());
+    } else {
+      made.arguments.inputs.emplace_back();
     }
     visit(made);
   }

@@ -72,7 +72,7 @@ inline std::vector<Tensor> attend(const Registry& from, const Pattern& pattern, 
   const Tensor v = random_floats({kv_heads, pattern.num_keys(), 20}, 2);
   Arguments arguments{{q, k, v, pattern, {}}, {Attribute()}};
   std::vector<Tensor> results = from.call("sparse_attention", arguments);
-  arguments.inputs.insert(arguments.inputs.end(), {q, results[0], results[1]});
+  arguments.inputs.insert(arguments.inputs.end(), {q, results[0], results[1], {}});
   for (const Tensor& gradient : from.call("sparse_attention_backward", arguments)) {
     results.push_back(gradient);
   }

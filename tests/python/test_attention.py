@@ -247,12 +247,37 @@ def test_bad_input_is_named_in_both_directions(change, kind, text):
         assert text in str(caught.value)
 
 
-@pytest.mark.parametrize("name", RESULTS)
+@pytest.mark.parametrize("name", [*RESULTS, "grad_lse"])
 def test_backward_checks_the_forward_results(name):
+    good = RESULTS[name.removeprefix("grad_")]
     with pytest.raises(ValueError, match=f"{name}'s number of queries .* is 4, but q's is 5"):
-        ol.sparse_attention_backward(**GOOD | RESULTS | {name: RESULTS[name][:, :, :4]})
+        ol.sparse_attention_backward(**GOOD | RESULTS | {name: good[:, :, :4]})
     with pytest.raises(TypeError, match=f"{name} is float64, but q is float32"):
-        ol.sparse_attention_backward(**GOOD | RESULTS | {name: RESULTS[name].astype(float)})
+        ol.sparse_attention_backward(**GOOD | RESULTS | {name: good.astype(float)})
+
+
+@pytest.mark.parametrize("scale", [0.25, -0.3])
+def test_grad_lse_matches_finite_differences(scale):
+    pattern = (Pattern.window(70, 9) | random_pattern((70, 70), 0.05)) & Pattern.causal(70)
+    options = {"scale": scale, "key_mask": np.arange(70) > 2}
+    *inputs, grad = random_inputs(pattern, dtype=np.float64)
+    rng = np.random.default_rng(1)
+    grad_lse = rng.standard_normal(grad.shape[:-1])
+
+    def loss(*inputs):
+        out, lse = ol.sparse_attention(*inputs, pattern, return_lse=True, **options)
+        return (out * grad).sum() + (lse * grad_lse)[..., 3:].sum()
+
+    results = ol.sparse_attention(*inputs, pattern, return_lse=True, **options)
+    grad_lse[..., :3] = np.nan  # These rows have no key.
+    gradients = ol.sparse_attention_backward(
+        grad, *inputs, *results, pattern, grad_lse=grad_lse, **options
+    )
+    assert not gradients[0][..., :3, :].any()
+    for place, gradient in enumerate(gradients):
+        step = 1e-6 * rng.standard_normal(gradient.shape)
+        ends = [loss(*inputs[:place], inputs[place] + s, *inputs[place + 1 :]) for s in (step, -step)]
+        assert (gradient * step).sum() == pytest.approx((ends[0] - ends[1]) / 2, rel=1e-6)
 
 
 def test_an_output_too_large_is_refused_with_its_size():

@@ -16,8 +16,9 @@ Arguments forward_arguments(const TensorView& q, const TensorView& k, const Tens
 }
 
 Arguments with_results(Arguments arguments, const TensorView& grad, const TensorView& out,
-                       const TensorView& lse) {
-  arguments.inputs.insert(arguments.inputs.end(), {grad, out, lse});
+                       const TensorView& lse, const std::optional<TensorView>& grad_lse) {
+  arguments.inputs.insert(arguments.inputs.end(),
+                          {grad, out, lse, grad_lse ? Input(*grad_lse) : Input()});
   return arguments;
 }
 
@@ -42,10 +43,11 @@ AttentionGradients<Tensor> sparse_attention_backward(const TensorView& grad, con
                                                      const TensorView& k, const TensorView& v,
                                                      const TensorView& out, const TensorView& lse,
                                                      const Pattern& pattern,
-                                                     const AttentionOptions& options) {
-  const std::vector<Tensor> results =
-      registry().call(attention::kBackward,
-                      with_results(forward_arguments(q, k, v, pattern, options), grad, out, lse));
+                                                     const AttentionOptions& options,
+                                                     const std::optional<TensorView>& grad_lse) {
+  const std::vector<Tensor> results = registry().call(
+      attention::kBackward,
+      with_results(forward_arguments(q, k, v, pattern, options), grad, out, lse, grad_lse));
   return {results[0], results[1], results[2]};
 }
 
@@ -53,10 +55,12 @@ void sparse_attention_backward_into(const AttentionGradients<MutableTensorView>&
                                     const TensorView& grad, const TensorView& q,
                                     const TensorView& k, const TensorView& v, const TensorView& out,
                                     const TensorView& lse, const Pattern& pattern,
-                                    const AttentionOptions& options) {
-  registry().call(attention::kBackward,
-                  with_results(forward_arguments(q, k, v, pattern, options), grad, out, lse),
-                  std::array{gradients.dq, gradients.dk, gradients.dv});
+                                    const AttentionOptions& options,
+                                    const std::optional<TensorView>& grad_lse) {
+  registry().call(
+      attention::kBackward,
+      with_results(forward_arguments(q, k, v, pattern, options), grad, out, lse, grad_lse),
+      std::array{gradients.dq, gradients.dk, gradients.dv});
 }
 
 }  // namespace oarlock

@@ -62,6 +62,9 @@ Operator backward_definition() {
   op.name = kBackward;
   op.inputs.push_back(per_head("grad", op.outputs[0].dims));
   op.inputs.insert(op.inputs.end(), op.outputs.begin(), op.outputs.end());
+  Operand& grad_lse = op.inputs.emplace_back(op.outputs[1]);
+  grad_lse.name = "grad_lse";
+  grad_lse.optional = true;
   op.outputs = {per_head("dq", op.inputs[kQ].dims), per_head("dk", op.inputs[kK].dims),
                 per_head("dv", op.inputs[kV].dims)};
   op.backward.clear();

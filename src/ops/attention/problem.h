@@ -103,9 +103,14 @@ struct BackwardProblem : Inputs<T> {
         lse(Inputs<T>::input(call, kLse)),
         dq(call.outputs[0]),
         dk(call.outputs[1]),
-        dv(call.outputs[2]) {}
+        dv(call.outputs[2]) {
+    if (const auto* given = std::get_if<TensorView>(&call.arguments.inputs[kGradLse])) {
+      grad_lse.emplace(*given);
+    }
+  }
 
   Heads<const T> grad, out, lse;
+  std::optional<Heads<const T>> grad_lse;
   Heads<T> dq, dk, dv;
 };
 

@@ -89,7 +89,7 @@ template <class T>
 void backward_row(const BackwardProblem<T>& p, Row row, double* dk, double* dv) {
   const auto [b, h, kv, i] = row;
   const double lse = p.lse.at(b, h, i);
-  double mean = 0;
+  double mean = p.grad_lse ? -p.grad_lse->at(b, h, i) : 0;
   for (int d = 0; d < p.value_size; ++d) {
     mean += double{p.grad.at(b, h, i, d)} * p.out.at(b, h, i, d);
   }

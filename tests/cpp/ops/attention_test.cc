@@ -25,7 +25,7 @@ class Attention : public OnEachBackend {
     Arguments arguments{{rows(q), rows(k), rows(v), pattern, key_mask}, {Attribute()}};
     const std::vector<Tensor> forward = backend_.call("sparse_attention", arguments);
     const Floats ones(q.size(), 1);
-    arguments.inputs.insert(arguments.inputs.end(), {rows(ones), forward[0], forward[1]});
+    arguments.inputs.insert(arguments.inputs.end(), {rows(ones), forward[0], forward[1], {}});
     const std::vector<Tensor> backward = backend_.call("sparse_attention_backward", arguments);
     return {to_vector<float>(forward[0]), to_vector<float>(forward[1]),
             to_vector<float>(backward[0]), to_vector<float>(backward[1]),
@@ -95,6 +95,19 @@ TEST_P(Attention, HugeScoresPickTheLargest) {
 
 INSTANTIATE_TEST_SUITE_P(, Attention, ::testing::ValuesIn(OnEachBackend::names("sparse_attention")),
                          OnEachBackend::name_of);
+
+TEST(AttentionInterface, TheGradientOfLseIsTheMeanKey) {
+  const Floats q{0, 0};
+  const Floats k{1, 3};
+  const TensorView queries(q, {2, 1});
+  const TensorView keys(k, {2, 1});
+  const Pattern pattern = csr({0, 2, 2}, {0, 1});
+  const auto [out, lse] = sparse_attention(queries, keys, keys, pattern);
+  const Floats grad_lse{5, 7};
+  const Tensor dq =
+      sparse_attention_backward(queries, queries, keys, keys, out, lse, pattern, {}, grad_lse).dq;
+  EXPECT_THAT(to_vector<float>(dq), ElementsAre(FloatNear(10, 1e-5F), 0));
+}
 
 TEST(AttentionInterface, WritesIntoSlicesOfOneBuffer) {
   const Pattern pattern = Pattern::causal(40);

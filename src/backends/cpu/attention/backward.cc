@@ -1,8 +1,9 @@
 // The backward pass.
 //
-// With weight = exp(score - lse), dweight = grad · v and mean = grad · out, the gradient of a score
-// is weight * (dweight - mean). It weights the sums that give dq and dk, as `weight` does for dv.
-// dq and dk also need the scale: dweight and mean carry one factor of it, and q and dq the other.
+// With weight = exp(score - lse), dweight = grad · v and mean = grad · out - grad_lse, the gradient
+// of a score is weight * (dweight - mean). It weights the sums that give dq and dk, as `weight`
+// does for dv. dq and dk also need the scale: dweight and mean carry one factor of it, and q and dq
+// the other.
 //
 // Where one key has all the weight, out is its value and the difference should be exactly 0. So
 // each path takes its means in the order in which it takes its dweights.
@@ -105,6 +106,7 @@ class BackwardWorker {
       grads_.clear(row, 1);
       out_.clear(row, 1);
       lse_[row] = kInfinity<T>;
+      grad_lse_[row] = 0;
       return;
     }
     const auto read = [&](const attention::Heads<const Storage>& from, int width, T factor, T* to) {
@@ -116,6 +118,8 @@ class BackwardWorker {
     // Where no key has weight, lse is -inf. As +inf it makes every weight 0 again.
     const T lse = *place_.row_in(problem_.lse, row);
     lse_[row] = lse == -kInfinity<T> ? kInfinity<T> : lse;
+    grad_lse_[row] =
+        problem_.grad_lse ? *place_.row_in(*problem_.grad_lse, row) * scorer_.dot_factor : 0;
   }
 
   void run_panel(int first_row, std::span<const Band> bands) {
@@ -129,6 +133,9 @@ class BackwardWorker {
     transpose_matrix(out_[first_row], kPanelRows<T>, out_.stride(), out_columns_.data());
     dot_panels(grad_columns_.data(), out_columns_.data(), problem_.value_size, scorer_.dot_factor,
                &means_[first_row]);
+    for (int row = first_row; row < first_row + kPanelRows<T>; ++row) {
+      means_[row] -= grad_lse_[row];
+    }
     std::fill_n(dq_columns_.data(), dq_.stride() * kPanelRows<T>, T{0});
     for (const Band& band : bands) {
       if (band.rows > kLanes<T>) {
@@ -198,7 +205,8 @@ class BackwardWorker {
         for (const Segment segment : slice) {
           stage(segment.row);
           means_[segment.row] = dot_rows(grads_[segment.row], out_[segment.row],
-                                         problem_.value_size, scorer_.dot_factor);
+                                         problem_.value_size, scorer_.dot_factor) -
+                                grad_lse_[segment.row];
         }
         scorer_.score_pairs(place_, batch, slice, dk, queries_, scores);
         dot_pairs(slice, batch.list.is_far, batch.values, dv, grads_, problem_.value_size,
@@ -231,6 +239,7 @@ class BackwardWorker {
   PaddedRows<T> out_;
   PaddedRows<T> dq_;
   std::array<T, kMaxGroupRows> lse_;
+  std::array<T, kMaxGroupRows> grad_lse_;
   std::array<T, kMaxGroupRows> means_;
 
   Buffer<T> query_columns_;
