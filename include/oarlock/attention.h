@@ -3,7 +3,8 @@
 //   const auto [out, lse] = sparse_attention(q, k, v, Pattern::causal(1024));
 //   const auto [dq, dk, dv] = sparse_attention_backward(grad, q, k, v, out, lse, pattern);
 //
-// q is [B, H, Lq, D], k is [B, Hkv, Lk, D] and v is [B, Hkv, Lk, Dv], all float32 or all float64.
+// q is [B, H, Lq, D], k is [B, Hkv, Lk, D] and v is [B, Hkv, Lk, Dv], all of one type: float32,
+// float64, float16 or bfloat16. The last two are summed in float32, which is then lse's type.
 // Hkv divides H. B, or B and H, may be left out. A query with no key gives zeros.
 #pragma once
 

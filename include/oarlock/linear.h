@@ -3,7 +3,8 @@
 //   const PackedWeight packed = pack_weight(w, Compute::kInt8);
 //   const Tensor y = linear(x, packed, {.bias = bias, .activation = Activation::kRelu});
 //
-// x is [..., K], w is [K, N] and bias is [N], all float32 or all float64. y is [..., N].
+// x is [..., K], w is [K, N] and bias is [N], all of one type: float32, float64, float16 or
+// bfloat16. The last two are summed in float32. y is [..., N].
 #pragma once
 
 #include <optional>

@@ -7,6 +7,7 @@
 #include "oarlock/device.h"
 #include "oarlock/elementwise.h"
 #include "oarlock/error.h"
+#include "oarlock/half.h"
 #include "oarlock/inverse.h"
 #include "oarlock/library.h"
 #include "oarlock/linear.h"

@@ -36,6 +36,7 @@ struct Operand {
     kCodes,    ///< an output of int32
     kFixed,    ///< a tensor of `dtype`. Other integers are converted to int32 or int64.
     kAny,      ///< an AnyArray, in an operator that has a rule
+    kSums,     ///< as kValues, but float32 if that type has 16 bits. It is never the first input.
   };
 
   std::string name;

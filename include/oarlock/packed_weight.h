@@ -45,7 +45,7 @@ class OARLOCK_API PackedWeight {
   [[nodiscard]] Tensor values() const;
   /// [N], float64. NaN marks a column that was not finite.
   [[nodiscard]] Tensor scales() const;
-  /// [K, N], of dtype(): the weight as rounding left it.
+  /// [K, N]: the weight as rounding left it, in dtype(), or in float32 if that has 16 bits.
   [[nodiscard]] Tensor unpack() const;
 
  private:
@@ -59,7 +59,7 @@ class OARLOCK_API PackedWeight {
 /// Such as "PackedWeight(compute=int8, shape=[768, 3072], dtype=float32, nbytes=2383872)".
 OARLOCK_API std::string to_string(const PackedWeight& weight);
 
-/// Packs w, which is [K, N], float32 or float64, with any strides.
+/// Packs w, which is [K, N], of any real floating type, with any strides.
 OARLOCK_API PackedWeight pack_weight(const TensorView& w, Compute compute = Compute::kFloat);
 
 }  // namespace oarlock

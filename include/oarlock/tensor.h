@@ -19,6 +19,7 @@
 
 #include "oarlock/dtype.h"
 #include "oarlock/export.h"
+#include "oarlock/half.h"
 
 namespace oarlock {
 

@@ -1,6 +1,7 @@
 """Arrays on their way in and out."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ def as_array(who: str, name: str, value: Any) -> NDArray[Any]:
     """A NumPy view of `value`. Only lists, and misaligned or byte-swapped data, are copied."""
     array = value if type(value) is np.ndarray else _to_numpy(who, name, value)
     dtype = array.dtype
-    if dtype.kind not in "biufc" or dtype.char in "gG":
+    # NumPy knows bfloat16 only through another package, such as ml_dtypes.
+    if (dtype.kind not in "biufc" and dtype.name != "bfloat16") or dtype.char in "gG":
         came = dtype if isinstance(value, np.ndarray) else f"a {type(value).__name__} of {dtype}"
         raise TypeError(f"{who}: {name} is {came}, but must be an array of numbers up to 64 bits")
     if array.ndim > _core.MAX_RANK:
@@ -31,6 +33,14 @@ def as_array(who: str, name: str, value: Any) -> NDArray[Any]:
 def as_operand(who: str, name: str, value: Any) -> Any:
     """As `as_array`, except that an array on a plug-in's device stays there."""
     return value if type(value) is _core.Array else as_array(who, name, value)
+
+
+def as_array_or_capsule(who: str, name: str, value: Any) -> Any:
+    """As `as_array`, except that another library's bfloat16, which NumPy refuses, stays DLPack."""
+    is_bfloat16 = str(getattr(value, "dtype", "")).lower().endswith("bfloat16")
+    if not is_bfloat16 or not _exchanges(value):
+        return as_array(who, name, value)
+    return _read(who, name, value, lambda resolved: resolved.__dlpack__())
 
 
 def as_indices(who: str, name: str, value: Any) -> NDArray[Any]:
@@ -55,7 +65,16 @@ def like(model: Any, result: NDArray[Any]) -> Any:
 def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
     if np.ma.is_masked(value):
         raise TypeError(f"{who}: {name} has masked entries, but must be a plain array")
-    exchanges = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+    array: NDArray[Any] = _read(who, name, value, np.from_dlpack)
+    return array
+
+
+def _exchanges(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+
+
+def _read(who: str, name: str, value: Any, exchange: Callable[[Any], Any]) -> Any:
+    exchanges = _exchanges(value)
     if exchanges and not _is_on_host(value):
         raise _core.DeviceError(
             f"{who}: {name} is on {getattr(value, 'device', 'a device')}, but must be on the CPU"
@@ -65,7 +84,7 @@ def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
             return np.asarray(value)
         # PyTorch negates and conjugates lazily, and DLPack would lose that.
         lazy = hasattr(value, "resolve_neg")
-        return np.from_dlpack(value.resolve_neg().resolve_conj() if lazy else value)
+        return exchange(value.resolve_neg().resolve_conj() if lazy else value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         came = getattr(value, "dtype", type(value).__name__)
         raise TypeError(f"{who}: {name} ({came}) cannot be read as an array: {error}") from error

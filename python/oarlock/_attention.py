@@ -49,7 +49,8 @@ def sparse_attention(
     B, or B and H, may be left out of every shape. A query with no key gives zeros.
 
     Args:
-        q: [B, H, Lq, D], float32 or float64.
+        q: [B, H, Lq, D], float32, float64, float16 or bfloat16. The last two are summed in
+            float32, which is then the type of `lse`.
         k: [B, Hkv, Lk, D], where Hkv divides H.
         v: [B, Hkv, Lk, Dv].
         pattern: [Lq, Lk], or with leading dimensions that broadcast against [B, H].

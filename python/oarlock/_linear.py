@@ -21,7 +21,7 @@ def linear(
     """activation(alpha * x @ w + bias), with floats in and out.
 
     Args:
-        x: [..., K], float32 or float64.
+        x: [..., K], float32, float64, float16 or bfloat16. The last two are summed in float32.
         w: [K, N], plain or packed. A PyTorch weight goes in as `w.detach().T`.
         bias: [N].
         activation: "relu", "gelu", "gelu_tanh" or "silu".

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock import _core
-from oarlock._arrays import as_array
+from oarlock._arrays import as_array, as_array_or_capsule
 from oarlock._stored import read_state
 
 Compute: TypeAlias = Literal["float", "int8", "int16", "int32", "int32_ll"]
@@ -42,9 +42,13 @@ class PackedWeight:
         return self._core.shape()
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        """The float type that it was packed from, which a layer's input must have too."""
-        return np.dtype(self._core.dtype())
+    def dtype(self) -> np.dtype[Any] | Literal["bfloat16"]:
+        """The float type that it was packed from, which a layer's input must have too.
+
+        NumPy has no bfloat16, so that one is a string.
+        """
+        name = self._core.dtype()
+        return "bfloat16" if name == "bfloat16" else np.dtype(name)
 
     @property
     def nbytes(self) -> int:
@@ -52,7 +56,7 @@ class PackedWeight:
         return self._core.nbytes()
 
     def unpack(self) -> NDArray[Any]:
-        """The weight as rounding left it.
+        """The weight as rounding left it, in float32 if it was packed from a 16-bit float.
 
         >>> ol.pack_weight([[127.0], [2.5], [3.5]], compute="int8").unpack().tolist()
         [[127.0], [2.0], [4.0]]
@@ -63,7 +67,7 @@ class PackedWeight:
         return self._core.describe()
 
     def __getstate__(self) -> dict[str, Any]:
-        parts = self.compute, self.dtype.name, self._core.values(), self._core.scales()
+        parts = self.compute, self._core.dtype(), self._core.values(), self._core.scales()
         state = dict(zip(("compute", "dtype", "values", "scales"), parts, strict=True))
         return {"version": _FORMAT_VERSION, **state, "checksum": _checksum(*parts)}
 
@@ -76,22 +80,21 @@ class PackedWeight:
             if not isinstance(part, np.ndarray) or part.dtype.kind not in "if":
                 raise ValueError(f"{who}: the stored data is damaged: {name} holds no numbers")
         values, scales = as_array(who, "values", values), as_array(who, "scales", scales)
-        if dtype not in ("float32", "float64"):
-            raise ValueError(f"{who}: dtype is {dtype!r}, but must be float32 or float64")
         found = _checksum(compute, dtype, values, scales)
         if not isinstance(stored, int) or found != stored:
             raise ValueError(
                 f"{who}: the stored data is damaged: its checksum is {found}, "
                 f"but was {stored!r} when saved"
             )
-        self._core = _core.PackedWeight.from_values(compute, dtype == "float64", values, scales)
+        self._core = _core.PackedWeight.from_values(compute, dtype, values, scales)
 
 
 def pack_weight(w: Any, compute: Compute = "float") -> PackedWeight:
     """Prepare a weight for many calls of `linear`.
 
     Args:
-        w: [K, N], float32 or float64. A PyTorch weight goes in as `w.detach().T`.
+        w: [K, N], float32, float64, float16 or bfloat16. A PyTorch weight goes in as
+            `w.detach().T`.
         compute: "float", "int8", "int16", "int32" or "int32_ll".
 
     >>> packed = ol.pack_weight(np.ones((64, 2), np.float32), compute="int8")
@@ -103,7 +106,7 @@ def pack_weight(w: Any, compute: Compute = "float") -> PackedWeight:
             "pack_weight: w is a PackedWeight, but must be an array, such as w.unpack()"
         )
     packed = object.__new__(PackedWeight)
-    packed._core = _core.PackedWeight.pack(as_array("pack_weight", "w", w), str(compute))
+    packed._core = _core.PackedWeight.pack(as_array_or_capsule("pack_weight", "w", w), str(compute))
     return packed
 
 

@@ -50,6 +50,14 @@ std::string join(const Items& items, std::string_view separator) {
   return join(items, separator, [](const auto& item) { return item; });
 }
 
+/// Such as "a, b or c".
+template <class Items>
+std::string one_of(const Items& items) {
+  std::string text = join(items, ", ");
+  const size_t last = text.rfind(", ");
+  return last == std::string::npos ? text : text.replace(last, 1, " or");
+}
+
 /// Throws "who: parts".
 template <class Kind = ValueError, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view who, const Parts&... parts) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/message.h"
+#include "core/floats.h"
 #include "oarlock/registry.h"
 #include "ops/attention/definition.h"
 
@@ -46,7 +47,7 @@ Pattern mixed(int64_t length) {
   return Pattern::window(length, 9, 2) | random_pattern({length, length}, 0.05);
 }
 
-void add_sizes(std::vector<Setup>& table) {
+void add_head_sizes(std::vector<Setup>& table) {
   for (const int64_t size : {0, 1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 65, 129, 144}) {
     table.push_back({.name = concat("panels, D = ", size),
                      .pattern = Pattern::causal(35),
@@ -57,6 +58,9 @@ void add_sizes(std::vector<Setup>& table) {
                      .head_size = size,
                      .value_size = size});
   }
+}
+
+void add_lengths(std::vector<Setup>& table) {
   for (const int64_t length : {0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 129}) {
     table.push_back({.name = concat("causal, L = ", length), .pattern = Pattern::causal(length)});
   }
@@ -186,10 +190,17 @@ void add_values(std::vector<Setup>& table) {
                    .spoiler = std::numeric_limits<double>::infinity()});
 }
 
-std::vector<Setup> setups() {
+std::vector<Setup> setups(DType dtype) {
   std::vector<Setup> table;
-  add_sizes(table);
-  add_patterns(table);
+  add_head_sizes(table);
+  std::vector<Setup> plans;
+  add_lengths(plans);
+  add_patterns(plans);
+  // The 16-bit types walk the same plans as float32, so they share these cases out.
+  for (size_t place = dtype == kBFloat16 ? 1 : 0; place < plans.size();
+       place += is_half(dtype) ? 2 : 1) {
+    table.push_back(plans[place]);
+  }
   add_layouts(table);
   add_values(table);
   return table;
@@ -241,14 +252,14 @@ Case forward_case(const Setup& setup, DType dtype) {
 }  // namespace
 
 void attention_cases(DType dtype, const std::function<void(const Case&)>& visit) {
-  for (const Setup& setup : setups()) {
+  for (const Setup& setup : setups(dtype)) {
     visit(forward_case(setup, dtype));
   }
 }
 
 void attention_backward_cases(DType dtype, const std::function<void(const Case&)>& visit) {
   const Registry reference = registry().only("reference");
-  for (const Setup& setup : setups()) {
+  for (const Setup& setup : setups(dtype)) {
     Case made = forward_case(setup, dtype);
     const std::vector<Tensor> results = reference.call(attention::kForward, made.arguments);
     add_input(made, setup, attention::kGrad, dtype, results[0].shape());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/floats.h"
 #include "core/layout.h"
 #include "core/numbers.h"
 
@@ -62,11 +63,12 @@ double get(const TensorView& view, int64_t flat) {
   const int64_t at = offset_of(flat, view.shape(), view.strides());
   if (view.dtype() == kInt32) return view.data<int32_t>()[at];
   if (view.dtype() == kInt64) return static_cast<double>(view.data<int64_t>()[at]);
-  return view.dtype() == kFloat32 ? view.data<float>()[at] : view.data<double>()[at];
+  return read_float(view.bytes() + at * view.dtype().bytes(), view.dtype());
 }
 
 void set(const MutableTensorView& view, int64_t flat, double value) {
   const int64_t at = offset_of(flat, view.shape(), view.strides());
+  if (is_half(view.dtype())) return write_float(view.bytes() + at * 2, view.dtype(), value);
   visit_arithmetic(view.dtype(), [&]<class T>(T) {
     if constexpr (std::is_arithmetic_v<T>) view.data<T>()[at] = static_cast<T>(value);
   });

@@ -9,9 +9,11 @@
 #include "base/message.h"
 #include "check/attention_cases.h"
 #include "check/elementwise_cases.h"
+#include "check/halves.h"
 #include "check/inverse_cases.h"
 #include "check/linear_cases.h"
 #include "check/mirror.h"
+#include "core/floats.h"
 #include "core/layout.h"
 #include "core/numbers.h"
 #include "core/sparse/formats.h"
@@ -63,7 +65,9 @@ Bytes bytes_of(const std::vector<Tensor>& tensors) {
 
 /// The worst error in `got` and its place. Where a value should not be finite, any such value will
 /// do, since the order of a sum decides between NaN and infinity; but a lone -inf has a meaning.
-std::pair<double, int64_t> worst_error(const TensorView& got, const TensorView& expected) {
+/// For a 16-bit float, it is the error beyond that of one last rounding.
+std::pair<double, int64_t> worst_error(const TensorView& got, const TensorView& expected,
+                                       bool exact) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const int64_t count = expected.size();
   double size = 1;
@@ -72,13 +76,18 @@ std::pair<double, int64_t> worst_error(const TensorView& got, const TensorView& 
       size = std::max(size, std::abs(value));
   }
   const double unit = size * (expected.dtype() == kFloat32 ? 0x1p-23 : 0x1p-52);
+  const bool narrows = is_half(got.dtype());
   std::pair<double, int64_t> worst{0, 0};
   for (int64_t flat = 0; flat < count; ++flat) {
     const double have = get(got, flat);
-    const double want = get(expected, flat);
+    const double unrounded = get(expected, flat);
+    const double want = narrows ? narrowed(unrounded, got.dtype()) : unrounded;
     if (have == want || (!std::isfinite(have) && !std::isfinite(want) && want != -kInfinity))
       continue;
-    const double error = std::abs(have - want) / unit;
+    double error = std::abs(have - want) / unit;
+    if (narrows && !exact && std::isfinite(error)) {
+      error = (std::abs(have - unrounded) - half_ulp(have, got.dtype())) / unit;
+    }
     worst = std::max(worst, {std::isnan(error) ? kInfinity : error, flat});
   }
   return worst;
@@ -101,7 +110,7 @@ std::string compare(CheckResult& result, const Case& given, const std::string& n
                     const MutableTensorView& output, const MutableTensorView& expected) {
   const TensorView got = as_reals(output);
   const TensorView wanted = as_reals(expected);
-  const auto [error, flat] = worst_error(got, wanted);
+  const auto [error, flat] = worst_error(got, wanted, given.exact);
   result.worst_error = std::max(result.worst_error, error / given.condition);
   if (error <= (given.exact ? 0 : kTolerance * given.condition)) return {};
   return concat(element_name(name, flat, got.shape()), " is ", get(got, flat), ", but should be ",
@@ -113,9 +122,10 @@ std::string run_into_given(Candidate& candidate, const Operator& op, const Case&
   std::vector<GuardedTensor> outputs;
   std::vector<MutableTensorView> views;
   views.reserve(expected.size());
+  const std::vector<TensorType> types = infer_outputs(op, given.arguments);
   for (const AnyArray& model : expected) {
     const GuardedTensor& output =
-        outputs.emplace_back(model.dtype(), model.values().shape(), layout);
+        outputs.emplace_back(types[outputs.size()].dtype, model.values().shape(), layout);
     mirror.add(output.memory);
     views.push_back(mirror.there(output.view));
   }
@@ -178,10 +188,12 @@ std::string run_case(Candidate& candidate, const Operator& op, const Case& given
   return bytes_of(given.memory) != inputs ? "an input was changed" : fault;
 }
 
-std::vector<AnyArray> expected_outputs(const Registry& reference, const Operator& op,
+std::vector<AnyArray> expected_outputs(const Registry& reference, const Operator& op, DType dtype,
                                        const Case& given) {
   if (op.rule != nullptr) return reference.evaluate(op.name, given.arguments);
-  const std::vector<Tensor> tensors = reference.call(op.name, given.arguments);
+  std::vector<Tensor> memory;
+  const std::vector<Tensor> tensors =
+      reference.call(op.name, is_half(dtype) ? widened(given.arguments, memory) : given.arguments);
   return {tensors.begin(), tensors.end()};
 }
 
@@ -201,7 +213,7 @@ void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& 
 
   const Registry reference = registry().only("reference");
   table_of(op.name)(dtype, [&](const Case& given) {
-    const std::vector<AnyArray> expected = expected_outputs(reference, op, given);
+    const std::vector<AnyArray> expected = expected_outputs(reference, op, dtype, given);
     for (Candidate& candidate : candidates) {
       CheckResult& result = candidate.result;
       if (!result.failure.empty()) continue;

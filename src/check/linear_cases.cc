@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/floats.h"
 #include "core/layout.h"
 #include "core/weight/modes.h"
 #include "ops/linear/definition.h"
@@ -128,7 +129,9 @@ void visit_layer_cases(std::initializer_list<Compute> modes, DType dtype, bool b
   for (const Compute compute : modes) {
     add_layer_cases(compute, table);
   }
-  for (const LayerSetup& setup : table) {
+  for (size_t place = 0; const LayerSetup& setup : table) {
+    // Once 16-bit floats are widened, the integer modes run float32's code.
+    if (is_half(dtype) && setup.compute != Compute::kFloat && place++ % 5 != 0) continue;
     visit(layer_case(setup, dtype, backward));
   }
 }

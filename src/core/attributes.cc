@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/message.h"
+#include "core/floats.h"
 
 namespace oarlock {
 namespace {
@@ -57,7 +58,7 @@ void check_attribute(const Operator& op, const AttributeSlot& slot, const Attrib
   const double largest =
       dtype == kFloat64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
   if (!(std::abs(*number) <= largest)) {
-    fail(op.name, slot.name, " is ", *number, ", but must be a finite ", dtype);
+    fail(op.name, slot.name, " is ", *number, ", but must be a finite ", sum_type(dtype));
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/message.h"
 #include "core/attributes.h"
+#include "core/floats.h"
 #include "core/integers.h"
 #include "core/layout.h"
 #include "core/numbers.h"
@@ -34,6 +35,7 @@ DType promoted(const Operator& op, DType dtype) {
 DType type_of(const Operand& output, DType dtype) {
   if (output.kind == Operand::Kind::kFixed) return output.dtype;
   if (output.kind == Operand::Kind::kCodes) return kInt32;
+  if (output.kind == Operand::Kind::kSums) return sum_type(dtype);
   return output.kind == Operand::Kind::kReals ? real_type(dtype) : dtype;
 }
 
@@ -181,11 +183,16 @@ void CheckedCall::check_type(const Given& given, DType dtype, bool is_packed) {
     if (device_.is_cpu() ? converts_to(dtype, wanted) : dtype == wanted) return;
     fail<TypeError>(op_.name, given.name(), " is ", dtype, ", but must be ", wanted);
   }
+  if (given.operand->kind == Operand::Kind::kSums && is_half(types_.dtype)) {
+    if (dtype == kFloat32) return;
+    fail<TypeError>(op_.name, given.name(), " is ", dtype, ", but must be float32, as ",
+                    typed_.name(), " is ", typed_as_);
+  }
   const DType own = promoted(op_, dtype);
   if (std::find(op_.dtypes.begin(), op_.dtypes.end(), own) == op_.dtypes.end()) {
     fail<TypeError>(op_.name, given.name(), " is ", own, ", but must be ",
                     op_.promotes_integers ? concat(join(op_.dtypes, ", "), " or integers")
-                                          : join(op_.dtypes, " or "));
+                                          : one_of(op_.dtypes));
   }
   if (typed_.operand == nullptr) {
     typed_ = given;

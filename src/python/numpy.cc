@@ -4,8 +4,10 @@
 #include <numpy/ndarrayobject.h>
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <limits>
+#include <string_view>
 #include <utility>
 
 #include "base/message.h"
@@ -16,12 +18,39 @@ namespace nb = nanobind;
 
 namespace {
 
-std::optional<DType::Kind> kind_of(int number) {
+// NumPy has no bfloat16 of its own. Results get the one that was last seen, which is never freed.
+std::atomic<PyArray_Descr*> known_bfloat16;
+
+bool notice_bfloat16(PyArray_Descr* type) {
+  if (type == known_bfloat16) return true;
+  const std::string_view name = type->typeobj->tp_name;
+  if (name.substr(name.rfind('.') + 1) != "bfloat16" || PyDataType_ELSIZE(type) != 2) return false;
+  Py_INCREF(type);
+  known_bfloat16 = type;
+  return true;
+}
+
+PyArray_Descr* bfloat16_type() {
+  if (PyArray_Descr* known = known_bfloat16) return known;
+  const nb::object library = nb::steal(PyImport_ImportModule("ml_dtypes"));
+  if (!library) {
+    PyErr_Clear();
+    fail<TypeError>("oarlock", "a result is bfloat16, for which NumPy needs the package ml_dtypes");
+  }
+  nb::object type = nb::module_::import_("numpy").attr("dtype")(library.attr("bfloat16"));
+  return known_bfloat16 = reinterpret_cast<PyArray_Descr*>(type.release().ptr());
+}
+
+std::optional<DType::Kind> kind_of(PyArrayObject* array) {
+  const int number = PyArray_TYPE(array);
   if (number == NPY_HALF || number == NPY_FLOAT || number == NPY_DOUBLE) return DType::Kind::kFloat;
   if (number == NPY_CFLOAT || number == NPY_CDOUBLE) return DType::Kind::kComplex;
   if (PyTypeNum_ISSIGNED(number)) return DType::Kind::kInt;
   if (PyTypeNum_ISUNSIGNED(number)) return DType::Kind::kUInt;
-  return number == NPY_BOOL ? std::optional(DType::Kind::kBool) : std::nullopt;
+  if (number == NPY_BOOL) return DType::Kind::kBool;
+  if (PyArray_ISNOTSWAPPED(array) && notice_bfloat16(PyArray_DESCR(array)))
+    return DType::Kind::kBFloat;
+  return std::nullopt;
 }
 
 int number_of(DType dtype) {
@@ -39,8 +68,16 @@ int number_of(DType dtype) {
   return number;
 }
 
+/// A new reference.
+PyArray_Descr* descriptor_of(DType dtype) {
+  if (dtype != kBFloat16) return PyArray_DescrFromType(number_of(dtype));
+  PyArray_Descr* type = bfloat16_type();
+  Py_INCREF(type);
+  return type;
+}
+
 std::optional<Elements> view_of_numpy(PyArrayObject* array) {
-  const std::optional<DType::Kind> kind = kind_of(PyArray_TYPE(array));
+  const std::optional<DType::Kind> kind = kind_of(array);
   const int rank = PyArray_NDIM(array);
   if (!kind || rank > kMaxRank || !PyArray_ISNOTSWAPPED(array) || !PyArray_ISALIGNED(array)) {
     return std::nullopt;
@@ -73,9 +110,9 @@ nb::object wrap_in_numpy(const void* data, const View& view, int flags, nb::obje
     shape[axis] = view.shape()[axis];
     strides[axis] = view.strides()[axis] * view.dtype().bytes();
   }
-  nb::object array =
-      nb::steal(PyArray_New(&PyArray_Type, view.rank(), shape.data(), number_of(view.dtype()),
-                            strides.data(), const_cast<void*>(data), 0, flags, nullptr));
+  nb::object array = nb::steal(PyArray_NewFromDescr(&PyArray_Type, descriptor_of(view.dtype()),
+                                                    view.rank(), shape.data(), strides.data(),
+                                                    const_cast<void*>(data), flags, nullptr));
   if (!array || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
                                       owner.release().ptr()) != 0) {
     nb::raise_python_error();

@@ -4,34 +4,75 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+
+#include "base/message.h"
 #include "core/weight/modes.h"
+#include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/gil.h"
 
 namespace oarlock::python {
 
+namespace {
+
+constexpr DType kBFloat16Bits = dtype_of<int16_t>();
+
+TensorView read_as(const TensorView& view, DType dtype) {
+  return {view.handle(), view.byte_offset(), view.device(), dtype, view.shape(), view.strides()};
+}
+
+/// w is NumPy's array, or a DLPack capsule.
+PackedWeight pack(nb::handle w, std::string_view compute) {
+  const Compute mode = kComputes.parse("pack_weight", compute);
+  HeldArrays held;
+  InputArray exchanged;
+  const std::optional<Elements> plain = held.view(w);
+  if (!plain && !nb::try_cast(w, exchanged)) {
+    fail<TypeError>("pack_weight", "w cannot be read as an array");
+  }
+  const TensorView view = plain ? TensorView(*plain) : view_of(exchanged);
+  return without_gil([&] { return pack_weight(view, mode); });
+}
+
+// A pickle must open without ml_dtypes, so in these two, bfloat16 values travel as their bits.
+
+nb::object stored_values(const PackedWeight& weight) {
+  const Tensor values = without_gil([&] { return weight.values(); });
+  return to_numpy(read_as(values, values.dtype() == kBFloat16 ? kBFloat16Bits : values.dtype()),
+                  values);
+}
+
+PackedWeight from_stored(std::string_view compute, std::string_view dtype_name,
+                         const InputArray& values, const InputArray& scales) {
+  const std::vector<DType>& dtypes = registry().find("linear").dtypes;
+  const auto dtype =
+      std::ranges::find(dtypes, dtype_name, [](DType each) { return to_string(each); });
+  if (dtype == dtypes.end()) {
+    fail("PackedWeight", "dtype is '", dtype_name, "', but must be ", one_of(dtypes));
+  }
+  TensorView view = view_of(values);
+  if (*dtype == kBFloat16 && compute == "float" && view.dtype() == kBFloat16Bits) {
+    view = read_as(view, kBFloat16);
+  }
+  return without_gil(
+      [&] { return PackedWeight::from_values(compute, *dtype, view, view_of(scales)); });
+}
+
+}  // namespace
+
 void bind_packed_weight(nb::module_& module) {
   using Self = const PackedWeight&;
   nb::class_<PackedWeight> type(module, "PackedWeight");
-  type.def_static("pack", [](const InputArray& w, std::string_view compute) {
-    const Compute mode = kComputes.parse("pack_weight", compute);
-    return without_gil([&] { return pack_weight(view_of(w), mode); });
-  });
-  type.def_static("from_values", [](std::string_view compute, bool is_double,
-                                    const InputArray& values, const InputArray& scales) {
-    return without_gil([&] {
-      return PackedWeight::from_values(compute, is_double ? kFloat64 : kFloat32, view_of(values),
-                                       view_of(scales));
-    });
-  });
+  type.def_static("pack", pack);
+  type.def_static("from_values", from_stored);
   type.def("compute", [](Self self) { return to_string(self.compute()); });
   type.def("dtype", [](Self self) { return to_string(self.dtype()); });
   type.def("shape", [](Self self) { return std::pair(self.shape()[0], self.shape()[1]); });
   type.def("nbytes", &PackedWeight::nbytes);
   type.def("describe", [](Self self) { return to_string(self); });
-  type.def("values",
-           [](Self self) { return to_numpy(without_gil([&] { return self.values(); })); });
+  type.def("values", stored_values);
   type.def("scales", [](Self self) { return to_numpy(self.scales()); });
   type.def("unpack",
            [](Self self) { return to_numpy(without_gil([&] { return self.unpack(); })); });

@@ -221,8 +221,8 @@ BAD_CALLS = [
     ({"key_mask": np.ones((2, 1, 6), bool)}, ValueError, "must be [B, Lk] or [Lk]"),
     ({"key_mask": zeros(2, 6)}, TypeError, "key_mask is float32, but must hold booleans"),
     ({"v": zeros(2, 2, 6, 7, dtype=float)}, TypeError, "v is float64, but q is float32"),
-    ({"q": zeros(2, 4, 5, 8, dtype="f2")}, TypeError, "q is float16, but must be float32 or"),
-    ({"q": zeros(2, 4, 5, 8, dtype="i4")}, TypeError, "q is int32, but must be float32 or"),
+    ({"q": zeros(2, 4, 5, 8, dtype="f2")}, TypeError, "k is float32, but q is float16"),
+    ({"q": zeros(2, 4, 5, 8, dtype="i4")}, TypeError, "q is int32, but must be float32, float64,"),
     ({"k": zeros(2, 2, 6, 8, dtype="c8")}, TypeError, "k is complex64"),
     ({"k": None}, TypeError, "k is missing"),
     ({"k": Pattern.causal(5)}, TypeError, "k is a Pattern, but must be an array"),
@@ -276,7 +276,9 @@ def test_grad_lse_matches_finite_differences(scale):
     assert not gradients[0][..., :3, :].any()
     for place, gradient in enumerate(gradients):
         step = 1e-6 * rng.standard_normal(gradient.shape)
-        ends = [loss(*inputs[:place], inputs[place] + s, *inputs[place + 1 :]) for s in (step, -step)]
+        ends = [
+            loss(*inputs[:place], inputs[place] + s, *inputs[place + 1 :]) for s in (step, -step)
+        ]
         assert (gradient * step).sum() == pytest.approx((ends[0] - ends[1]) / 2, rel=1e-6)
 
 

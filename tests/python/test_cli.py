@@ -31,10 +31,10 @@ def test_demo_fails_on_a_wrong_answer(capsys, monkeypatch):
 
 def test_check_has_a_row_for_each_kernel(capsys):
     assert main(["check"]) == 0
-    rows = re.findall(r"(\w+) +float\d+ +(\w+) .* ok", capsys.readouterr().out)
-    assert rows.count(("linear", ol.instruction_set())) == 2
+    rows = re.findall(r"(\w+) +b?float\d+ +(\w+) .* ok", capsys.readouterr().out)
+    assert rows.count(("linear", ol.instruction_set())) == 4
     for operator in ("sparse_attention", "sparse_attention_backward", "linear", "linear_backward"):
-        assert rows.count((operator, "baseline")) == 2
+        assert rows.count((operator, "baseline")) == 4
 
 
 def test_check_fails_on_a_mismatch(capsys, monkeypatch):

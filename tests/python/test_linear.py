@@ -186,7 +186,7 @@ X, W, BIAS = layer(2, 3, 4)
         ({"x": X[0, 0]}, ValueError, "x is [], but must be [..., K]"),
         ({"bias": BIAS[:1]}, ValueError, "bias's number of output features (N) is 1, but w's is 4"),
         ({"bias": BIAS[None]}, ValueError, "bias is [1, 4], but must be [N]"),
-        ({"x": X.astype(int)}, TypeError, "x is int64, but must be float32 or float64"),
+        ({"x": X.astype(int)}, TypeError, "x is int64, but must be float32, float64, float16"),
         ({"w": W.astype(float)}, TypeError, "w is float64, but x is float32"),
         ({"w": ol.pack_weight(W.astype(float))}, TypeError, "w was packed from float64, but x is"),
         ({"w": None}, TypeError, "w is missing, but must be an array or a PackedWeight"),

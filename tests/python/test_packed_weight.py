@@ -76,7 +76,7 @@ def test_format_1_still_opens():
     [
         ("version", lambda _: 2, "the stored format is version 2"),
         ("compute", lambda _: "int32_ll", "damaged"),
-        ("dtype", lambda _: "float16", "dtype is 'float16'"),
+        ("dtype", lambda _: "float16", "damaged"),
         ("values", lambda values: values[:-1], "damaged"),
         ("values", lambda values: values.reshape(37, -1), "damaged"),
         ("values", lambda _: None, "damaged"),
@@ -108,7 +108,12 @@ def test_a_missing_field_is_noticed(kind, state, text):
     ("w", "compute", "kind", "text"),
     [
         (W[0], "float", ValueError, "w is [37], but must be [K, N]"),
-        (W.astype(np.int8), "int8", TypeError, "w is int8, but must be float32 or float64"),
+        (
+            W.astype(np.int8),
+            "int8",
+            TypeError,
+            "w is int8, but must be float32, float64, float16 or",
+        ),
         (ol.pack_weight(W), "int8", TypeError, "w is a PackedWeight, but must be an array"),
         (W, "fp8", ValueError, "compute is 'fp8', but must be one of float, int8, int16, int32,"),
         (np.broadcast_to(W[:1, :1], (2**30, 2**30)), "int8", MemoryError, "cannot allocate"),

@@ -42,8 +42,12 @@ std::vector<Kernel> kernels() {
 #if !defined(OARLOCK_EXTENDS)
   list = {{attention::kForward, kFloat32, attention_forward<float>},
           {attention::kForward, kFloat64, attention_forward<double>},
+          {attention::kForward, kFloat16, attention_forward<Float16>},
+          {attention::kForward, kBFloat16, attention_forward<BFloat16>},
           {attention::kBackward, kFloat32, attention_backward<float>},
-          {attention::kBackward, kFloat64, attention_backward<double>}};
+          {attention::kBackward, kFloat64, attention_backward<double>},
+          {attention::kBackward, kFloat16, attention_backward<Float16>},
+          {attention::kBackward, kBFloat16, attention_backward<BFloat16>}};
   inversion::for_each_type([&]<class T>(T) {
     constexpr auto kTable = inverse_kernels<RealOf<T>, kPartsOf<T>>;
     list.push_back({inversion::kForward, dtype_of<T>(), drive<inverse_forward<T>, kTable>});
@@ -52,9 +56,11 @@ std::vector<Kernel> kernels() {
   });
   oarlock::elementwise::list_kernels<ElementwiseDrivers>(list);
 #endif
-  list.push_back({layer::kForward, kFloat32, drive<linear_forward<float>, micro_kernels>});
+  for (const DType dtype : {kFloat32, kFloat16, kBFloat16}) {
+    list.push_back({layer::kForward, dtype, drive<linear_forward<float>, micro_kernels>});
+    list.push_back({layer::kBackward, dtype, drive<linear_backward<float>, micro_kernels>});
+  }
   list.push_back({layer::kForward, kFloat64, drive<linear_forward<double>, micro_kernels>});
-  list.push_back({layer::kBackward, kFloat32, drive<linear_backward<float>, micro_kernels>});
   list.push_back({layer::kBackward, kFloat64, drive<linear_backward<double>, micro_kernels>});
   return list;
 }

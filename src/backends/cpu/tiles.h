@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "backends/cpu/simd.h"
+#include "backends/cpu/simd_half.h"
 
 OARLOCK_BEGIN_TARGET
 
@@ -40,7 +40,8 @@ struct Strip {
   [[nodiscard]] OARLOCK_INLINE int column(int vector) const { return first + vector * kLanes<T>; }
 
   /// For rows that are not.
-  OARLOCK_INLINE Vec<T> read(const T* row, int vector) const {
+  template <class Storage>
+  OARLOCK_INLINE Vec<T> read(const Storage* row, int vector) const {
     if (kShort && vector == kCount - 1) return load_first(row + column(vector), last_lanes);
     return load(row + column(vector));
   }

@@ -19,14 +19,14 @@ void visit_value_type(const WeightStorage& weight, Visit visit) {
   if (weight.compute == Compute::kInt8) return visit(int8_t{});
   if (weight.compute == Compute::kInt16) return visit(int16_t{});
   if (is_32_bit(weight.compute)) return visit(int32_t{});
-  weight.dtype == kFloat32 ? visit(float{}) : visit(double{});
+  visit_float(weight.dtype, visit);
 }
 
 /// Calls visit(k, n, value) for the stored values, on many threads. A column gets its own in order.
 template <class Value, class Visit>
 void for_each_value(const WeightStorage& weight, Visit visit) {
-  constexpr int64_t kPerLine = kLineBytes / sizeof(Value);
-  constexpr int64_t kPerWord = sizeof(Value) < 4 ? 4 / sizeof(Value) : 1;
+  constexpr int64_t kPerLine = kLineBytes / sizeof(SumOf<Value>);
+  constexpr int64_t kPerWord = std::is_integral_v<Value> ? 4 / sizeof(Value) : 1;
   const auto cycles = 2 * static_cast<double>(element_count(weight.shape));
   parallel_for(weight.panels, threads_for(cycles), [&](int64_t panel) {
     auto* values = reinterpret_cast<Value*>(weight.panel(panel));
@@ -43,11 +43,20 @@ void for_each_value(const WeightStorage& weight, Visit visit) {
 
 template <class Out, class Value>
 Tensor dequantize(const WeightStorage& weight) {
-  Tensor matrix(weight.dtype, weight.shape);
+  Tensor matrix(dtype_of<Out>(), weight.shape);
   for_each_value<Value>(weight, [to = matrix.data<Out>(), scales = weight.scales.data(),
                                  columns = weight.shape[1]](int64_t k, int64_t n, Value value) {
     to[k * columns + n] = static_cast<Out>(static_cast<double>(value) * scales[n]);
   });
+  return matrix;
+}
+
+template <class Half>
+Tensor widen(const WeightStorage& weight) {
+  Tensor matrix(kFloat32, weight.shape);
+  for_each_value<Half>(weight,
+                       [to = matrix.data<float>(), columns = weight.shape[1]](
+                           int64_t k, int64_t n, Half value) { to[k * columns + n] = value; });
   return matrix;
 }
 
@@ -96,9 +105,14 @@ WeightStorage::WeightStorage(Compute compute, DType dtype, const Dims& shape)
       shape(shape),
       layout(value_type(compute, dtype), shape[0]),
       panels(ceil_div(shape[1], layout.columns)),
-      bytes(panels * layout.lines, kLineBytes),
+      bytes(panels * layout.lines, layout.line_bytes),
       scales(compute == Compute::kFloat ? 0 : panels * layout.columns),
       sums(compute == Compute::kInt8 ? scales.size() : 0) {}
+
+void check_weight_type(std::string_view who, std::string_view name, DType dtype) {
+  if (sum_type(dtype) == kFloat32 || dtype == kFloat64) return;
+  fail<TypeError>(who, name, " is ", dtype, ", but must be float32, float64, float16 or bfloat16");
+}
 
 void check_weight_shape(std::string_view who, std::string_view name, const Dims& shape) {
   if (shape.size() != 2) fail(who, name, " is ", shape, ", but must be [K, N]");
@@ -110,9 +124,7 @@ void check_weight_shape(std::string_view who, std::string_view name, const Dims&
 PackedWeight PackedWeight::from_values(std::string_view compute, DType dtype,
                                        const TensorView& values, const TensorView& scales) {
   const Compute mode = kComputes.parse(kPackedWeight, compute);
-  if (dtype != kFloat32 && dtype != kFloat64) {
-    fail<TypeError>(kPackedWeight, "dtype is ", dtype, ", but must be float32 or float64");
-  }
+  check_weight_type(kPackedWeight, "dtype", dtype);
   check_weight_shape(kPackedWeight, "values", values.shape());
   check_host_rank(kPackedWeight, "values", values, 2, 2);
   check_host_rank(kPackedWeight, "scales", scales, 1, 1);
@@ -178,10 +190,13 @@ Tensor PackedWeight::scales() const {
 
 Tensor PackedWeight::unpack() const {
   const auto from = [this]<class Value>(Value) {
-    return dtype() == kFloat32 ? dequantize<float, Value>(*storage_)
-                               : dequantize<double, Value>(*storage_);
+    return dtype() == kFloat64 ? dequantize<double, Value>(*storage_)
+                               : dequantize<float, Value>(*storage_);
   };
-  if (compute() == Compute::kFloat) return values();
+  if (compute() == Compute::kFloat) {
+    if (!is_half(dtype())) return values();
+    return dtype() == kFloat16 ? widen<Float16>(*storage_) : widen<BFloat16>(*storage_);
+  }
   if (is_32_bit(compute())) return from(int32_t{});
   return compute() == Compute::kInt16 ? from(int16_t{}) : from(int8_t{});
 }

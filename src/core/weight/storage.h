@@ -3,7 +3,7 @@
 // A *panel* is some neighbouring columns, and a *line* is 64 bytes of it: one *word* for each
 // column. A word is a float, a double, an int32, or the two int16 or four int8 values that follow
 // each other along K. Every instruction set multiplies from this one layout, so no second copy is
-// kept.
+// kept. A 16-bit float is a word by itself, and its lines have 32 bytes: widened, they are float's.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +14,7 @@
 
 #include "base/arithmetic.h"
 #include "base/memory.h"
+#include "core/floats.h"
 #include "core/plan_cache.h"
 #include "core/weight/modes.h"
 
@@ -23,15 +24,15 @@ inline constexpr int64_t kLineBytes = 64;
 
 struct PanelLayout {
   PanelLayout(DType values, int64_t depth)
-      : value_bytes(values.bytes()),
-        word_bytes(std::max<int64_t>(value_bytes, 4)),
-        columns(kLineBytes / word_bytes),
-        lines(ceil_div(depth * value_bytes, word_bytes)) {}
+      : word_bytes(values.is_integer() ? 4 : values.bytes()),
+        line_bytes(is_half(values) ? kLineBytes / 2 : kLineBytes),
+        columns(line_bytes / word_bytes),
+        lines(ceil_div(depth * values.bytes(), word_bytes)) {}
 
-  [[nodiscard]] int64_t panel_bytes() const { return lines * kLineBytes; }
+  [[nodiscard]] int64_t panel_bytes() const { return lines * line_bytes; }
 
-  int64_t value_bytes;
   int64_t word_bytes;
+  int64_t line_bytes;
   int64_t columns;
   int64_t lines;
 };
@@ -64,6 +65,9 @@ struct detail::WeightStorage {
 };
 
 using detail::WeightStorage;
+
+/// Throws unless a weight can be packed from `dtype`.
+void check_weight_type(std::string_view who, std::string_view name, DType dtype);
 
 /// Throws unless `shape` is a weight's.
 void check_weight_shape(std::string_view who, std::string_view name, const Dims& shape);

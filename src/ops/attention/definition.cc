@@ -28,7 +28,7 @@ void check(const Operator& op, const Arguments& arguments) {
 Operator forward_definition() {
   return {
       .name = kForward,
-      .dtypes = {kFloat32, kFloat64},
+      .dtypes = {kFloat32, kFloat64, kFloat16, kBFloat16},
       .dimensions = {{.name = "B", .meaning = "batch size", .is_batch = true},
                      {.name = "H", .meaning = "number of heads", .limit = kMaxLength},
                      {.name = "Hkv", .meaning = "number of heads"},
@@ -51,7 +51,9 @@ Operator forward_definition() {
                   .broadcasts = true,
                   .optional = true}},
       .attributes = {{"scale"}},
-      .outputs = {per_head("out", {"B", "H", "Lq", "Dv"}), per_head("lse", {"B", "H", "Lq"})},
+      .outputs =
+          {per_head("out", {"B", "H", "Lq", "Dv"}),
+           {.name = "lse", .dims = {"B", "H", "Lq"}, .kind = Operand::Kind::kSums, .leading = 2}},
       .check = check,
       .backward = kBackward,
   };

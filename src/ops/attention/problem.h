@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/floats.h"
 #include "core/pattern/storage.h"
 #include "oarlock/operator.h"
 #include "ops/attention/definition.h"
@@ -91,7 +92,8 @@ struct ForwardProblem : Inputs<T> {
   explicit ForwardProblem(const KernelCall& call)
       : Inputs<T>(call), out(call.outputs[0]), lse(call.outputs[1]) {}
 
-  Heads<T> out, lse;
+  Heads<T> out;
+  Heads<SumOf<T>> lse;
 };
 
 template <class T>
@@ -100,7 +102,7 @@ struct BackwardProblem : Inputs<T> {
       : Inputs<T>(call),
         grad(Inputs<T>::input(call, kGrad)),
         out(Inputs<T>::input(call, kOut)),
-        lse(Inputs<T>::input(call, kLse)),
+        lse(std::get<TensorView>(call.arguments.inputs[kLse])),
         dq(call.outputs[0]),
         dk(call.outputs[1]),
         dv(call.outputs[2]) {
@@ -109,8 +111,9 @@ struct BackwardProblem : Inputs<T> {
     }
   }
 
-  Heads<const T> grad, out, lse;
-  std::optional<Heads<const T>> grad_lse;
+  Heads<const T> grad, out;
+  Heads<const SumOf<T>> lse;
+  std::optional<Heads<const SumOf<T>>> grad_lse;
   Heads<T> dq, dk, dv;
 };
 

@@ -31,7 +31,7 @@ std::vector<ScoredKey> score_row(const Inputs<T>& in, Row row) {
       if (!filter.keeps(j)) continue;
       double dot = 0;
       for (int d = 0; d < in.head_size; ++d) {
-        dot += double{in.q.at(b, h, i, d)} * in.k.at(b, kv, j, d);
+        dot += static_cast<double>(in.q.at(b, h, i, d)) * in.k.at(b, kv, j, d);
       }
       scored.push_back({j, dot * in.scale});
     }
@@ -51,7 +51,7 @@ void for_each_row(const Geometry& in, int64_t batch, int64_t kv_head, Visit visi
 
 template <class T>
 void store_row(const double* sums, int count, T* row) {
-  std::transform(sums, sums + count, row, [](double sum) { return static_cast<T>(sum); });
+  std::transform(sums, sums + count, row, rounded_to<T>);
 }
 
 template <class T>
@@ -74,7 +74,7 @@ void forward_row(const ForwardProblem<T>& p, Row row) {
     }
   }
   store_row(out.data(), p.value_size, p.out.row(b, h, i));
-  p.lse.at(b, h, i) = static_cast<T>(top + std::log(total));
+  p.lse.at(b, h, i) = static_cast<SumOf<T>>(top + std::log(total));
 }
 
 template <class T>
@@ -91,7 +91,7 @@ void backward_row(const BackwardProblem<T>& p, Row row, double* dk, double* dv) 
   const double lse = p.lse.at(b, h, i);
   double mean = p.grad_lse ? -p.grad_lse->at(b, h, i) : 0;
   for (int d = 0; d < p.value_size; ++d) {
-    mean += double{p.grad.at(b, h, i, d)} * p.out.at(b, h, i, d);
+    mean += static_cast<double>(p.grad.at(b, h, i, d)) * p.out.at(b, h, i, d);
   }
   std::vector<double> dq(p.head_size);
   for (const auto [j, score] : score_row(p, row)) {
@@ -99,7 +99,7 @@ void backward_row(const BackwardProblem<T>& p, Row row, double* dk, double* dv) 
     const double weight = lse == kNever ? 0 : std::exp(std::min(score - lse, 0.0));
     double dweight = 0;
     for (int d = 0; d < p.value_size; ++d) {
-      dweight += double{p.grad.at(b, h, i, d)} * p.v.at(b, kv, j, d);
+      dweight += static_cast<double>(p.grad.at(b, h, i, d)) * p.v.at(b, kv, j, d);
       dv[j * p.value_size + d] += weight * p.grad.at(b, h, i, d);
     }
     const double ddot = weight * (dweight - mean) * p.scale;
@@ -130,10 +130,10 @@ void backward(const KernelCall& call) {
 }  // namespace
 
 std::vector<Kernel> reference_kernels() {
-  return {{kForward, kFloat32, forward<float>},
-          {kForward, kFloat64, forward<double>},
-          {kBackward, kFloat32, backward<float>},
-          {kBackward, kFloat64, backward<double>}};
+  return {{kForward, kFloat32, forward<float>},     {kForward, kFloat64, forward<double>},
+          {kForward, kFloat16, forward<Float16>},   {kForward, kBFloat16, forward<BFloat16>},
+          {kBackward, kFloat32, backward<float>},   {kBackward, kFloat64, backward<double>},
+          {kBackward, kFloat16, backward<Float16>}, {kBackward, kBFloat16, backward<BFloat16>}};
 }
 
 }  // namespace oarlock::attention

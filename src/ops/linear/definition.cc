@@ -27,7 +27,7 @@ Operator forward_definition() {
   using enum AttributeSlot::Kind;
   return {
       .name = kForward,
-      .dtypes = {kFloat32, kFloat64},
+      .dtypes = {kFloat32, kFloat64, kFloat16, kBFloat16},
       .dimensions = {{.name = "K", .meaning = "number of input features", .limit = kMaxFeatures},
                      {.name = "N", .meaning = "number of output features", .limit = kMaxFeatures}},
       .inputs = {{.name = "x", .dims = {"K"}, .stacked = true},

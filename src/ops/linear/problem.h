@@ -1,4 +1,4 @@
-// A checked call of the linear layer, as typed matrices.
+// A checked call of the linear layer, as matrices.
 #pragma once
 
 #include <optional>
@@ -8,19 +8,19 @@
 
 namespace oarlock::layer {
 
-/// y = activation(alpha * x @ w + bias).
-template <class T>
+/// y = activation(alpha * x @ w + bias). Each matrix has its own type, and all have the same type
+/// of sums.
 struct Problem {
-  Rows<const T> x;
+  Rows x;
   /// One of these two is set.
-  std::optional<Rows<const T>> w{};
+  std::optional<Rows> w{};
   const PackedWeight* packed = nullptr;
   /// One row.
-  std::optional<Rows<const T>> bias{};
+  std::optional<Rows> bias{};
   Settings settings{};
 
   static Problem of(const Arguments& arguments) {
-    Problem problem{.x = Rows<const T>(std::get<TensorView>(arguments.inputs[kX])),
+    Problem problem{.x = Rows(std::get<TensorView>(arguments.inputs[kX])),
                     .packed = std::get_if<PackedWeight>(&arguments.inputs[kW]),
                     .settings = read_settings(kForward, arguments)};
     if (const auto* w = std::get_if<TensorView>(&arguments.inputs[kW])) problem.w.emplace(*w);
@@ -36,7 +36,8 @@ class FloatWeight {
  public:
   explicit FloatWeight(const Input& w) {
     if (const auto* packed = std::get_if<PackedWeight>(&w)) {
-      view_ = unpacked_.emplace(packed->unpack());
+      const bool is_float = packed->compute() == Compute::kFloat;
+      view_ = unpacked_.emplace(is_float ? packed->values() : packed->unpack());
     } else {
       view_ = std::get<TensorView>(w);
     }

@@ -6,6 +6,8 @@
 #include <limits>
 #include <numbers>
 
+#include "core/floats.h"
+#include "core/numbers.h"
 #include "core/weight/modes.h"
 #include "ops/linear/problem.h"
 
@@ -53,19 +55,22 @@ Scaled quantize(std::vector<double> values, Compute compute) {
   return {std::move(values), static_cast<double>(top) / level};
 }
 
-template <class T>
-Scaled read_operand(const Rows<const T>& matrix, int64_t row, Compute compute) {
-  std::vector<double> values(matrix.width);
-  for (int64_t k = 0; k < matrix.width; ++k) {
-    values[k] = matrix(row, k);
-  }
-  if (compute == Compute::kFloat) return {std::move(values)};
-  return is_32_bit(compute) ? quantize<double>(std::move(values), compute)
-                            : quantize<T>(std::move(values), compute);
+double read(const Rows& matrix, int64_t row, int64_t column) {
+  return read_float(matrix.at(row, column), matrix.dtype);
 }
 
-template <class T>
-std::vector<Scaled> read_columns(const Problem<T>& problem) {
+Scaled read_operand(const Rows& matrix, int64_t row, Compute compute) {
+  std::vector<double> values(matrix.width);
+  for (int64_t k = 0; k < matrix.width; ++k) {
+    values[k] = read(matrix, row, k);
+  }
+  if (compute == Compute::kFloat) return {std::move(values)};
+  return is_32_bit(compute) || matrix.dtype == kFloat64
+             ? quantize<double>(std::move(values), compute)
+             : quantize<float>(std::move(values), compute);
+}
+
+std::vector<Scaled> read_columns(const Problem& problem) {
   const Compute compute = problem.settings.compute;
   std::vector<Scaled> columns(problem.columns());
   if (problem.w) {
@@ -74,18 +79,13 @@ std::vector<Scaled> read_columns(const Problem<T>& problem) {
     }
     return columns;
   }
-  const Tensor values = problem.packed->values();
+  Tensor values = problem.packed->values();
+  if (compute != Compute::kFloat) values = converted(values, kFloat64);
   const Tensor scales = problem.packed->scales();
-  const auto copy = [&]<class Value>(Value) {
-    for (int64_t n = 0; n < problem.columns(); ++n) {
-      columns[n] = read_operand(Rows<const Value>(values).transposed(), n, Compute::kFloat);
-      columns[n].scale = scales.data<double>()[n];
-    }
-  };
-  if (compute == Compute::kFloat) copy(T{});
-  if (compute == Compute::kInt8) copy(int8_t{});
-  if (compute == Compute::kInt16) copy(int16_t{});
-  if (is_32_bit(compute)) copy(int32_t{});
+  for (int64_t n = 0; n < problem.columns(); ++n) {
+    columns[n] = read_operand(Rows(values).transposed(), n, Compute::kFloat);
+    columns[n].scale = scales.data<double>()[n];
+  }
   return columns;
 }
 
@@ -112,16 +112,17 @@ double dot(const std::vector<double>& a, const std::vector<double>& b, Compute c
 }
 
 /// Calls visit(m, n, z) with each output as it is before the activation.
-template <class T, class Visit>
-void for_each_sum(const Problem<T>& problem, Visit visit) {
+template <class Visit>
+void for_each_sum(const Problem& problem, Visit visit) {
   const auto& [activation, compute, alpha] = problem.settings;
   const std::vector<Scaled> columns = read_columns(problem);
   for (int64_t m = 0; m < problem.x.count && !columns.empty(); ++m) {
     const Scaled row = read_operand(problem.x, m, compute);
     for (int64_t n = 0; n < problem.columns(); ++n) {
       const double factor = alpha * row.scale * columns[n].scale;
-      const double bias = problem.bias ? (*problem.bias)(0, n) : 0;
-      visit(m, n, static_cast<T>(dot(row.values, columns[n].values, compute) * factor + bias));
+      const double bias = problem.bias ? read(*problem.bias, 0, n) : 0;
+      const double z = dot(row.values, columns[n].values, compute) * factor + bias;
+      visit(m, n, problem.x.dtype == kFloat64 ? z : static_cast<float>(z));
     }
   }
 }
@@ -159,36 +160,34 @@ double through(Activation activation, double z, double grad) {
   return grad * (value + z * slope);
 }
 
-template <class T>
 void forward(const KernelCall& call) {
-  const auto problem = Problem<T>::of(call.arguments);
-  const Rows<T> y(call.outputs[0]);
+  const auto problem = Problem::of(call.arguments);
+  const MutableRows y(call.outputs[0]);
   for_each_sum(problem, [&](int64_t m, int64_t n, double z) {
-    y(m, n) = static_cast<T>(activate(problem.settings.activation, z));
+    write_float(y.at(m, n), y.dtype, activate(problem.settings.activation, z));
   });
 }
 
-template <class T>
 void backward(const KernelCall& call) {
-  const auto problem = Problem<T>::of(call.arguments);
+  const auto problem = Problem::of(call.arguments);
   const FloatWeight weight(call.arguments.inputs[kW]);
-  const Rows<const T> w(weight.view());
-  const Rows<const T> grad(std::get<TensorView>(call.arguments.inputs[kGrad]));
+  const Rows w(weight.view());
+  const Rows grad(std::get<TensorView>(call.arguments.inputs[kGrad]));
   std::vector<double> dx(problem.x.count * w.count);
   std::vector<double> dw(w.count * w.width);
   std::vector<double> dbias(w.width);
   for_each_sum(problem, [&](int64_t m, int64_t n, double z) {
-    const double dz = through(problem.settings.activation, z, grad(m, n));
+    const double dz = through(problem.settings.activation, z, read(grad, m, n));
     dbias[n] += dz;
     for (int64_t k = 0; k < w.count; ++k) {
-      dx[m * w.count + k] += problem.settings.alpha * dz * w(k, n);
-      dw[k * w.width + n] += problem.settings.alpha * dz * problem.x(m, k);
+      dx[m * w.count + k] += problem.settings.alpha * dz * read(w, k, n);
+      dw[k * w.width + n] += problem.settings.alpha * dz * read(problem.x, m, k);
     }
   });
   for (int place = 0; const std::vector<double>* sums : {&dx, &dw, &dbias}) {
-    const Rows<T> output(call.outputs[place++]);
+    const MutableRows output(call.outputs[place++]);
     for (int64_t flat = 0; flat < std::ssize(*sums); ++flat) {
-      output(flat / output.width, flat % output.width) = static_cast<T>((*sums)[flat]);
+      write_float(output.at(flat / output.width, flat % output.width), output.dtype, (*sums)[flat]);
     }
   }
 }
@@ -196,10 +195,12 @@ void backward(const KernelCall& call) {
 }  // namespace
 
 std::vector<Kernel> reference_kernels() {
-  return {{kForward, kFloat32, forward<float>},
-          {kForward, kFloat64, forward<double>},
-          {kBackward, kFloat32, backward<float>},
-          {kBackward, kFloat64, backward<double>}};
+  std::vector<Kernel> kernels;
+  for (const DType dtype : forward_definition().dtypes) {
+    kernels.push_back({kForward, dtype, forward});
+    kernels.push_back({kBackward, dtype, backward});
+  }
+  return kernels;
 }
 
 }  // namespace oarlock::layer

@@ -23,7 +23,7 @@ TEST(Check, EveryTunedKernelAgreesWithTheReference) {
   for (const CheckResult& result : results) {
     EXPECT_EQ(result.failure, "") << result.op << ", " << to_string(result.dtype) << ", "
                                   << result.backend;
-    EXPECT_GT(result.cases, 100);
+    EXPECT_GT(result.cases, result.dtype.bits == 16 ? 70 : 100);
   }
 }
 
@@ -63,6 +63,16 @@ TEST(Check, CatchesWrongKernels) {
   EXPECT_THAT(results[1].failure, HasSubstr("is nan"));
   EXPECT_THAT(results[2].failure, HasSubstr("memory beside out was written"));
   EXPECT_THAT(results[3].failure, HasSubstr("an input was changed"));
+}
+
+TEST(Check, AllowsAHalfOnlyOneRounding) {
+  const auto run = [](const KernelCall& call) {
+    static const Registry reference = registry().only("reference");
+    reference.call("linear", call.arguments, call.outputs);
+    if (call.outputs[0].size() > 0) call.outputs[0].data<BFloat16>()->bits ^= 1;
+  };
+  const Backend faulty{.name = "faulty", .kernels = {{"linear", kBFloat16, run}}};
+  EXPECT_THAT(check_backends({faulty}).at(0).failure, ::testing::StartsWith("float, x [1, 9]"));
 }
 
 TEST(Check, HoldsExactModesToTheLastBit) {

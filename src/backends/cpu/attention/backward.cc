@@ -62,6 +62,8 @@ class BackwardWorker {
         }
       }
     }
+    dk_.finish();
+    dv_.finish();
   }
 
  private:
@@ -197,7 +199,7 @@ class BackwardWorker {
   void run_rows() {
     T* scores = &weights_[kPairValues];
     T* dweights = &dscores_[kPairValues];
-    feed_.for_each_batch([&](const Loaded<PairBatch, T>& batch) {
+    feed_.for_each_batch([&](const Loaded<PairBatch, Storage>& batch) {
       const int count = batch.list.count + PairBatch::kLookahead;
       T* const* dk = dk_.point_at(batch.list.keys.data(), count);
       T* const* dv = dv_.point_at(batch.list.keys.data(), count);
@@ -230,8 +232,8 @@ class BackwardWorker {
   Place place_;
   KeyRange own_keys_;
   bool owns_rows_ = false;
-  GradientRows<T> dk_;
-  GradientRows<T> dv_;
+  GradientRows<Storage> dk_;
+  GradientRows<Storage> dv_;
 
   std::bitset<kMaxGroupRows> staged_;
   PaddedRows<T> queries_;
@@ -273,5 +275,7 @@ void attention_backward(const KernelCall& call) {
 
 template void attention_backward<float>(const KernelCall&);
 template void attention_backward<double>(const KernelCall&);
+template void attention_backward<Float16>(const KernelCall&);
+template void attention_backward<BFloat16>(const KernelCall&);
 
 OARLOCK_END_TARGET

@@ -162,7 +162,7 @@ class ForwardWorker {
   void attend_rows() {
     T* scores = scores_.data();
     T* weights = scores + kPairValues;
-    feed_.for_each_batch([&](const Loaded<PairBatch, T>& batch) {
+    feed_.for_each_batch([&](const Loaded<PairBatch, Storage>& batch) {
       batch.list.for_each_slice(/*pairs=*/24, [&](Segments slice) {
         scorer_.score_pairs(place_, batch, slice, batch.values, queries_, scores);
         absorb_pairs(slice, scores, weights, running_.tops.data(), running_.totals.data(),
@@ -238,5 +238,7 @@ void attention_forward(const KernelCall& call) {
 
 template void attention_forward<float>(const KernelCall&);
 template void attention_forward<double>(const KernelCall&);
+template void attention_forward<Float16>(const KernelCall&);
+template void attention_forward<BFloat16>(const KernelCall&);
 
 OARLOCK_END_TARGET

@@ -72,8 +72,8 @@ class KeyFeed {
     for (bool more = true; more; std::swap(chunk, following)) {
       more = reader.read(*following);
       PrefetchQueue& queue = band.cold && more ? expect_chunk(*following) : upcoming_;
-      visit(Loaded<KeyChunk, T>{*chunk, keys_.load_rows(chunk->keys.data(), chunk->count),
-                                values_.load_rows(chunk->keys.data(), chunk->count), &queue});
+      visit(Loaded<KeyChunk, T>{*chunk, keys_.load_widened(chunk->keys.data(), chunk->count),
+                                values_.load_widened(chunk->keys.data(), chunk->count), &queue});
     }
   }
 
@@ -82,8 +82,8 @@ class KeyFeed {
     const int64_t bytes_per_key = sizeof(Storage) * (in_.head_size + in_.value_size);
     for (PairReader reader(*group_, choice_, bytes_per_key); reader.read(batch_);) {
       const int count = batch_.count + PairBatch::kLookahead;
-      visit(Loaded<PairBatch, T>{batch_, keys_.load_rows(batch_.keys.data(), count),
-                                 values_.load_rows(batch_.keys.data(), count), &upcoming_});
+      visit(Loaded<PairBatch, Storage>{batch_, keys_.load_rows(batch_.keys.data(), count),
+                                       values_.load_rows(batch_.keys.data(), count), &upcoming_});
     }
   }
 

@@ -49,8 +49,8 @@ class KeyTables {
             bool whole_heads)
       : in_(in),
         heads_(in.batches * in.kv_heads),
-        key_width_(round_up(in.head_size, kLanes<Storage>)),
-        width_(key_width_ + round_up(in.value_size, kLanes<Storage>)),
+        key_width_(round_up(in.head_size, kLanes<SumOf<Storage>>)),
+        width_(key_width_ + round_up(in.value_size, kLanes<SumOf<Storage>>)),
         copy_(choose(schedule, threads, whole_heads)),
         wave_(copy_ != Copy::kShared || whole_heads
                   ? heads_

@@ -23,7 +23,7 @@ inline constexpr int kRowStripVectors = 8;
 /// drops prefetches that come in bursts. Some 4 KiB on its way hides the latency of memory.
 template <class T, class Strip>
 OARLOCK_INLINE void prefetch_ahead(const T* const* rows, int pair, Strip strip, bool is_far) {
-  constexpr int kColumns = Strip::kVectors * kLanes<T>;
+  constexpr int kColumns = Strip::kVectors * kLanes<SumOf<T>>;
   constexpr int kAhead = std::min<int>(4096 / (kColumns * sizeof(T)), PairBatch::kLookahead);
   const T* later = rows[pair + kAhead] + strip.first;
   if (is_far) return prefetch<Cache::kSecond>(later, kColumns);
@@ -33,10 +33,10 @@ OARLOCK_INLINE void prefetch_ahead(const T* const* rows, int pair, Strip strip, 
 /// dots[pair] = factor * (rows[pair] · own[the pair's row]).
 ///
 /// Short rows leave time to ask for `companions` too, which a later step will use.
-template <class T>
-OARLOCK_NOINLINE void dot_pairs(Segments segments, bool is_far, const T* const* rows,
-                                const T* const* companions, const PaddedRows<T>& own, int width,
-                                T factor, T* dots) {
+template <class T, class Storage, class Companion>
+OARLOCK_NOINLINE void dot_pairs(Segments segments, bool is_far, const Storage* const* rows,
+                                const Companion* const* companions, const PaddedRows<T>& own,
+                                int width, T factor, T* dots) {
   if (width == 0) {
     std::fill(dots + segments.front().first, dots + segments.back().end(), T{0});
   }
@@ -53,7 +53,7 @@ OARLOCK_NOINLINE void dot_pairs(Segments segments, bool is_far, const T* const* 
         OARLOCK_UNROLL
         for (int i = 0; i < 4; ++i) {
           prefetch_ahead(rows, pair + i, strip, is_far);
-          if (Strip::kVectors * kVectorBytes <= 128)
+          if (Strip::kVectors * kLanes<T> * sizeof(Companion) <= 128)
             prefetch_ahead(companions, pair + i, strip, is_far);
           sums[i] = query[0] * strip.read(rows[pair + i], 0);
           OARLOCK_UNROLL
@@ -83,10 +83,10 @@ OARLOCK_INLINE T dot_rows(const T* a, const T* b, int width, T factor) {
 }
 
 /// For each segment, own[row] = own[row] * keep[segment] + the sum of weights[pair] * rows[pair].
-template <class T>
+template <class T, class Storage>
 OARLOCK_NOINLINE void add_to_rows(Segments segments, bool is_far, const T* weights,
-                                  const T* const* rows, const T* keep, const PaddedRows<T>& own,
-                                  int width, PrefetchQueue* upcoming) {
+                                  const Storage* const* rows, const T* keep,
+                                  const PaddedRows<T>& own, int width, PrefetchQueue* upcoming) {
   for_each_strip<T, kRowStripVectors>(width, [=, &own]<class Strip>(Strip strip) {
     const T* factor = keep;
     for (const Segment segment : segments) {

@@ -1,14 +1,15 @@
-// Moving rows between the caller's tensors and the kernels' scratch. This is the only place that
-// reads the storage type; everything after it works in the type of the sums.
+// Moving rows between the caller's tensors and the kernels' scratch. Scratch is in the type of the
+// sums, so 16-bit floats are widened on the way in and narrowed on the way out.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <optional>
-#include <type_traits>
 
 #include "backends/cpu/attention/key_batches.h"
+#include "backends/cpu/simd_half.h"
 #include "backends/cpu/simd_math.h"
 #include "base/arithmetic.h"
 #include "base/memory.h"
@@ -16,15 +17,12 @@
 
 OARLOCK_BEGIN_TARGET
 
-template <class Storage>
-using SumOf = std::conditional_t<std::is_same_v<Storage, double>, double, float>;
-
 /// Scratch rows, each padded to whole vectors.
 template <class T>
 class PaddedRows {
  public:
   PaddedRows(int64_t rows, int width)
-      : stride_(round_up(width, kLanes<T>)), values_(rows * stride_) {}
+      : stride_(round_up(width, kLanes<SumOf<T>>)), values_(rows * stride_) {}
 
   [[nodiscard]] int stride() const { return stride_; }
   T* operator[](int64_t row) const { return values_.data() + row * stride_; }
@@ -72,10 +70,27 @@ struct Matrix {
   int64_t column_stride = 0;
 };
 
+/// Copies a row as it is stored, to where there is room for whole vectors.
+template <class Storage>
+OARLOCK_INLINE void copy_row(const Storage* from, int64_t stride, int width, Storage* to) {
+  if constexpr (HalfFloat<Storage>) {
+    int column = 0;
+    for (; stride == 1 && column + kLanes<float> <= width; column += kLanes<float>) {
+      std::memcpy(to + column, from + column, sizeof(HalfBits));
+    }
+    for (; column < width; ++column) {
+      to[column] = from[column * stride];
+    }
+  } else {
+    read_row(from, stride, width, Storage{1}, to);
+  }
+}
+
 /// Copies the rows key_at(0), key_at(1) and so on. `to` has room for whole vectors.
-template <class T, class Storage, class KeyAt>
-void gather_rows(Matrix<const Storage> from, KeyAt key_at, int count, int width, T* to,
+template <class Storage, class KeyAt>
+void gather_rows(Matrix<const Storage> from, KeyAt key_at, int count, int width, Storage* to,
                  int64_t to_stride) {
+  using T = SumOf<Storage>;
   int done = 0;
   while (done < count) {
     // Keys stored as [D, L] are common enough to deserve a real transpose.
@@ -85,7 +100,7 @@ void gather_rows(Matrix<const Storage> from, KeyAt key_at, int count, int width,
     }
     const Storage* row = from.data + key_at(done) * from.row_stride;
     if (!square) {
-      read_row(row, from.column_stride, width, T{1}, to + done++ * to_stride);
+      copy_row(row, from.column_stride, width, to + done++ * to_stride);
       continue;
     }
     for (int column = 0; column < width; column += kLanes<T>) {
@@ -104,7 +119,7 @@ void gather_rows(Matrix<const Storage> from, KeyAt key_at, int count, int width,
   }
 }
 
-/// Gives rows of keys or of values as contiguous sums' types: in place if they are, else copied.
+/// Gives rows of keys or of values contiguous: in place if they are, else copied.
 template <class Storage>
 class RowLoader {
  public:
@@ -116,10 +131,10 @@ class RowLoader {
   [[nodiscard]] Matrix<const Storage> matrix() const { return matrix_; }
 
   /// The rows are valid until the next call.
-  OARLOCK_NOINLINE const T* const* load_rows(const int32_t* keys, int count) {
+  OARLOCK_NOINLINE const Storage* const* load_rows(const int32_t* keys, int count) {
     const Matrix<const Storage> matrix = matrix_;
     if (matrix.column_stride == 1 || width_ <= 1) {
-      const T** rows = rows_.data();
+      const Storage** rows = rows_.data();
       for (int i = 0; i < count; ++i) {
         rows[i] = matrix.data + keys[i] * matrix.row_stride;
       }
@@ -134,48 +149,86 @@ class RowLoader {
     return rows_.data();
   }
 
+  /// Likewise for a chunk, in the type of the sums, since the panel path broadcasts single values.
+  const T* const* load_widened(const int32_t* keys, int count) {
+    const Storage* const* rows = load_rows(keys, count);
+    if constexpr (HalfFloat<Storage>) {
+      if (!widened_) widened_.emplace(KeyChunk::kCapacity, width_);
+      for (int i = 0; i < count; ++i) {
+        read_row(rows[i], 1, width_, T{1}, (*widened_)[i]);
+        widened_rows_[i] = (*widened_)[i];
+      }
+      return widened_rows_.data();
+    } else {
+      return rows;
+    }
+  }
+
  private:
   int width_;
   Matrix<const Storage> matrix_;
-  alignas(kCacheLineBytes) std::array<const T*, PairBatch::kCapacity + PairBatch::kLookahead> rows_;
-  std::optional<PaddedRows<T>> copies_;
+  alignas(kCacheLineBytes)
+      std::array<const Storage*, PairBatch::kCapacity + PairBatch::kLookahead> rows_;
+  std::optional<PaddedRows<Storage>> copies_;
+  std::optional<PaddedRows<T>> widened_;
+  std::array<const T*, KeyChunk::kCapacity> widened_rows_;
 };
 
-/// Gives the rows of dk or dv that a thread may add to.
-template <class T>
+/// Gives the rows of dk or dv that a thread may add to. Those of 16 bits are summed in scratch.
+template <class Storage>
 class GradientRows {
  public:
+  using T = SumOf<Storage>;
+
   explicit GradientRows(int width) : width_(width), discard_(1, width) { discard_.clear(0, 1); }
 
   /// Takes over these keys of one head, and sets them to zero.
-  void own(T* head, int64_t stride, KeyRange keys) {
-    head_ = head;
-    stride_ = stride;
+  void own(Storage* head, int64_t stride, KeyRange keys) {
+    const int64_t count = std::max(keys.end - keys.first, 0);
     owned_ = keys;
-    if (stride == width_)
-      return std::fill(head + keys.first * stride, head + keys.end * stride, T{0});
-    for (int64_t key = keys.first; key < keys.end; ++key) {
-      std::fill_n(head + key * stride, width_, T{0});
+    results_ = {head + keys.first * stride, stride, 1};
+    if constexpr (HalfFloat<Storage>) {
+      if (!scratch_ || count > scratch_rows_) scratch_.emplace(scratch_rows_ = count, width_);
+      scratch_->clear(0, count);
+      sums_ = {(*scratch_)[0], scratch_->stride(), 1};
+    } else {
+      sums_ = results_;
+      if (stride == width_) return std::fill(sums_.data, sums_.data + count * stride, T{0});
+      for (int64_t row = 0; row < count; ++row) {
+        std::fill_n(sums_.data + row * stride, width_, T{0});
+      }
+    }
+  }
+
+  /// Once the keys that it took over have all their terms.
+  void finish() const {
+    if constexpr (HalfFloat<Storage>) {
+      for (int64_t row = 0; row < owned_.end - owned_.first; ++row) {
+        write_row((*scratch_)[row], width_, T{1}, results_.data + row * results_.row_stride);
+      }
     }
   }
 
   /// Another thread's key gets a row that nobody reads, which is cheaper than a branch to skip it.
   OARLOCK_NOINLINE T* const* point_at(const int32_t* keys, int count) {
-    T* head = head_;
+    T* first = sums_.data;
     T* discard = discard_[0];
-    const int64_t stride = stride_;
+    const int64_t stride = sums_.row_stride;
     const KeyRange owned = owned_;
     for (int i = 0; i < count; ++i) {
-      rows_[i] = owned.holds(keys[i]) ? head + keys[i] * stride : discard;
+      rows_[i] = owned.holds(keys[i]) ? first + (keys[i] - owned.first) * stride : discard;
     }
     return rows_.data();
   }
 
  private:
   int width_;
-  T* head_ = nullptr;
-  int64_t stride_ = 0;
   KeyRange owned_;
+  /// Both start at the first key that it owns.
+  Matrix<Storage> results_;
+  Matrix<T> sums_;
+  std::optional<PaddedRows<T>> scratch_;
+  int64_t scratch_rows_ = 0;
   PaddedRows<T> discard_;
   alignas(kCacheLineBytes) std::array<T*, PairBatch::kCapacity + PairBatch::kLookahead> rows_;
 };

@@ -58,8 +58,10 @@ class Scorer {
   }
 
   /// `companions` are rows to prefetch along with the keys.
-  void score_pairs(const Place& place, const Loaded<PairBatch, T>& batch, Segments segments,
-                   const T* const* companions, const PaddedRows<T>& queries, T* scores) const {
+  template <class Storage, class Companion>
+  void score_pairs(const Place& place, const Loaded<PairBatch, Storage>& batch, Segments segments,
+                   const Companion* const* companions, const PaddedRows<T>& queries,
+                   T* scores) const {
     dot_pairs(segments, batch.list.is_far, batch.keys, companions, queries, width_, dot_factor,
               scores);
     for (const auto [row, first, count] : segments) {

@@ -2,6 +2,7 @@
 #include "backends/cpu/linear/driver.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "backends/cpu/linear/blocking.h"
@@ -18,12 +19,13 @@ constexpr int64_t kLinesAhead = 16;
 constexpr int64_t kLinesPerSweep = 8;
 
 /// What all the tasks of a call share.
-template <class T>
 struct Product {
-  const layer::Problem<T>& problem;
-  const Rows<T>& y;
+  const layer::Problem& problem;
+  const MutableRows& y;
   const MicroKernels& kernels;
   const Multiplier& multiplier;
+  /// What the products read w as.
+  DType panel_type;
   PanelLayout layout;
   int64_t panels;
   WeightAccess access;
@@ -39,7 +41,7 @@ struct Product {
 template <class T>
 class LayerWorker {
  public:
-  explicit LayerWorker(const Product<T>& product)
+  explicit LayerWorker(const Product& product)
       : product_(product),
         blocking_(product.blocking),
         multiplier_(product.multiplier),
@@ -72,7 +74,8 @@ class LayerWorker {
   };
 
   [[nodiscard]] bool in_place() const { return product_.access == WeightAccess::kInPlace; }
-  [[nodiscard]] int64_t block_bytes() const { return multiplier_.block_lines * kLineBytes; }
+  [[nodiscard]] int64_t line_bytes() const { return product_.layout.line_bytes; }
+  [[nodiscard]] int64_t block_bytes() const { return multiplier_.block_lines * line_bytes(); }
 
   [[nodiscard]] int64_t copied_panels() const {
     if (product_.access == WeightAccess::kCopied) return blocking_.task_panels;
@@ -81,13 +84,13 @@ class LayerWorker {
 
   Panels read_panels(int64_t first, int64_t end, int64_t line, int64_t lines) {
     if (const WeightStorage* packed = product_.packed) {
-      return {packed->panel(first) + line * kLineBytes, product_.layout.panel_bytes()};
+      return {packed->panel(first) + line * line_bytes(), product_.layout.panel_bytes()};
     }
-    const Rows<const T>& w = *product_.problem.w;
+    const Rows& w = *product_.problem.w;
     const int64_t column = first * product_.layout.columns;
     const int64_t columns = std::min(end * product_.layout.columns, w.width) - column;
-    copy_to_panels<T>({w[line] + column * w.step, lines, columns, w.stride, w.step}, copies_.data(),
-                      block_bytes(), product_.kernels);
+    copy_to_panels(Patch::of(w, line, lines, column, columns), product_.panel_type, copies_.data(),
+                   block_bytes(), product_.kernels);
     return {copies_.data(), block_bytes()};
   }
 
@@ -105,12 +108,12 @@ class LayerWorker {
         // With a single chunk, no group's totals outlive it.
         const int64_t slot = lines == all_lines ? 0 : (panel - first) / group;
         Tile tile{};
-        tile.line_stride = kLineBytes;
+        tile.line_stride = line_bytes();
         tile.panel_stride = panels.stride;
         tile.panels = std::min(group, end - panel);
         tile.totals_stride = group * line_totals_;
         for (int64_t line = 0; line == 0 || line < lines; line += multiplier_.block_lines) {
-          tile.w = w + line * kLineBytes;
+          tile.w = w + line * line_bytes();
           tile.lines = std::min<int64_t>(multiplier_.block_lines, lines - line);
           tile.totals = &totals_[slot * group_totals];
           tile.is_first = chunk + line == 0;
@@ -128,12 +131,12 @@ class LayerWorker {
     const int64_t tiles = ceil_div(rows_.count(), multiplier_.rows);
     const int64_t columns = product_.layout.columns;
     int64_t near_tiles = multiplier_.panels >= 4 && tiles >= 8 ? tiles - 4 : 0;
-    const int64_t far_step = ceil_div(kLineBytes, tiles - near_tiles);
+    const int64_t far_step = ceil_div(line_bytes(), tiles - near_tiles);
     const std::byte* later = tiles == 1 ? tile.w + kLinesAhead * kLineBytes : tile.ahead;
     for_each_tile(tile, line, [&](int64_t row, int64_t rows) {
       const bool is_near = near_tiles-- > 0;
       tile.ahead = is_near ? tile.w + kNearLines * kLineBytes : later;
-      tile.ahead_step = is_near ? kLineBytes : far_step;
+      tile.ahead_step = is_near ? line_bytes() : far_step;
       if (!is_near) later += far_step * tile.lines;
       if (tile.is_last) rows_.expect_output(row, rows, panel * columns, tile.panels * columns);
       multiplier_.by_rows[rows - 1](tile);
@@ -161,48 +164,49 @@ class LayerWorker {
   /// Sweeps along a few rows of w at a time. A block's sums rest in memory between the sweeps, and
   /// get the same terms in the same order as they would in registers.
   void run_in_place(int64_t first, int64_t end) {
-    const Rows<const T>& w = *product_.problem.w;
-    const Multiplier& resume = product_.kernels.template of<T>().resume;
+    const Rows& w = *product_.problem.w;
     const int64_t count = rows_.count() * (end - first) * product_.layout.columns;
     T* totals = reinterpret_cast<T*>(totals_.data());
     T* sums = totals + count;
     Tile tile{};
-    tile.line_stride = tile.ahead_step = w.stride * static_cast<int64_t>(sizeof(T));
-    tile.panel_stride = kLineBytes;
+    tile.line_stride = tile.ahead_step = w.stride * w.dtype.bytes();
+    tile.panel_stride = line_bytes();
+    tile.resumes = true;
     tile.panels = end - first;
     tile.totals_stride = tile.panels * kLineBytes;
     for (int64_t line = 0; line < w.count; line += kLinesPerSweep) {
-      const bool first_block = line < resume.block_lines;
-      tile.w = reinterpret_cast<const std::byte*>(w[line] + first * product_.layout.columns);
+      const bool first_block = line < multiplier_.block_lines;
+      tile.w = w.at(line, first * product_.layout.columns);
       tile.ahead = tile.w;
       tile.lines = std::min<int64_t>(kLinesPerSweep, w.count - line);
       tile.totals = reinterpret_cast<std::byte*>(first_block ? totals : sums);
-      tile.is_first = line % resume.block_lines == 0;
-      for_each_tile(tile, line, [&](int64_t, int64_t rows) { resume.by_rows[rows - 1](tile); });
+      tile.is_first = line % multiplier_.block_lines == 0;
+      for_each_tile(tile, line,
+                    [&](int64_t, int64_t rows) { multiplier_.by_rows[rows - 1](tile); });
       const int64_t done = line + tile.lines;
-      if (!first_block && (done == w.count || done % resume.block_lines == 0)) {
+      if (!first_block && (done == w.count || done % multiplier_.block_lines == 0)) {
         std::transform(totals, totals + count, sums, totals, std::plus());
       }
     }
     tile.totals = totals_.data();
-    finish(tile, 0, rows_.count(), first);
+    for_each_tile(tile, 0, [&](int64_t row, int64_t rows) { finish(tile, row, rows, first); });
   }
 
   void run_transposed(int64_t first, int64_t end) {
-    const Rows<const T>& w = *product_.problem.w;
+    const Rows& w = *product_.problem.w;
     Tile tile{};
     tile.x_stride = rows_.stride();
-    tile.panel_stride = w.step * kLineBytes;
+    tile.panel_stride = w.step * line_bytes();
     tile.panels = 1;
     tile.totals = totals_.data();
     tile.totals_stride = kLineBytes;
     for (int64_t panel = first; panel < end; ++panel) {
       for (int64_t line = 0; line < w.count; line += multiplier_.block_lines) {
         tile.x = rows_.data() + line * multiplier_.x_word_bytes;
-        tile.w = reinterpret_cast<const std::byte*>(&w(line, panel * product_.layout.columns));
+        tile.w = w.at(line, panel * product_.layout.columns);
         tile.lines = std::min<int64_t>(multiplier_.block_lines, w.count - line);
         tile.is_first = line == 0;
-        product_.kernels.template of<T>().multiply_transposed[rows_.count() - 1](tile);
+        product_.kernels.stored_as(w.dtype).multiply_transposed[rows_.count() - 1](tile);
       }
       finish(tile, 0, rows_.count(), panel);
     }
@@ -210,25 +214,40 @@ class LayerWorker {
 
   void finish(const Tile& tile, int64_t row, int64_t rows, int64_t panel) const {
     const int64_t column = panel * product_.layout.columns;
+    const int64_t columns =
+        std::min(tile.panels * product_.layout.columns, product_.y.width - column);
+    const int64_t totals_stride = tile.totals_stride * multiplier_.parts;
+    const DType dtype = product_.y.dtype;
+    const auto output = [&](int64_t own) {
+      return rows_.output(row + own) + column * dtype.bytes();
+    };
+    // A 16-bit result is finished as a float, over its own total, and then narrowed.
+    std::array<T*, kMaxTileRows> results;
+    for (int64_t own = 0; own < rows; ++own) {
+      results[own] =
+          reinterpret_cast<T*>(is_half(dtype) ? tile.totals + own * totals_stride : output(own));
+    }
     const Compute compute = product_.problem.settings.compute;
     const bool offset =
         compute == Compute::kInt8 && product_.kernels.byte_form == Form::kOffsetBytes;
-    product_.kernels.template of<T>().finish({
+    product_.kernels.of<T>().finish({
         .totals = tile.totals,
-        .totals_stride = tile.totals_stride * multiplier_.parts,
+        .totals_stride = totals_stride,
         .rows = rows,
-        .columns = std::min(tile.panels * product_.layout.columns, product_.y.width - column),
+        .columns = columns,
         .row_factors = rows_.factors() + row,
         .column_scales = compute == Compute::kFloat ? nullptr : &product_.packed->scales[column],
         .column_sums = offset ? &product_.packed->sums[column] : nullptr,
         .bias = product_.bias + column * product_.total_bytes,
         .activation = product_.problem.settings.activation,
-        .y = rows_.outputs() + row,
-        .first_column = column,
+        .y = results.data(),
     });
+    for (int64_t own = 0; is_half(dtype) && own < rows; ++own) {
+      product_.kernels.stored_as(dtype).put(results[own], columns, output(own));
+    }
   }
 
-  const Product<T>& product_;
+  const Product& product_;
   const Blocking& blocking_;
   const Multiplier& multiplier_;
   /// The bytes of one row's totals for one panel.
@@ -238,20 +257,24 @@ class LayerWorker {
   Buffer<std::byte> copies_;
 };
 
-template <class T>
-const Multiplier& multiplier_of(Compute compute, const MicroKernels& kernels) {
-  if (compute == Compute::kFloat) return kernels.of<T>().multiply;
+const Multiplier& multiplier_of(Compute compute, DType panel_type, const MicroKernels& kernels) {
+  if (compute == Compute::kFloat) return kernels.stored_as(panel_type).multiply;
   if (is_32_bit(compute)) return compute == Compute::kInt32 ? kernels.int32 : kernels.int32_ll;
   return compute == Compute::kInt16 ? kernels.int16 : kernels.int8;
 }
 
-template <class Total, class T>
-Buffer<std::byte> padded_bias(const std::optional<Rows<const T>>& bias, int64_t columns) {
+template <class Total>
+Buffer<std::byte> padded_bias(const std::optional<Rows>& bias, int64_t columns) {
   Buffer<std::byte> bytes(columns, sizeof(Total));
   auto* padded = reinterpret_cast<Total*>(bytes.data());
   const int64_t given = bias ? bias->width : 0;
-  for (int64_t column = 0; column < given; ++column) {
-    padded[column] = bias->data[column * bias->step];
+  if (bias) {
+    visit_float(bias->dtype, [&]<class Storage>(Storage) {
+      const auto* values = reinterpret_cast<const Storage*>(bias->data);
+      for (int64_t column = 0; column < given; ++column) {
+        padded[column] = static_cast<Total>(values[column * bias->step]);
+      }
+    });
   }
   std::fill(padded + given, padded + columns, Total{0});
   return bytes;
@@ -260,7 +283,7 @@ Buffer<std::byte> padded_bias(const std::optional<Rows<const T>>& bias, int64_t 
 }  // namespace
 
 template <class T>
-void run_layer(const layer::Problem<T>& problem, const Rows<T>& y, const MicroKernels& kernels) {
+void run_layer(const layer::Problem& problem, const MutableRows& y, const MicroKernels& kernels) {
   if (y.count == 0 || y.width == 0) return;
   const Compute compute = problem.settings.compute;
   const bool is_float = compute == Compute::kFloat;
@@ -275,23 +298,28 @@ void run_layer(const layer::Problem<T>& problem, const Rows<T>& y, const MicroKe
                        : &WeightStorage::of(*problem.packed);
   }
 
-  const PanelLayout layout(value_type(compute, dtype_of<T>()), problem.x.width);
+  // Blocks that are copied anyway are widened on the way.
+  const DType stored = problem.w ? problem.w->dtype : packed->dtype;
+  const DType panel_type =
+      value_type(compute, access == WeightAccess::kCopied ? dtype_of<T>() : stored);
+  const PanelLayout layout(panel_type, problem.x.width);
   const int64_t panels = ceil_div(y.width, layout.columns);
-  const Multiplier& multiplier = multiplier_of<T>(compute, kernels);
+  const Multiplier& multiplier = multiplier_of(compute, panel_type, kernels);
   const Buffer<std::byte> bias = is_float
                                      ? padded_bias<T>(problem.bias, panels * layout.columns)
                                      : padded_bias<double>(problem.bias, panels * layout.columns);
-  const Product<T> product{.problem = problem,
-                           .y = y,
-                           .kernels = kernels,
-                           .multiplier = multiplier,
-                           .layout = layout,
-                           .panels = panels,
-                           .access = access,
-                           .packed = packed,
-                           .blocking = {y.count, panels, layout, multiplier, access},
-                           .total_bytes = (is_float ? dtype_of<T>() : kFloat64).bytes(),
-                           .bias = bias.data()};
+  const Product product{.problem = problem,
+                        .y = y,
+                        .kernels = kernels,
+                        .multiplier = multiplier,
+                        .panel_type = panel_type,
+                        .layout = layout,
+                        .panels = panels,
+                        .access = access,
+                        .packed = packed,
+                        .blocking = {y.count, panels, layout, multiplier, access},
+                        .total_bytes = (is_float ? dtype_of<T>() : kFloat64).bytes(),
+                        .bias = bias.data()};
   const Blocking& blocking = product.blocking;
   const int64_t tasks = blocking.row_tasks * blocking.panel_tasks;
   parallel_workers(tasks, blocking.threads, [&](TaskQueue& queue) {
@@ -303,7 +331,7 @@ void run_layer(const layer::Problem<T>& problem, const Rows<T>& y, const MicroKe
   });
 }
 
-template void run_layer(const layer::Problem<float>&, const Rows<float>&, const MicroKernels&);
-template void run_layer(const layer::Problem<double>&, const Rows<double>&, const MicroKernels&);
+template void run_layer<float>(const layer::Problem&, const MutableRows&, const MicroKernels&);
+template void run_layer<double>(const layer::Problem&, const MutableRows&, const MicroKernels&);
 
 }  // namespace oarlock::cpu

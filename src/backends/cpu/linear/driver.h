@@ -7,13 +7,13 @@
 
 namespace oarlock::cpu {
 
-/// Writes the layer's output to y, whose rows are contiguous.
+/// Writes the layer's output to y, whose rows are contiguous. T is the type of the sums.
 template <class T>
-void run_layer(const layer::Problem<T>& problem, const Rows<T>& y, const MicroKernels& kernels);
+void run_layer(const layer::Problem& problem, const MutableRows& y, const MicroKernels& kernels);
 
 template <class T>
 void linear_forward(const KernelCall& call, const MicroKernels& kernels) {
-  run_layer(layer::Problem<T>::of(call.arguments), Rows<T>(call.outputs[0]), kernels);
+  run_layer<T>(layer::Problem::of(call.arguments), MutableRows(call.outputs[0]), kernels);
 }
 
 template <class T>

@@ -8,9 +8,11 @@ namespace oarlock::cpu::OARLOCK_TARGET {
 
 const MicroKernels& micro_kernels();
 
-// These are described in FloatKernels.
-template <class T>
-void gather(const Patch<T>& from, T* to, int64_t stride);
+// These are described in StorageKernels and FloatKernels.
+template <class Storage>
+void gather(const Patch& from, void* to, int64_t stride);
+template <class Storage>
+void put(const void* sums, int64_t count, std::byte* to);
 template <class T>
 double quantize(const T* row, int64_t count, Form form, std::byte* to, int64_t stride);
 template <class T>

@@ -20,21 +20,25 @@ MicroKernels wide_kernels() {
 
 #else
 
+template <class Storage>
+StorageKernels storage_kernels() {
+  return {.multiply = multiplier<FloatArithmetic<Storage>>(),
+          .multiply_transposed = {multiply_transposed<Storage, 1>, multiply_transposed<Storage, 2>},
+          .gather = gather<Storage>,
+          .put = put<Storage>};
+}
+
 template <class T>
 FloatKernels<T> float_kernels() {
-  return {.multiply = multiplier<FloatArithmetic<T, false>>(),
-          .resume = multiplier<FloatArithmetic<T, true>>(),
-          .multiply_transposed = {multiply_transposed<T, 1>, multiply_transposed<T, 2>},
-          .gather = gather<T>,
-          .quantize = quantize<T>,
-          .finish = finish<T>,
-          .differentiate = differentiate<T>};
+  return {storage_kernels<T>(), quantize<T>, finish<T>, differentiate<T>};
 }
 
 MicroKernels wide_kernels() {
   MicroKernels kernels{};
   kernels.floats = float_kernels<float>();
   kernels.doubles = float_kernels<double>();
+  kernels.float16s = storage_kernels<Float16>();
+  kernels.bfloat16s = storage_kernels<BFloat16>();
   kernels.int32 = multiplier<Int32Arithmetic>();
   kernels.int32_ll = multiplier<Int32LlArithmetic>();
   return kernels;

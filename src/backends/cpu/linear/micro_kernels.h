@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "core/rows.h"
 #include "oarlock/linear.h"
 
 namespace oarlock::cpu {
@@ -28,11 +29,13 @@ struct Tile {
   int64_t panel_stride;
   int64_t panels;
   int64_t lines;
-  /// The sums of the blocks so far: doubles, or in the float mode the type of x.
+  /// The sums of the blocks so far: doubles, or in the float mode the type of the tile's x.
   std::byte* totals;
   int64_t totals_stride;
   bool is_first;
   bool is_last;
+  /// In the float mode: carry on from the totals, where a tile would else add its own sums to them.
+  bool resumes;
   /// What to prefetch for each panel, and how far that moves with each line.
   const std::byte* ahead;
   int64_t ahead_step;
@@ -79,29 +82,39 @@ struct Finish {
   /// Of the totals' type.
   const void* bias;
   Activation activation;
+  /// Where each row's first column goes, which may be where its totals start.
   T* const* y;
-  int64_t first_column;
 };
 
 /// Some rows and columns of a strided matrix.
-template <class T>
 struct Patch {
-  const T* data;
+  /// The rows must be even, unless it takes only one.
+  static Patch of(const Rows& matrix, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+    return {matrix.at(row, column), matrix.dtype, rows, columns, matrix.stride, matrix.step};
+  }
+
+  const std::byte* data;
+  DType dtype;
   int64_t rows;
   int64_t columns;
   int64_t stride;
   int64_t step;
 };
 
-template <class T>
-struct FloatKernels {
+/// The kernels that read or write one stored type. All else that they touch has its type of sums.
+struct StorageKernels {
+  /// For a w of this type.
   Multiplier multiply;
-  /// The same, carrying on from the totals where `multiply` starts from zero and adds to them.
-  Multiplier resume;
   /// For 1 to kMaxTransposedRows rows, times a panel whose columns are contiguous.
   std::array<void (*)(const Tile&), kMaxTransposedRows> multiply_transposed;
   /// Copies a patch into rows that are `stride` apart.
-  void (*gather)(const Patch<T>& from, T* to, int64_t stride);
+  void (*gather)(const Patch& from, void* to, int64_t stride);
+  /// Copies sums into this type.
+  void (*put)(const void* sums, int64_t count, std::byte* to);
+};
+
+template <class T>
+struct FloatKernels : StorageKernels {
   /// Rounds a row, pads it to a whole word, and returns its scale.
   double (*quantize)(const T* row, int64_t count, Form form, std::byte* to, int64_t stride);
   void (*finish)(const Finish<T>&);
@@ -112,6 +125,8 @@ struct FloatKernels {
 struct MicroKernels {
   FloatKernels<float> floats;
   FloatKernels<double> doubles;
+  StorageKernels float16s;
+  StorageKernels bfloat16s;
   Multiplier int8;
   Multiplier int16;
   Multiplier int32;
@@ -126,6 +141,16 @@ struct MicroKernels {
     } else {
       return doubles;
     }
+  }
+
+  [[nodiscard]] const StorageKernels& stored_as(DType dtype) const {
+    if (dtype == kFloat32) return floats;
+    if (dtype == kFloat64) return doubles;
+    return dtype == kFloat16 ? float16s : bfloat16s;
+  }
+
+  void gather(const Patch& from, void* to, int64_t stride) const {
+    stored_as(from.dtype).gather(from, to, stride);
   }
 };
 

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "backends/cpu/linear/kernels.h"
+#include "backends/cpu/simd_half.h"
 #include "backends/cpu/simd_math.h"
 #include "core/weight/modes.h"
 
@@ -16,8 +17,9 @@ namespace {
 template <class T>
 using BitsOf = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 
-template <class T>
-OARLOCK_INLINE void copy_row(const T* from, int64_t count, T* to) {
+template <class From, class To>
+OARLOCK_INLINE void copy_run(const From* from, int64_t count, To* to) {
+  using T = SumOf<From>;
   int64_t done = 0;
   for (; done + kLanes<T> <= count; done += kLanes<T>) {
     store(to + done, load(from + done));
@@ -27,8 +29,9 @@ OARLOCK_INLINE void copy_row(const T* from, int64_t count, T* to) {
 }
 
 /// For a patch whose columns are contiguous. Returns how many rows and columns made whole squares.
-template <class T>
-std::pair<int64_t, int64_t> transpose_squares(const Patch<T> from, T* to, int64_t stride) {
+template <class Storage, class T>
+std::pair<int64_t, int64_t> transpose_squares(const Patch from, T* to, int64_t stride) {
+  const auto* data = reinterpret_cast<const Storage*>(from.data);
   const int64_t rows = from.rows - from.rows % kLanes<T>;
   const int64_t columns = from.columns - from.columns % kLanes<T>;
   for (int64_t column = 0; column < columns; column += kLanes<T>) {
@@ -36,7 +39,7 @@ std::pair<int64_t, int64_t> transpose_squares(const Patch<T> from, T* to, int64_
       Vec<T> square[kLanes<T>];
       OARLOCK_UNROLL
       for (int i = 0; i < kLanes<T>; ++i) {
-        square[i] = load(from.data + (column + i) * from.step + row);
+        square[i] = load(data + (column + i) * from.step + row);
       }
       transpose(square);
       OARLOCK_UNROLL
@@ -146,21 +149,31 @@ double round_row(const T* row, int64_t count, Form form, std::byte* to, int64_t 
   return static_cast<double>(top) / level;
 }
 
-template <class T>
-void copy_patch(const Patch<T> from, T* to, int64_t stride) {
+template <class Storage>
+void put_row(const SumOf<Storage>* sums, int64_t count, Storage* to) {
+  copy_run(sums, count, to);
+}
+
+template <class Storage, class T>
+void copy_patch(const Patch from, T* to, int64_t stride) {
+  const auto* data = reinterpret_cast<const Storage*>(from.data);
   if (from.step == 1) {
     for (int64_t row = 0; row < from.rows; ++row) {
-      copy_row(from.data + row * from.stride, from.columns, to + row * stride);
+      copy_run(data + row * from.stride, from.columns, to + row * stride);
     }
     return;
   }
-  const auto [rows, columns] =
-      from.stride == 1 ? transpose_squares(from, to, stride) : std::pair<int64_t, int64_t>();
+  const auto [rows, columns] = from.stride == 1 ? transpose_squares<Storage>(from, to, stride)
+                                                : std::pair<int64_t, int64_t>();
   for (int64_t row = columns < from.columns ? 0 : rows; row < from.rows; ++row) {
     for (int64_t column = row < rows ? columns : 0; column < from.columns; ++column) {
-      // As bytes, since the weight's packer moves integer words this way too.
-      std::memcpy(to + row * stride + column, from.data + row * from.stride + column * from.step,
-                  sizeof(T));
+      const Storage* value = data + row * from.stride + column * from.step;
+      if constexpr (HalfFloat<Storage>) {
+        to[row * stride + column] = *value;
+      } else {
+        // As bytes, since the weight's packer moves integer words this way too.
+        std::memcpy(to + row * stride + column, value, sizeof(T));
+      }
     }
   }
 }
@@ -170,9 +183,14 @@ OARLOCK_END_TARGET
 
 namespace oarlock::cpu::OARLOCK_TARGET {
 
-template <class T>
-void gather(const Patch<T>& from, T* to, int64_t stride) {
-  copy_patch(from, to, stride);
+template <class Storage>
+void gather(const Patch& from, void* to, int64_t stride) {
+  copy_patch<Storage>(from, static_cast<SumOf<Storage>*>(to), stride);
+}
+
+template <class Storage>
+void put(const void* sums, int64_t count, std::byte* to) {
+  put_row(static_cast<const SumOf<Storage>*>(sums), count, reinterpret_cast<Storage*>(to));
 }
 
 template <class T>
@@ -180,8 +198,14 @@ double quantize(const T* row, int64_t count, Form form, std::byte* to, int64_t s
   return round_row(row, count, form, to, stride);
 }
 
-template void gather(const Patch<float>&, float*, int64_t);
-template void gather(const Patch<double>&, double*, int64_t);
+template void gather<float>(const Patch&, void*, int64_t);
+template void gather<double>(const Patch&, void*, int64_t);
+template void gather<Float16>(const Patch&, void*, int64_t);
+template void gather<BFloat16>(const Patch&, void*, int64_t);
+template void put<float>(const void*, int64_t, std::byte*);
+template void put<double>(const void*, int64_t, std::byte*);
+template void put<Float16>(const void*, int64_t, std::byte*);
+template void put<BFloat16>(const void*, int64_t, std::byte*);
 template double quantize(const float*, int64_t, Form, std::byte*, int64_t);
 template double quantize(const double*, int64_t, Form, std::byte*, int64_t);
 

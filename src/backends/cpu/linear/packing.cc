@@ -1,8 +1,8 @@
 #include "backends/cpu/linear/packing.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
-#include <optional>
 
 #include "backends/cpu/backends.h"
 #include "base/parallel.h"
@@ -21,31 +21,31 @@ int64_t panels_rounded_together(int64_t depth) {
 template <class T>
 class ColumnRounder {
  public:
-  ColumnRounder(const Rows<const T>& w, const MicroKernels& kernels, WeightStorage& packed)
+  ColumnRounder(const Rows& w, const MicroKernels& kernels, WeightStorage& packed)
       : w_(w),
         kernels_(kernels),
         packed_(packed),
         column_stride_(skewed_stride(w.count * sizeof(T)) / sizeof(T)),
         word_stride_(skewed_stride(packed.layout.lines * kWordBytes)),
-        columns_(w.stride == 1 ? 0 : std::min(w.width, panels_rounded_together(w.count) * kColumns),
+        in_place_(w.stride == 1 && w.dtype == dtype_of<T>()),
+        columns_(in_place_ ? 0 : std::min(w.width, panels_rounded_together(w.count) * kColumns),
                  column_stride_),
         words_(std::min(w.width, kColumns), word_stride_) {}
 
   void run(int64_t first, int64_t count) {
-    Rows<const T> columns(w_.data + first * w_.step, count, w_.count, w_.step);
-    if (w_.stride != 1) {
-      kernels_.of<T>().gather({columns.data, count, w_.count, w_.step, w_.stride}, columns_.data(),
-                              column_stride_);
-      columns = {columns_.data(), count, w_.count, column_stride_};
-    }
+    const Patch given = Patch::of(w_.transposed(), first, count, 0, w_.count);
+    if (!in_place_) kernels_.gather(given, columns_.data(), column_stride_);
+    const T* columns = in_place_ ? reinterpret_cast<const T*>(given.data) : columns_.data();
+    const int64_t stride = in_place_ ? given.stride : column_stride_;
     for (int64_t done = 0; done < count; done += kColumns) {
       const int64_t here = std::min(kColumns, count - done);
       for (int64_t column = 0; column < here; ++column) {
-        round_column(columns[done + column], first + done + column, &words_[column * word_stride_]);
+        round_column(columns + (done + column) * stride, first + done + column,
+                     &words_[column * word_stride_]);
       }
-      const Patch<float> words{reinterpret_cast<const float*>(words_.data()), packed_.layout.lines,
-                               here, 1, word_stride_ / kWordBytes};
-      copy_to_panels(words, packed_.panel((first + done) / kColumns), 0, kernels_);
+      const Patch words{words_.data(), kFloat32, packed_.layout.lines,
+                        here,          1,        word_stride_ / kWordBytes};
+      copy_to_panels(words, kFloat32, packed_.panel((first + done) / kColumns), 0, kernels_);
     }
   }
 
@@ -66,76 +66,87 @@ class ColumnRounder {
     }
   }
 
-  const Rows<const T>& w_;
+  const Rows& w_;
   const MicroKernels& kernels_;
   WeightStorage& packed_;
   int64_t column_stride_;
   int64_t word_stride_;
+  bool in_place_;
   Buffer<T> columns_;
   Buffer<std::byte> words_;
 };
 
+template <class T>
+void round_columns(const Rows& w, int64_t columns, TaskQueue& queue, const MicroKernels& kernels,
+                   WeightStorage& packed) {
+  ColumnRounder<T> rounder(w, kernels, packed);
+  while (queue.take()) {
+    const int64_t first = queue.task() * columns;
+    rounder.run(first, std::min(columns, w.width - first));
+  }
+}
+
 }  // namespace
 
-template <class T>
-void copy_to_panels(const Patch<T>& from, std::byte* to, int64_t panel_stride,
+void copy_to_panels(const Patch& from, DType dtype, std::byte* to, int64_t panel_stride,
                     const MicroKernels& kernels) {
-  constexpr int64_t kColumns = kLineBytes / sizeof(T);
+  constexpr int64_t kLongBand = 256;
+  const PanelLayout layout(dtype, from.rows);
+  const StorageKernels& stored = kernels.stored_as(from.dtype);
+  const int64_t bytes = from.dtype.bytes();
   // Memory is read the way that it lies: a few rows at a time, or else a few columns.
-  const int64_t band = from.step == 1 ? 8 : 256;
-  const auto copy = [&](int64_t row, int64_t column) {
-    const Patch<T> part{from.data + row * from.stride + column * from.step,
-                        std::min(band, from.rows - row), std::min(kColumns, from.columns - column),
-                        from.stride, from.step};
+  const int64_t band = from.step == 1 ? 8 : kLongBand;
+  // Halves are turned and padded as floats, and come back unchanged.
+  const bool narrows = is_half(dtype);
+  alignas(kLineBytes) std::array<std::byte, kLongBand * kLineBytes> widened;
+  const auto copy = [&](int64_t row, int64_t column, std::byte* panel) {
+    Patch part = from;
+    part.data += (row * from.stride + column * from.step) * bytes;
+    part.rows = std::min(band, from.rows - row);
+    part.columns = std::min(layout.columns, from.columns - column);
     // Rows of a few lines end before the CPU has learnt to fetch them ahead.
     for (int64_t later = row + band; from.step == 1 && later < std::min(row + 2 * band, from.rows);
          ++later) {
-      __builtin_prefetch(from.data + later * from.stride + column);
+      __builtin_prefetch(from.data + (later * from.stride + column) * bytes);
     }
-    std::byte* lines = to + column / kColumns * panel_stride + row * kLineBytes;
-    if (part.columns < kColumns) std::fill_n(lines, part.rows * kLineBytes, std::byte{});
-    kernels.of<T>().gather(part, reinterpret_cast<T*>(lines), kColumns);
+    std::byte* lines = panel + row * layout.line_bytes;
+    std::byte* gathered = narrows ? widened.data() : lines;
+    if (part.columns < layout.columns) std::fill_n(gathered, part.rows * kLineBytes, std::byte{});
+    stored.gather(part, gathered, layout.columns);
+    if (narrows) stored.put(gathered, part.rows * layout.columns, lines);
   };
-  const int64_t group = from.step == 1 ? from.columns : kColumns;
+  const int64_t group = from.step == 1 ? from.columns : layout.columns;
   for (int64_t first = 0; first < from.columns; first += group) {
     for (int64_t row = 0; row < from.rows; row += band) {
-      for (int64_t column = first; column < first + group; column += kColumns) {
-        copy(row, column);
+      std::byte* panel = to + first / layout.columns * panel_stride;
+      for (int64_t column = first; column < first + group; column += layout.columns) {
+        copy(row, column, panel);
+        panel += panel_stride;
       }
     }
   }
 }
 
-template <class T>
-WeightStorage pack(const Rows<const T>& w, Compute compute, const MicroKernels& kernels) {
-  WeightStorage packed(compute, dtype_of<T>(), {w.count, w.width});
+WeightStorage pack(const Rows& w, Compute compute, const MicroKernels& kernels) {
+  WeightStorage packed(compute, w.dtype, {w.count, w.width});
   if (w.count == 0) return packed;
   const int threads = threads_for(static_cast<double>(w.count) * static_cast<double>(w.width));
   int64_t panels = panels_rounded_together(w.count);
   if (compute == Compute::kFloat) panels = std::clamp<int64_t>(packed.panels / threads / 4, 1, 16);
   const int64_t columns = panels * packed.layout.columns;
   parallel_workers(ceil_div(w.width, columns), threads, [&](TaskQueue& queue) {
-    std::optional<ColumnRounder<T>> rounder;
-    if (compute != Compute::kFloat) rounder.emplace(w, kernels, packed);
+    if (compute != Compute::kFloat) {
+      return w.dtype == kFloat64 ? round_columns<double>(w, columns, queue, kernels, packed)
+                                 : round_columns<float>(w, columns, queue, kernels, packed);
+    }
     while (queue.take()) {
       const int64_t first = queue.task() * columns;
-      const int64_t count = std::min(columns, w.width - first);
-      if (rounder) {
-        rounder->run(first, count);
-      } else {
-        copy_to_panels<T>({w.data + first * w.step, w.count, count, w.stride, w.step},
-                          packed.panel(queue.task() * panels), packed.layout.panel_bytes(),
-                          kernels);
-      }
+      copy_to_panels(Patch::of(w, 0, w.count, first, std::min(columns, w.width - first)), w.dtype,
+                     packed.panel(queue.task() * panels), packed.layout.panel_bytes(), kernels);
     }
   });
   return packed;
 }
-
-template void copy_to_panels(const Patch<float>&, std::byte*, int64_t, const MicroKernels&);
-template void copy_to_panels(const Patch<double>&, std::byte*, int64_t, const MicroKernels&);
-template WeightStorage pack(const Rows<const float>&, Compute, const MicroKernels&);
-template WeightStorage pack(const Rows<const double>&, Compute, const MicroKernels&);
 
 }  // namespace oarlock::cpu
 
@@ -146,14 +157,9 @@ PackedWeight pack_weight(const TensorView& w, Compute compute) {
   compute = kComputes.parse(kWho, to_string(compute));
   check_weight_shape(kWho, "w", w.shape());
   check_host_rank(kWho, "w", w, 2, 2);
-  if (w.dtype() != kFloat32 && w.dtype() != kFloat64) {
-    fail<TypeError>(kWho, "w is ", w.dtype(), ", but must be float32 or float64");
-  }
+  check_weight_type(kWho, "w", w.dtype());
   return allocating_for(kWho, [&] {
-    const cpu::MicroKernels& kernels = cpu::best_micro_kernels();
-    return WeightStorage::share(w.dtype() == kFloat32
-                                    ? cpu::pack(Rows<const float>(w), compute, kernels)
-                                    : cpu::pack(Rows<const double>(w), compute, kernels));
+    return WeightStorage::share(cpu::pack(Rows(w), compute, cpu::best_micro_kernels()));
   });
 }
 

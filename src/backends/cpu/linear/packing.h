@@ -7,13 +7,12 @@
 
 namespace oarlock::cpu {
 
-/// Copies a patch of floats into panels that are `panel_stride` bytes apart, and pads the last.
-template <class T>
-void copy_to_panels(const Patch<T>& from, std::byte* to, int64_t panel_stride,
+/// Copies a patch of floats into panels that are `panel_stride` bytes apart, and pads the last. The
+/// panels hold `dtype`: the patch's own type, or that of its sums.
+void copy_to_panels(const Patch& from, DType dtype, std::byte* to, int64_t panel_stride,
                     const MicroKernels& kernels);
 
 /// w's rows must be even.
-template <class T>
-WeightStorage pack(const Rows<const T>& w, Compute compute, const MicroKernels& kernels);
+WeightStorage pack(const Rows& w, Compute compute, const MicroKernels& kernels);
 
 }  // namespace oarlock::cpu

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backends/cpu/linear/micro_kernels.h"
+#include "backends/cpu/simd_half.h"
 #include "backends/cpu/simd_integers.h"
 #include "core/weight/storage.h"
 
@@ -17,24 +18,24 @@ struct Arithmetic {
   static constexpr int kLines = kBlockLines;
   static constexpr int kParts = 1;
   static constexpr int kRows = kMaxTileRows;
-  static constexpr bool kResumes = false;
+  static constexpr bool kCanResume = false;
   /// Whether a step is a product and then an addition, and not one instruction.
   static constexpr bool kAddsApart = false;
 };
 
-template <class T, bool kResume>
+template <class Storage, class T = SumOf<Storage>>
 struct FloatArithmetic : Arithmetic {
   using X = T;
-  using W = T;
+  using W = Storage;
   using Total = T;
-  static constexpr bool kResumes = kResume;
+  static constexpr bool kCanResume = true;
 
-  static OARLOCK_INLINE Vec<T> read(const T* w) { return load(w); }
+  static OARLOCK_INLINE Vec<T> read(const Storage* w) { return load(w); }
   static OARLOCK_INLINE Vec<T> step(Vec<T> sums, Vec<T> x, Vec<T> w) {
     return multiply_add(x, w, sums);
   }
   static OARLOCK_INLINE void flush(const Vec<T>* sums, T* const* totals, bool is_first, bool) {
-    store(*totals, kResume || is_first ? *sums : load(*totals) + *sums);
+    store(*totals, is_first ? *sums : load(*totals) + *sums);
   }
 };
 
@@ -64,8 +65,9 @@ struct NarrowArithmetic : Arithmetic {
   }
 };
 
-struct Int32Arithmetic : FloatArithmetic<double, false> {
+struct Int32Arithmetic : FloatArithmetic<double> {
   using W = int32_t;
+  static constexpr bool kCanResume = false;
 
   static OARLOCK_INLINE Doubles read(const int32_t* w) { return load_as_doubles(w); }
 };
@@ -101,7 +103,8 @@ OARLOCK_INLINE X read_word(const X* from) {
 }
 
 template <class A>
-inline constexpr int kPanelVectorsOf = kLineBytes / sizeof(typename A::W) / kLanes<typename A::X>;
+inline constexpr int kPanelVectorsOf = kLineBytes /
+                                       sizeof(SumOf<typename A::W>) / kLanes<typename A::X>;
 
 /// Adds x times each of `weights` to one plane of `sums`.
 template <class A, class V, int kVectors, int kPlanes>
@@ -152,8 +155,17 @@ OARLOCK_INLINE void multiply_strip(const Tile& tile, int64_t first) {
     OARLOCK_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) {
       sums[vector][plane] = Vec<X>{};
-      if constexpr (A::kResumes) {
-        if (!tile.is_first) sums[vector][plane] = load(total_at(plane, vector));
+    }
+  }
+  const bool resumes = A::kCanResume && tile.resumes;
+  if constexpr (A::kCanResume) {
+    if (resumes && !tile.is_first) {
+      OARLOCK_UNROLL
+      for (int plane = 0; plane < kPlanes; ++plane) {
+        OARLOCK_UNROLL
+        for (int vector = 0; vector < kVectors; ++vector) {
+          sums[vector][plane] = load(total_at(plane, vector));
+        }
       }
     }
   }
@@ -194,7 +206,7 @@ OARLOCK_INLINE void multiply_strip(const Tile& tile, int64_t first) {
       }
     }
   };
-  tile.is_first ? flush(true) : flush(false);
+  tile.is_first || resumes ? flush(true) : flush(false);
 }
 
 /// As many vectors as leave registers for the operands.

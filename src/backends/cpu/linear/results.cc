@@ -103,7 +103,7 @@ void finish_rows(const Finish<T>& given) {
     for (int64_t row = 0; row < job.rows; ++row) {
       const std::byte* totals = job.totals + row * job.totals_stride;
       const double factor = job.row_factors[row];
-      T* y = job.y[row] + job.first_column;
+      T* y = job.y[row];
       for (int64_t column = 0; column < job.columns; column += kLanes<T>) {
         const Vec<T> z = job.column_scales != nullptr
                              ? rescale(job, reinterpret_cast<const double*>(totals), factor, column)

@@ -14,19 +14,19 @@ template <class T>
 class TaskRows {
  public:
   /// `reused` says that each row meets enough panels to be worth a copy in a better place.
-  TaskRows(const layer::Problem<T>& problem, const Rows<T>& y, const MicroKernels& kernels,
+  TaskRows(const layer::Problem& problem, const MutableRows& y, const MicroKernels& kernels,
            const Multiplier& multiplier, const PanelLayout& layout, int64_t most_rows, bool reused)
       : x_(problem.x),
         y_(y),
         settings_(problem.settings),
         kernels_(kernels),
         parts_(multiplier.parts),
-        in_place_(settings_.compute == Compute::kFloat && x_.step == 1 && x_.is_even() &&
+        in_place_(settings_.compute == Compute::kFloat && is_plain() && x_.is_even() &&
                   !(reused && most_rows > multiplier.rows && crowds_caches(x_.stride * kBytes))),
         stride_(in_place_ ? x_.stride * kBytes
                           : skewed_stride(layout.lines * multiplier.x_word_bytes)),
         copies_(in_place_ ? 0 : most_rows * parts_, in_place_ ? 0 : stride_),
-        gathered_(settings_.compute == Compute::kFloat || x_.step == 1
+        gathered_(settings_.compute == Compute::kFloat || is_plain()
                       ? 0
                       : std::min(most_rows, kGatherRows),
                   x_.width),
@@ -39,29 +39,28 @@ class TaskRows {
     first_ = first;
     count_ = count;
     for (int64_t row = 0; row < count; ++row) {
-      outputs_[row] = y_[first + row];
+      outputs_[row] = y_.at(first + row);
     }
     if (in_place_) return;
     const int64_t together = x_.is_even() ? kGatherRows : 1;
     for (int64_t row = 0; row < count; row += together) {
-      prepare(row,
-              {x_[first + row], std::min(together, count - row), x_.width, x_.stride, x_.step});
+      prepare(row, Patch::of(x_, first + row, std::min(together, count - row), 0, x_.width));
     }
   }
 
   [[nodiscard]] int64_t count() const { return count_; }
-  [[nodiscard]] const std::byte* data() const {
-    return in_place_ ? reinterpret_cast<const std::byte*>(x_[first_]) : copies_.data();
-  }
+  [[nodiscard]] const std::byte* data() const { return in_place_ ? x_.at(first_) : copies_.data(); }
   [[nodiscard]] int64_t stride() const { return stride_; }
   [[nodiscard]] const double* factors() const { return factors_.data(); }
-  [[nodiscard]] T* const* outputs() const { return outputs_.data(); }
+  /// Where a row of y starts.
+  [[nodiscard]] std::byte* output(int64_t row) const { return outputs_[row]; }
 
   /// Fetches part of y while its sums are being taken.
   void expect_output(int64_t first, int64_t rows, int64_t column, int64_t columns) const {
-    const int64_t end = std::min(column + columns, y_.width);
+    const int64_t bytes = y_.dtype.bytes();
+    const int64_t end = std::min(column + columns, y_.width) * bytes;
     for (int64_t row = first; row < first + rows; ++row) {
-      for (int64_t at = column; at < end; at += kCacheLineBytes / kBytes) {
+      for (int64_t at = column * bytes; at < end; at += kCacheLineBytes) {
         __builtin_prefetch(outputs_[row] + at, 1);
       }
     }
@@ -74,31 +73,29 @@ class TaskRows {
 
   static bool crowds_caches(int64_t stride) { return stride % 2048 == 0; }
 
+  [[nodiscard]] bool is_plain() const { return x_.step == 1 && x_.dtype == dtype_of<T>(); }
+
   [[nodiscard]] Form form() const {
     if (settings_.compute == Compute::kInt8) return kernels_.byte_form;
     if (settings_.compute == Compute::kInt16) return Form::kShorts;
     return parts_ == 1 ? Form::kDoubles : Form::kSplitDoubles;
   }
 
-  void prepare(int64_t first, Patch<T> rows) {
-    const FloatKernels<T>& own = kernels_.of<T>();
+  void prepare(int64_t first, const Patch& rows) {
     std::byte* to = &copies_[first * parts_ * stride_];
-    if (settings_.compute == Compute::kFloat) {
-      return own.gather(rows, reinterpret_cast<T*>(to), stride_ / kBytes);
-    }
-    if (rows.step != 1) {
-      own.gather(rows, gathered_.data(), rows.columns);
-      rows = {gathered_.data(), rows.rows, rows.columns, rows.columns, 1};
-    }
+    if (settings_.compute == Compute::kFloat) return kernels_.gather(rows, to, stride_ / kBytes);
+    if (!is_plain()) kernels_.gather(rows, gathered_.data(), rows.columns);
+    const T* values = is_plain() ? reinterpret_cast<const T*>(rows.data) : gathered_.data();
+    const int64_t stride = is_plain() ? rows.stride : rows.columns;
     for (int64_t row = 0; row < rows.rows; ++row) {
       factors_[first + row] =
-          settings_.alpha * own.quantize(rows.data + row * rows.stride, rows.columns, form(),
-                                         to + row * parts_ * stride_, stride_);
+          settings_.alpha * kernels_.of<T>().quantize(values + row * stride, rows.columns, form(),
+                                                      to + row * parts_ * stride_, stride_);
     }
   }
 
-  const Rows<const T>& x_;
-  const Rows<T>& y_;
+  const Rows& x_;
+  const MutableRows& y_;
   layer::Settings settings_;
   const MicroKernels& kernels_;
   int64_t parts_;
@@ -107,7 +104,7 @@ class TaskRows {
   Buffer<std::byte> copies_;
   Buffer<T> gathered_;
   std::vector<double> factors_;
-  std::vector<T*> outputs_;
+  std::vector<std::byte*> outputs_;
   int64_t first_ = -1;
   int64_t count_ = 0;
 };

@@ -13,13 +13,13 @@
 OARLOCK_BEGIN_TARGET
 
 /// Takes kLanes columns over `lines` lines, which is at most kLanes too.
-template <int kRows, class T>
-OARLOCK_INLINE void add_square(const T* x, int64_t x_stride, const T* w, int64_t column_stride,
-                               int lines, Vec<T>* sums) {
+template <int kRows, class T, class Storage>
+OARLOCK_INLINE void add_square(const T* x, int64_t x_stride, const Storage* w,
+                               int64_t column_stride, int lines, Vec<T>* sums) {
   Vec<T> square[kLanes<T>];
   OARLOCK_UNROLL
   for (int i = 0; i < kLanes<T>; ++i) {
-    const T* column = w + i * column_stride;
+    const Storage* column = w + i * column_stride;
     square[i] = lines == kLanes<T> ? load(column) : load_first(column, lines);
   }
   transpose(square);
@@ -33,14 +33,16 @@ OARLOCK_INLINE void add_square(const T* x, int64_t x_stride, const T* w, int64_t
 }
 
 /// One panel, over one block.
-template <class T, int kRows>
+template <class Storage, int kRows>
 void multiply_transposed(const Tile& tile) {
+  using T = SumOf<Storage>;
   constexpr int64_t kBytes = sizeof(T);
   constexpr int kVectors = kLineBytes / kVectorBytes;
   const auto* x = reinterpret_cast<const T*>(tile.x);
-  const auto* w = reinterpret_cast<const T*>(tile.w);
+  const auto* w = reinterpret_cast<const Storage*>(tile.w);
   const int64_t x_stride = tile.x_stride / kBytes;
-  const int64_t column_stride = tile.panel_stride / kLineBytes;
+  const int64_t column_stride =
+      tile.panel_stride / (kVectors * kLanes<T> * int64_t{sizeof(Storage)});
   Vec<T> sums[kVectors][kRows] = {};
   const auto add = [&](int64_t line, int lines) __attribute__((always_inline)) {
     OARLOCK_UNROLL
@@ -58,7 +60,7 @@ void multiply_transposed(const Tile& tile) {
   for (int row = 0; row < kRows; ++row) {
     for (int vector = 0; vector < kVectors; ++vector) {
       T* total = reinterpret_cast<T*>(tile.totals + row * tile.totals_stride) + vector * kLanes<T>;
-      FloatArithmetic<T, false>::flush(&sums[vector][row], &total, tile.is_first, tile.is_last);
+      FloatArithmetic<T>::flush(&sums[vector][row], &total, tile.is_first, tile.is_last);
     }
   }
 }
