@@ -29,6 +29,9 @@ function(oarlock_add_extension name)
   # It changes no result, and lets GCC vectorise a loop that has a condition, as Clang does.
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-trapping-math>)
   if(MINGW)
+    # GCC spills vectors as if the stack were aligned for them, which on Windows it is not.
+    target_compile_options(${name} PRIVATE
+                           $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wa,-muse-unaligned-vector-move>)
     target_link_options(${name} PRIVATE -static)
   endif()
   if(gpu_sources)

@@ -6,6 +6,10 @@
 //   }
 #pragma once
 
+#if __cplusplus < 202002L && !(defined(_MSVC_LANG) && _MSVC_LANG >= 202002L)
+#error "oarlock/extension.h needs C++20"
+#endif
+
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -29,11 +33,14 @@ inline constexpr int32_t kCuda = OARLOCK_CUDA;
 inline constexpr int32_t kOpenCl = OARLOCK_OPENCL;
 inline constexpr int32_t kHip = OARLOCK_HIP;
 
-/// For an input.
-inline constexpr uint32_t kOptional = OARLOCK_OPERAND_OPTIONAL;
-inline constexpr uint32_t kList = OARLOCK_OPERAND_LIST;
+enum InputFlags : uint32_t { kOptional = OARLOCK_OPERAND_OPTIONAL, kList = OARLOCK_OPERAND_LIST };
+
+constexpr InputFlags operator|(InputFlags some, InputFlags others) {
+  return static_cast<InputFlags>(uint32_t{some} | uint32_t{others});
+}
+
 /// For a kernel that reads its inputs where they lie, instead of a row-major copy.
-inline constexpr uint32_t kStrided = OARLOCK_KERNEL_STRIDED;
+enum KernelFlags : uint32_t { kStrided = OARLOCK_KERNEL_STRIDED };
 
 using Function = void (*)(const Call& call);
 
@@ -46,7 +53,7 @@ class Definition {
 
   /// Without T, an input or output has the call's type.
   template <class T = void>
-  Definition& input(const char* name, const char* shape, uint32_t flags = 0) {
+  Definition& input(const char* name, const char* shape, InputFlags flags = {}) {
     const OarlockOperand operand{sizeof(operand), name, shape, type_of<T>(), flags, nullptr};
     host_->add_input(library_, name_, &operand);
     return *this;
@@ -60,7 +67,7 @@ class Definition {
   }
 
   /// With an earlier input's shape and type. If that is a list, so is this, of the same shapes.
-  Definition& input_like(const char* name, const char* input, uint32_t flags = 0) {
+  Definition& input_like(const char* name, const char* input, InputFlags flags = {}) {
     const OarlockOperand operand{sizeof(operand), name, nullptr, {}, flags, input};
     host_->add_input(library_, name_, &operand);
     return *this;
@@ -114,13 +121,13 @@ class Definition {
   /// One kernel for each of `Types`, from a function of a Call, or from a lambda such as
   /// `[]<class T>(const Call& call) { ... }`. Neither may capture anything.
   template <class... Types, class Body>
-  Definition& kernel(int32_t device, Body body, uint32_t flags = 0) {
+  Definition& kernel(int32_t device, Body body, KernelFlags flags = {}) {
     static_assert(sizeof...(Types) > 0, "name the kernel's types, as in kernel<float, double>");
     (kernel(device, kDTypeOf<Types>, function_for<Types>(body), flags), ...);
     return *this;
   }
 
-  Definition& kernel(int32_t device, DType dtype, Function function, uint32_t flags = 0) {
+  Definition& kernel(int32_t device, DType dtype, Function function, KernelFlags flags = {}) {
     const OarlockKernel kernel{sizeof(kernel), device, detail::to_abi(dtype),
                                flags,          run,    reinterpret_cast<void*>(function)};
     host_->add_kernel(library_, name_, &kernel);
@@ -138,6 +145,7 @@ class Definition {
     if constexpr (std::is_convertible_v<Body, Function>) {
       return body;
     } else {
+      static_assert(std::is_empty_v<Body>, "a kernel's lambda must capture nothing");
       return [](const Call& call) { Body().template operator()<T>(call); };
     }
   }

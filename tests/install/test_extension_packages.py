@@ -45,7 +45,9 @@ def test_a_wheel_runs_with_no_compiler_and_an_editable_install_does_too(work, ru
     (folder / "mine/__init__.py").touch()
     (folder / "usual.c").write_text("int usual;")
     (folder / "setup.py").write_text(SETUP)
-    run(*PIP, "wheel", "--no-build-isolation", "--no-deps", "--wheel-dir", folder / "dist", folder)
+    command = "wheel", "--no-build-isolation", "--no-deps", "--wheel-dir", folder / "dist", folder
+    run(*PIP, *command, LDFLAGS="-Wl,-rpath,/from/the/environment")
+    assert b"/from/the/environment" in next(folder.glob("build/lib*/mine/oarlock-*")).read_bytes()
     with zipfile.ZipFile(next((folder / "dist").iterdir())) as wheel:
         wheel.extractall(work / "unpacked")
     assert len(list(work.glob("unpacked/mine/usual.*.so"))) == 1

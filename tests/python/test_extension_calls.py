@@ -265,7 +265,7 @@ X = np.ones((2, 3), np.float32)
         ("misbehave", (X, "scratch"), MemoryError, "cannot allocate"),
         ("misbehave", (X, "name"), ValueError, "the kernel asks for the input z"),
         ("misbehave", (X, "type"), TypeError, "x is float32, but the kernel takes it for float64"),
-        ("misbehave", (X, "attribute"), TypeError, "how is absent, or is read as another type"),
+        ("misbehave", (X, "attribute"), TypeError, "how was defined as string, but .* as float"),
         ("misbehave", (X, "rank"), ValueError, r"y would be \[2\], but must be \[-1, 2\]"),
         ("misbehave", (X, "size"), ValueError, r"y would be \[2, 3\]"),
         ("misbehave", (X, "negative"), ValueError, "y would be .* no negative size"),
@@ -286,6 +286,23 @@ def test_a_size_that_cannot_be_worked_out_is_refused(ops, step, width):
         ValueError, match=rf"overflows, or has a divisor below 1 \(N is 4, .* step is {step}"
     ):
         ops.window_sums(np.ones(4), step, width=width)
+
+
+def test_a_rule_sees_a_lists_shapes_and_is_refused_values():
+    source = """#include <oarlock/extension.h>
+        using namespace oarlock::extension;
+        OARLOCK_EXTENSION(ops) {
+          ops.define("f").input("xs", "*", kList).output("y", "?")
+              .kernel<double>(kCpu, [](const Call&) {})
+              .rule([](const Call& call) {
+                const int64_t size = call.inputs("xs")[0].size();
+                call.set_output("y", {size > 1 ? size : int64_t(call.inputs<double>("xs")[0][0])});
+              });
+        }"""
+    ops = ol.extension.load_inline("peeks", source, extra_cxx_cflags=["-O0"])
+    assert ops.f([np.ones((2, 3))]).shape == (6,)
+    with pytest.raises(TypeError, match="f: xs has no values in a rule"):
+        ops.f([np.ones(1)])
 
 
 F = 'ops.define("f").kernel<float>(kCpu, run)'

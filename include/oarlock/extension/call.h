@@ -89,6 +89,11 @@ class Call {
   }
 
   /// The tensors of a list, which is empty if it was left out.
+  [[nodiscard]] std::vector<AnyView> inputs(const char* name) const {
+    const OarlockArgument& list = raw_input(name);
+    return {list.parts, list.parts + list.num_parts};
+  }
+
   template <class T>
   [[nodiscard]] std::vector<View<const T>> inputs(const char* name) const {
     return views_of<const T>(raw_input(name));
@@ -106,7 +111,11 @@ class Call {
     const OarlockAttribute& given =
         find(call_->attributes, call_->num_attributes, "attribute", name);
     if (given.type != Type::kCode || (given.is_list != 0) != Type::kIsList || given.count < 0) {
-      fail<TypeError>(name, " is absent, or is read as another type than it was defined with");
+      constexpr const char* kTypes[] = {"bool", "integer", "float", "string"};
+      if (given.count < 0) fail<TypeError>(name, " is absent, but the kernel reads it");
+      fail<TypeError>(name, " was defined as ", kTypes[given.type], given.is_list != 0 ? "s" : "",
+                      ", but the kernel reads it as ", kTypes[Type::kCode],
+                      Type::kIsList ? "s" : "");
     }
     if constexpr (Type::kIsList) {
       T items;
@@ -193,9 +202,9 @@ class Call {
 
   static AnyView tensor_of(const OarlockArgument& argument) {
     if (argument.kind == OARLOCK_TENSOR) return AnyView(argument.parts[0]);
-    fail<TypeError>(argument.name,
-                    argument.kind == OARLOCK_ABSENT ? " is absent" : " is no single array",
-                    ", but the kernel takes it for an array");
+    fail<TypeError>(
+        argument.name, argument.kind == OARLOCK_ABSENT ? " is absent" : " is no single array",
+        ", but the kernel takes it for an array; an output of open shape needs allocate");
   }
 
   template <class T>

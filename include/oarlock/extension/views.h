@@ -88,6 +88,9 @@ class View : public AnyView {
     if (dtype() != kWanted) {
       fail<TypeError>(name, " is ", dtype(), ", but the kernel takes it for ", kWanted);
     }
+    if (data_ == nullptr && size() > 0) {
+      fail<TypeError>(name, " has no values in a rule, so leave the type out of input<T>");
+    }
   }
 
   /// The first element's address, on its device.

@@ -1,6 +1,7 @@
 """Extensions in a wheel. Each becomes a library, and a module that loads it when imported."""
 
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Mapping
@@ -93,9 +94,10 @@ class BuildExtension(build_ext):
         library = build(
             ext.name.rpartition(".")[2],
             ext.sources,
-            extra_cxx_cflags=macros + ext.extra_compile_args,
+            extra_cxx_cflags=_flags_in("CPPFLAGS", "CXXFLAGS") + macros + ext.extra_compile_args,
             extra_cuda_cflags=macros + ext.gpu_flags,
             extra_ldflags=[
+                *_flags_in("LDFLAGS"),
                 *ext.extra_objects,
                 # As extra_library_paths, they would be searched wherever the wheel is installed.
                 *map(spell_folder.format, ext.library_dirs),
@@ -125,6 +127,11 @@ class BuildExtension(build_ext):
         mapping = super().get_output_mapping()
         ours = [built for built in mapping if Path(built).name.startswith("oarlock-")]
         return mapping | {_loader_of(built): _loader_of(mapping[built]) for built in ours}
+
+
+def _flags_in(*variables: str) -> list[str]:
+    """Distributions and conda set these, and setuptools honours them."""
+    return [flag for name in variables for flag in shlex.split(os.environ.get(name, ""))]
 
 
 def _loader_of(library: str) -> str:
