@@ -2,17 +2,18 @@
 
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
-# PyTorch is several gigabytes, so the race's peers live outside the checkout.
+# PyTorch is several gigabytes, so the frameworks and the race's peers live outside the checkout.
 PEERS ?= $(HOME)/.cache/oarlock/peers
 ACTIONLINT ?= $(HOME)/.cache/oarlock/actionlint
 export PATH := $(VENV)/bin:$(PATH)
 
 PIP := "$(VENV)/bin/python" -m pip --quiet
+BUILD_PACKAGE := $(PIP) install --no-build-isolation --config-settings build-dir=build/python
 PACKAGE_SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src python -not -path '*__pycache__*')
-CXX_SOURCES := $(shell find bench examples include src tests -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu' -o -name '*.h')
+CXX_SOURCES := $(shell find bench examples include python src tests -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu' -o -name '*.h')
 
-.PHONY: help demo test test-cpp test-python test-portability test-installs lint lint-workflows
-.PHONY: format bench bench-race bench-extension bench-kernels peers clean
+.PHONY: help demo test test-cpp test-python test-frameworks test-portability test-installs
+.PHONY: lint lint-workflows format bench bench-race bench-frameworks bench-extension bench-kernels peers clean
 .PRECIOUS: .venv/has-%
 
 help: ## List the tasks
@@ -30,6 +31,12 @@ test-cpp: .venv/has-build
 
 test-python: .venv/has-oarlock .venv/has-test
 	.venv/bin/pytest -q
+
+test-frameworks: .venv/has-oarlock ## Run the tests in PyTorch, JAX and Paddle, installed in PEERS
+	test -x "$(PEERS)/bin/python" || $(PYTHON) -m venv "$(PEERS)"
+	$(PIP) --python "$(PEERS)/bin/python" install --no-compile --group frameworks
+	$(BUILD_PACKAGE) --no-deps --upgrade --target build/frameworks .
+	PYTHONPATH="$(CURDIR)/build/frameworks" "$(PEERS)/bin/python" -m pytest -q tests/frameworks $(ARGS)
 
 test-portability: .venv/has-oarlock ## Run the C++ tests on other platforms (see docs/platforms.md)
 	tests/portability.sh $(ARGS)
@@ -69,6 +76,7 @@ bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-race ARGS="linear --plot build/linear-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="inverse --plot build/inverse-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="elementwise --plot build/elementwise-race.png"
+	@$(MAKE) --no-print-directory bench-frameworks
 	@$(MAKE) --no-print-directory bench-extension
 
 bench-kernels: .venv/has-oarlock ## Time the kernels against the machine's peak, and their scaling
@@ -83,6 +91,9 @@ peers: .venv/has-build
 
 bench-race: peers ## Race the peers, which it installs in PEERS (ARGS=linear, for one)
 	"$(PEERS)/bin/python" bench/race.py $(ARGS)
+
+bench-frameworks: peers ## Time the race's cases through PyTorch and JAX (ARGS=linear, for one)
+	"$(PEERS)/bin/python" bench/framework_race.py $(ARGS)
 
 bench-extension: peers ## Time building, loading and calling a user's operator, beside PyTorch's
 	"$(PEERS)/bin/python" bench/extension_race.py $(ARGS)
@@ -100,5 +111,5 @@ clean: ## Remove what was built
 
 .venv/has-oarlock: $(PACKAGE_SOURCES) .venv/has-build
 	@echo "Building Oarlock, which takes a few minutes the first time."
-	$(PIP) install --no-build-isolation --config-settings build-dir=build/python .
+	$(BUILD_PACKAGE) .
 	@touch $@

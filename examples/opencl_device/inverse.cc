@@ -86,7 +86,7 @@ void invert(const Call& call, const AnyView& info, const Elements& rcond) {
   const AnyView a = call.input("a");
   Program(kInverseSource, call)
       .launch("invert", info.size(), a.shape(-1), a, scratch<double>(call, 4 * a.size()),
-              call.output("inverse"), info, rcond);
+              call.output("y"), info, rcond);
 }
 
 /// Such as " at index (4, 1)".

@@ -22,7 +22,7 @@ def linear(
 
     Args:
         x: [..., K], float32, float64, float16 or bfloat16. The last two are summed in float32.
-        w: [K, N], plain or packed. A PyTorch weight goes in as `w.detach().T`.
+        w: [K, N], plain or packed. A PyTorch weight goes in as `w.T`.
         bias: [N].
         activation: "relu", "gelu", "gelu_tanh" or "silu".
         compute: the arithmetic in between: "float", "int8", "int16", "int32" or "int32_ll". The

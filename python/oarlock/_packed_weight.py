@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from oarlock import _core
 from oarlock._arrays import as_array, as_array_or_capsule
 from oarlock._stored import read_state
+from oarlock._tickets import Ticket
+from oarlock._untraced import untraced
 
 Compute: TypeAlias = Literal["float", "int8", "int16", "int32", "int32_ll"]
 
@@ -27,8 +29,9 @@ class PackedWeight:
     """
 
     __module__ = "oarlock"  # Pickles name the class by where users find it.
-    __slots__ = ("__weakref__", "_core")
+    __slots__ = ("__weakref__", "_core", "_ticket")
     _core: _core.PackedWeight
+    _ticket: Ticket
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("PackedWeight: use pack_weight to make one")
@@ -87,8 +90,10 @@ class PackedWeight:
                 f"but was {stored!r} when saved"
             )
         self._core = _core.PackedWeight.from_values(compute, dtype, values, scales)
+        self._ticket = Ticket(self._core, dtype)
 
 
+@untraced
 def pack_weight(w: Any, compute: Compute = "float") -> PackedWeight:
     """Prepare a weight for many calls of `linear`.
 
@@ -107,6 +112,7 @@ def pack_weight(w: Any, compute: Compute = "float") -> PackedWeight:
         )
     packed = object.__new__(PackedWeight)
     packed._core = _core.PackedWeight.pack(as_array_or_capsule("pack_weight", "w", w), str(compute))
+    packed._ticket = Ticket(packed._core, packed._core.dtype())
     return packed
 
 

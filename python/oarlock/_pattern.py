@@ -13,6 +13,8 @@ from oarlock._arrays import as_indices
 from oarlock._scalars import integer, integer_pair
 from oarlock._sparse import csr_parts, is_sparse
 from oarlock._stored import read_state
+from oarlock._tickets import Ticket
+from oarlock._untraced import untraced
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,13 +36,15 @@ class Pattern:
     """
 
     __module__ = "oarlock"  # Pickles name the class by where users find it.
-    __slots__ = ("__weakref__", "_core")
+    __slots__ = ("__weakref__", "_core", "_ticket")
     _core: _core.Pattern
+    _ticket: Ticket
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("Pattern: use a maker, such as Pattern.window or Pattern.from_mask")
 
     @staticmethod
+    @untraced
     def from_csr(offsets: Any, columns: Any, shape: Size | None = None) -> Pattern:
         """Compressed rows: offsets [..., Lq + 1] and columns [..., nnz]. The default is square.
 
@@ -56,6 +60,7 @@ class Pattern:
         return _wrap(_core.Pattern.from_csr(offsets, columns, integer_pair(who, "shape", shape)))
 
     @staticmethod
+    @untraced
     def from_mask(mask: Any) -> Pattern:
         """The true entries of a [..., Lq, Lk] mask, or the stored ones of a sparse matrix.
 
@@ -73,6 +78,7 @@ class Pattern:
         return Pattern.from_csr(csr.offsets, csr.indices, mask.shape)
 
     @staticmethod
+    @untraced
     def from_edges(queries: Any, keys: Any, shape: Size) -> Pattern:
         """A graph: queries[i] attends to keys[i]. Both are [n].
 
@@ -84,6 +90,7 @@ class Pattern:
         return _wrap(_core.Pattern.from_edges(queries, keys, integer_pair(who, "shape", shape)))
 
     @staticmethod
+    @untraced
     def causal(shape: Size) -> Pattern:
         """Each query attends to itself and to all before it.
 
@@ -93,6 +100,7 @@ class Pattern:
         return _wrap(_core.Pattern.causal(integer_pair("Pattern.causal", "shape", shape)))
 
     @staticmethod
+    @untraced
     def window(shape: Size, left: int, right: int = 0, dilation: int = 1) -> Pattern:
         """key = query + t * dilation, for -left <= t <= right.
 
@@ -110,6 +118,7 @@ class Pattern:
         )
 
     @staticmethod
+    @untraced
     def global_tokens(shape: Size, tokens: Any) -> Pattern:
         """The positions in `tokens`, [n], attend to all, and all attend to them.
 
@@ -121,6 +130,7 @@ class Pattern:
         return _wrap(_core.Pattern.global_tokens(size, as_indices(who, "tokens", tokens)))
 
     @staticmethod
+    @untraced
     def blocks(block_mask: Any, block_size: Size, shape: Size | None = None) -> Pattern:
         """A whole block for each true entry of block_mask, [..., query blocks, key blocks].
 
@@ -137,6 +147,7 @@ class Pattern:
         return _wrap(_core.Pattern.cropped_blocks(mask, size, integer_pair(who, "shape", shape)))
 
     @staticmethod
+    @untraced
     def documents(lengths: Any) -> Pattern:
         """Sequences of these lengths, [..., n], packed end to end. Each attends to all of itself.
 
@@ -148,6 +159,7 @@ class Pattern:
         return _wrap(_core.Pattern.documents(as_indices("Pattern.documents", "lengths", lengths)))
 
     @staticmethod
+    @untraced
     def stack(patterns: Iterable[Pattern]) -> Pattern:
         """Patterns of one shape along a new first dimension: one for each head, say.
 
@@ -215,10 +227,12 @@ class Pattern:
 
         return draw_pattern(self, ax, head, cells)
 
+    @untraced
     def __or__(self, other: Pattern) -> Pattern:
         other = require_pattern("Pattern | Pattern", "the right side", other)
         return _wrap(self._core.union(other._core))
 
+    @untraced
     def __and__(self, other: Pattern) -> Pattern:
         other = require_pattern("Pattern & Pattern", "the right side", other)
         return _wrap(self._core.intersection(other._core))
@@ -255,6 +269,7 @@ class Pattern:
             as_indices(who, "runs", runs),
             [integer(who, "shape", size) for size in shape],
         )
+        self._ticket = Ticket(self._core)
 
 
 def require_pattern(who: str, name: str, value: Any) -> Pattern:
@@ -269,4 +284,5 @@ def require_pattern(who: str, name: str, value: Any) -> Pattern:
 def _wrap(core: _core.Pattern) -> Pattern:
     pattern = object.__new__(Pattern)
     pattern._core = core
+    pattern._ticket = Ticket(core)
     return pattern

@@ -4,6 +4,8 @@ import numbers
 import operator
 from typing import Any
 
+NUMBERS = (bool, int, float, complex)
+
 
 def integer(who: str, name: str, value: Any) -> int:
     try:
@@ -27,7 +29,7 @@ def integer_pair(who: str, name: str, value: Any) -> tuple[int, int]:
 
 
 def real(who: str, name: str, value: Any) -> float:
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    number = _item(who, name, value)
     if not isinstance(number, numbers.Real):
         raise TypeError(f"{who}: {name} is {value!r}, but must be a real number")
     try:
@@ -37,7 +39,7 @@ def real(who: str, name: str, value: Any) -> float:
 
 
 def boolean(who: str, name: str, value: Any) -> bool:
-    flag = value.item() if getattr(value, "ndim", None) == 0 else value
+    flag = _item(who, name, value)
     if not isinstance(flag, bool):
         raise TypeError(f"{who}: {name} is {value!r}, but must be True or False")
     return flag
@@ -48,3 +50,16 @@ def text(who: str, name: str, value: Any) -> str:
         raise TypeError(f"{who}: {name} is {value!r}, but must be a string")
     # UTF-8 cannot carry a lone surrogate, not even to the error that would name it.
     return value.encode(errors="backslashreplace").decode()
+
+
+def _item(who: str, name: str, value: Any) -> Any:
+    """The number in an array of no dimensions."""
+    if getattr(value, "ndim", None) != 0:
+        return value
+    # As PyTorch, Paddle and JAX say it.
+    is_variable = getattr(value, "requires_grad", False) or not getattr(
+        value, "stop_gradient", True
+    )
+    if is_variable or type(value).__name__.endswith("Tracer"):
+        raise TypeError(f"{who}: {name} is traced or needs a gradient, but must be a constant")
+    return value.item()

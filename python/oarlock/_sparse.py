@@ -14,6 +14,7 @@ from oarlock._arrays import as_array
 from oarlock._parts import CSR, DENSE, ROW_SPARSE, Parts, read_parts
 from oarlock._scipy import is_scipy, scipy_parts, to_scipy
 from oarlock._stored import read_state
+from oarlock._torch_sparse import is_torch_sparse, to_torch, torch_parts
 
 Kind = TypeVar("Kind", bound="SparseArray")
 
@@ -201,11 +202,13 @@ class RowSparse(SparseArray):
 
 
 def is_sparse(value: Any) -> bool:
-    return isinstance(value, SparseArray) or is_scipy(value)
+    return isinstance(value, SparseArray) or is_scipy(value) or is_torch_sparse(value)
 
 
 def sparse_parts(who: str, name: str, array: Any) -> Parts:
-    return array._parts if isinstance(array, SparseArray) else scipy_parts(who, name, array)
+    if isinstance(array, SparseArray):
+        return array._parts
+    return scipy_parts(who, name, array) if is_scipy(array) else torch_parts(who, name, array)
 
 
 def csr_parts(who: str, name: str, array: Any) -> Parts:
@@ -214,7 +217,9 @@ def csr_parts(who: str, name: str, array: Any) -> Parts:
 
 
 def from_parts(parts: tuple[Any, ...], models: tuple[Any, ...]) -> Any:
-    """A result, in SciPy's type if one of `models` is SciPy's."""
+    """A result, in PyTorch's type if one of `models` is its sparse tensor, else in SciPy's."""
+    if tensors := [model for model in models if is_torch_sparse(model)]:
+        return to_torch(Parts(*parts), tensors)
     for model in models:
         if is_scipy(model):
             return to_scipy(Parts(*parts), model, in_order=True)

@@ -106,6 +106,15 @@ int64_t bytes_for(int64_t count, int64_t item_bytes) {
   return count * item_bytes;
 }
 
+void advise_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  const auto skipped = -reinterpret_cast<uintptr_t>(memory) % kHugePageBytes;
+  if (static_cast<size_t>(bytes) < skipped + kHugePageBytes) return;
+  // It is only advice, so it may fail.
+  madvise(static_cast<std::byte*>(memory) + skipped, bytes - skipped, MADV_HUGEPAGE);
+#endif
+}
+
 AlignedMemory allocate(int64_t count, int64_t item_bytes) {
   const int64_t wanted = bytes_for(count, item_bytes);
   auto bytes = static_cast<size_t>(wanted);
@@ -115,10 +124,7 @@ AlignedMemory allocate(int64_t count, int64_t item_bytes) {
   }
   void* memory = ::operator new(bytes, alignment_of(bytes), std::nothrow);
   if (memory == nullptr) refuse(static_cast<double>(wanted));
-#if defined(MADV_HUGEPAGE)
-  // First touch is several times faster on huge pages. It is only advice, so it may fail.
-  if (is_large(bytes)) madvise(memory, wanted, MADV_HUGEPAGE);
-#endif
+  advise_huge_pages(memory, wanted);
   return {memory, Release{bytes}};
 }
 

@@ -42,6 +42,9 @@ using AlignedMemory = std::unique_ptr<void, Release>;
 /// The product. Throws MemoryError, before it can overflow, if no machine has that much.
 int64_t bytes_for(int64_t count, int64_t item_bytes);
 
+/// For memory that is about to be written, as first touch is several times faster on huge pages.
+void advise_huge_pages(void* memory, int64_t bytes);
+
 /// Room for `count` items, on a cache line's boundary. Throws MemoryError with the size.
 AlignedMemory allocate(int64_t count, int64_t item_bytes);
 

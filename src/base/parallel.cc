@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <exception>
 #include <mutex>
+#include <utility>
 
 #include "base/thread_pool.h"
 #include "oarlock/runtime.h"
@@ -18,6 +19,7 @@ constexpr double kCyclesPerThread = 40'000;
 constexpr int64_t kPlainTasksInARow = 16;
 
 std::atomic<Executor*> host_executor{nullptr};
+thread_local Executor* scoped_executor = nullptr;
 
 // Lends a thread the caller's rounding and flush-to-zero modes, or results would depend on which
 // thread took which task.
@@ -50,6 +52,13 @@ void set_executor(Executor* executor) {
   host_executor = executor;
 }
 
+ScopedExecutor::ScopedExecutor(Executor* executor)
+    : outer_(std::exchange(scoped_executor, executor)) {}
+
+ScopedExecutor::~ScopedExecutor() {
+  scoped_executor = outer_;
+}
+
 int threads_for(double cycles) {
   return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, num_threads()));
 }
@@ -67,7 +76,7 @@ void parallel_workers(int64_t tasks, int threads, const std::function<void(TaskQ
   std::mutex error_mutex;
   std::exception_ptr error;
   int64_t failed_task = 0;
-  Executor* host = host_executor;
+  Executor* host = scoped_executor != nullptr ? scoped_executor : host_executor.load();
   Executor& executor = host != nullptr ? *host : thread_pool();
   executor.run(static_cast<int>(std::min<int64_t>(threads, tasks)), [&] {
     const BorrowedFloatModes borrowed(modes);

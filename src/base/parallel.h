@@ -27,6 +27,20 @@ class TaskQueue {
   int64_t held_end_ = 0;
 };
 
+class Executor;
+
+/// While it lives, the work that this thread starts runs on `executor`, unless that is null.
+class ScopedExecutor {
+ public:
+  explicit ScopedExecutor(Executor* executor);
+  ScopedExecutor(const ScopedExecutor&) = delete;
+  ScopedExecutor& operator=(const ScopedExecutor&) = delete;
+  ~ScopedExecutor();
+
+ private:
+  Executor* outer_;
+};
+
 /// How many threads are worth waking for a job of about this many CPU cycles.
 int threads_for(double cycles);
 

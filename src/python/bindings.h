@@ -9,5 +9,6 @@ void bind_packed_weight(nanobind::module_& module);
 void bind_sparse(nanobind::module_& module);
 void bind_devices(nanobind::module_& module);
 void bind_operators(nanobind::module_& module);
+void bind_frameworks(nanobind::module_& module);
 
 }  // namespace oarlock::python

@@ -66,4 +66,5 @@ NB_MODULE(_core, module) {
   oarlock::python::bind_packed_weight(module);
   oarlock::python::bind_sparse(module);
   oarlock::python::bind_operators(module);
+  oarlock::python::bind_frameworks(module);
 }

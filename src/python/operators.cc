@@ -1,5 +1,6 @@
 // One binding for every operator, built in or loaded, driven by its definition.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
@@ -16,17 +17,12 @@
 #include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
+#include "python/bound_operator.h"
 #include "python/gil.h"
 #include "python/plain_arguments.h"
 
 namespace oarlock::python {
 namespace {
-
-/// No registry is ever destroyed.
-struct BoundOperator {
-  const Registry* registry;
-  const Operator* op;
-};
 
 nb::object result_of(const Operator& op, const Arguments& arguments, const Operand& output,
                      const Tensor*& next) {
@@ -64,11 +60,10 @@ BoundOperator builtin(std::string_view name) {
   return {&builtins, &builtins.find(name)};
 }
 
-std::vector<BoundOperator> load_operators(const std::filesystem::path& path) {
-  const Registry& loaded = load_library(path);
+std::vector<BoundOperator> operators_of(const Registry& owner) {
   std::vector<BoundOperator> all;
-  for (const Operator& op : loaded.operators()) {
-    all.push_back({&loaded, &op});
+  for (const Operator& op : owner.operators()) {
+    all.push_back({&owner, &op});
   }
   return all;
 }
@@ -80,12 +75,47 @@ std::string describe(const Operand& operand) {
                 operand.kind == Operand::Kind::kFixed ? concat(", ", operand.dtype) : "");
 }
 
-nb::list describe_all(const std::vector<Operand>& operands) {
-  nb::list rows;
-  for (const Operand& operand : operands) {
-    rows.append(nb::make_tuple(operand.name, describe(operand), operand.is_list, operand.optional));
+const char* role_of(const Operand& operand) {
+  using enum Operand::Kind;
+  if (operand.kind == kValues) return "values";
+  if (operand.kind == kPattern) return "pattern";
+  if (operand.kind == kWeight) return "weight";
+  return operand.kind == kAny ? "any" : "other";
+}
+
+void bind_operand(nb::module_& module) {
+  nb::class_<Operand> type(module, "Operand");
+  type.def_ro("name", &Operand::name);
+  type.def_ro("dims", &Operand::dims);
+  type.def_ro("broadcasts", &Operand::broadcasts);
+  type.def_ro("optional", &Operand::optional);
+  type.def_ro("stacked", &Operand::stacked);
+  type.def_ro("any_shape", &Operand::any_shape);
+  type.def_ro("is_list", &Operand::is_list);
+  type.def_ro("like", &Operand::like);
+  type.def_prop_ro("role", role_of);
+  type.def_prop_ro("description", describe);
+}
+
+std::optional<BoundOperator> backward_of(BoundOperator self) {
+  if (self.op->backward.empty()) return std::nullopt;
+  return BoundOperator{self.registry, &self.registry->find(self.op->backward)};
+}
+
+nb::list dtype_names(BoundOperator self) {
+  nb::list names;
+  for (const DType dtype : self.op->dtypes) {
+    names.append(to_string(dtype));
   }
-  return rows;
+  return names;
+}
+
+nb::list batch_dimensions(BoundOperator self) {
+  nb::list names;
+  for (const Dimension& dimension : self.op->dimensions) {
+    if (dimension.is_batch) names.append(dimension.name);
+  }
+  return names;
 }
 
 nb::list describe_attributes(BoundOperator self) {
@@ -112,13 +142,17 @@ nb::list describe_kernels(BoundOperator self) {
 }  // namespace
 
 void bind_operators(nb::module_& module) {
+  bind_operand(module);
   nb::class_<BoundOperator> type(module, "Operator");
   type.def("call", call);
   type.def("name", [](BoundOperator self) { return self.op->name; });
   type.def("doc", [](BoundOperator self) { return nb::bytes(self.op->doc.c_str()); });
-  type.def("backward", [](BoundOperator self) { return self.op->backward; });
-  type.def("inputs", [](BoundOperator self) { return describe_all(self.op->inputs); });
-  type.def("outputs", [](BoundOperator self) { return describe_all(self.op->outputs); });
+  type.def("backward", backward_of);
+  type.def("inputs", [](BoundOperator self) { return self.op->inputs; });
+  type.def("outputs", [](BoundOperator self) { return self.op->outputs; });
+  type.def("dtypes", dtype_names);
+  type.def("batch_dimensions", batch_dimensions);
+  type.def("has_own_rule", [](BoundOperator self) { return self.op->refine != nullptr; });
   type.def("attributes", describe_attributes);
   type.def("kernels", describe_kernels);
 
@@ -126,7 +160,11 @@ void bind_operators(nb::module_& module) {
     return call(builtin(name), values);
   });
   module.def("builtin", builtin);
-  module.def("load_library", load_operators, nb::call_guard<ReleasedGil>());
+  module.def("builtins", [] { return operators_of(registry()); });
+  module.def(
+      "load_library",
+      [](const std::filesystem::path& path) { return operators_of(load_library(path)); },
+      nb::call_guard<ReleasedGil>());
 }
 
 }  // namespace oarlock::python

@@ -1,9 +1,13 @@
 #include "python/plain_arguments.h"
 
+#include <nanobind/stl/complex.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <optional>
 #include <type_traits>
+
+#include "python/dlpack.h"
 
 namespace oarlock::python {
 
@@ -38,7 +42,26 @@ bool read_as(bool is_list, nb::handle value, Attribute& attribute) {
   return true;
 }
 
+std::optional<Elements> read_outline(nb::handle value) {
+  static constexpr char kNoElements = 0;
+  if (!nb::isinstance<nb::tuple>(value)) return std::nullopt;
+  const std::optional<DType> dtype = dtype_named(nb::cast<std::string>(value[0]));
+  const auto sizes = nb::cast<std::vector<int64_t>>(value[1]);
+  if (!dtype || sizes.size() > kMaxRank) return std::nullopt;
+  return TensorView(&kNoElements, 0, {}, *dtype, Dims(sizes), row_major_strides(Dims(sizes)));
+}
+
 }  // namespace
+
+std::optional<AnyArray> read_number(nb::handle value) {
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (PyFloat_CheckExact(value.ptr())) return nb::cast<double>(value);
+  if (PyComplex_CheckExact(value.ptr())) return nb::cast<std::complex<double>>(value);
+  if (!PyLong_CheckExact(value.ptr())) return std::nullopt;
+  if (int64_t whole = 0; nb::try_cast(value, whole)) return whole;
+  if (uint64_t whole = 0; nb::try_cast(value, whole)) return whole;
+  return std::nullopt;
+}
 
 bool PlainArguments::read(const Operator& op, const nb::tuple& values) {
   const size_t inputs = op.inputs.size();
@@ -68,6 +91,10 @@ bool PlainArguments::read_input(const Operand& operand, nb::handle value) {
     arguments_.inputs.emplace_back(std::move(list));
   } else if (const std::optional<Elements> view = read_array(value)) {
     arguments_.inputs.emplace_back(std::in_place_type<TensorView>, *view);
+  } else if (operand.kind == Operand::Kind::kAny) {
+    const std::optional<AnyArray> number = read_number(value);
+    if (!number) return false;
+    arguments_.inputs.emplace_back(AnyArrayInput{*number});
   } else {
     return read_own_object(value);
   }
@@ -75,6 +102,9 @@ bool PlainArguments::read_input(const Operand& operand, nb::handle value) {
 }
 
 std::optional<Elements> PlainArguments::read_array(nb::handle value) {
+  if (form_ == Arrays::kOutlines) return read_outline(value);
+  if (form_ == Arrays::kCapsules && PyCapsule_CheckExact(value.ptr()))
+    return view_of_capsule(value);
   if (!is_plain_numpy(value) && !nb::isinstance<Tensor>(value)) return std::nullopt;
   return arrays_.view(value);
 }

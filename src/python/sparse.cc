@@ -1,11 +1,11 @@
 // Operands of any storage. A sparse one travels as (storage, offsets, indices, values, shape).
-#include <nanobind/stl/complex.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <vector>
 
 #include "base/message.h"
+#include "base/parallel.h"
 #include "core/numbers.h"
 #include "core/sparse/dense.h"
 #include "core/sparse/formats.h"
@@ -14,6 +14,8 @@
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/gil.h"
+#include "python/host_threads.h"
+#include "python/plain_arguments.h"
 
 namespace oarlock::python {
 namespace {
@@ -31,12 +33,8 @@ class OperandReader {
       return {static_cast<Storage>(nb::cast<int>(value[0])), elements(value[1]), elements(value[2]),
               elements(value[3]), Dims(nb::cast<std::vector<int64_t>>(value[4]))};
     }
-    if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
-    if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
-    if (PyComplex_Check(value.ptr())) return nb::cast<std::complex<double>>(value);
-    if (!nb::isinstance<nb::int_>(value)) return elements(value);
-    int64_t whole = 0;
-    return nb::try_cast(value, whole) ? AnyArray(whole) : AnyArray(nb::cast<uint64_t>(value));
+    const std::optional<AnyArray> number = read_number(value);
+    return number ? *number : AnyArray(elements(value));
   }
 
  private:
@@ -61,7 +59,9 @@ nb::object result_to_python(const AnyArray& array) {
 }
 
 /// Returns the outputs, unless they were given.
-nb::list evaluate(std::string_view name, const nb::sequence& inputs, const nb::sequence& outputs) {
+nb::list evaluate(std::string_view name, const nb::sequence& inputs, const nb::sequence& outputs,
+                  HostThreads* threads) {
+  const ScopedExecutor borrowed(threads);
   OperandReader reader;
   Arguments arguments;
   for (const nb::handle input : inputs) {
@@ -118,7 +118,7 @@ nb::object copy_to_device(nb::handle value, std::string_view device) {
 }  // namespace
 
 void bind_sparse(nb::module_& module) {
-  module.def("evaluate", evaluate);
+  module.def("evaluate", evaluate, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("to_device", copy_to_device);
   module.def("check_sparse", check_sparse);
   module.def("to_storage", to_storage);

@@ -80,7 +80,7 @@ OARLOCK_EXTENSION(ops) {
   ops.find("inverse_backward").kernel<double>(kToy, inverse_backward);
   // A wrong one, which the check must catch.
   ops.find("inverse").kernel<double>(
-      kToy, [](const Call& call) { Toy::copy(call.input("a"), call.output("inverse"), nullptr); });
+      kToy, [](const Call& call) { Toy::copy(call.input("a"), call.output("y"), nullptr); });
   ops.define("add_stream", "x plus the number that its stream points to.")
       .input("x", "...")
       .output("y", "...")

@@ -57,7 +57,8 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
     namespace = {}
     for code in blocks(page, "python"):
         exec(code, namespace)
-    run_doctest("\n".join(blocks(page, "pycon")), page.name, namespace)
+    if page.name != "frameworks.md":  # The frameworks' own tests run that one's.
+        run_doctest("\n".join(blocks(page, "pycon")), page.name, namespace)
     # Other tests build and run these files.
     paths = [*ROOT.glob("examples/*/*.*"), *ROOT.glob("tests/extensions/*")]
     built = "".join(path.read_text(encoding="utf-8") for path in paths if path.suffix in BUILT)
@@ -72,12 +73,13 @@ def test_the_installed_stubs_name_all_that_the_extension_has():
     package = importlib.resources.files("oarlock")
     assert (package / "py.typed").is_file()
     stubs = (package / "_core.pyi").read_text()
-    declared = set(re.findall(r"(?:def |class |^)([A-Za-z]\w*)(?:\(|:)", stubs, re.MULTILINE))
+    declared = set(re.findall(r"(?:def |class |^ *)([A-Za-z]\w*)(?:\(|:)", stubs, re.MULTILINE))
     names = (
         *dir(_core),
         *dir(_core.Pattern),
         *dir(_core.PackedWeight),
         *dir(_core.Array),
         *dir(_core.Operator),
+        *dir(_core.Operand),
     )
     assert declared == {name for name in names if name[0] != "_"}

@@ -1,14 +1,16 @@
 """A loaded operator as a Python function, with its own signature and docstring."""
 
-import functools
 import keyword
 import textwrap
 from collections.abc import Callable, Sequence
 from types import GenericAlias
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from oarlock import _core
-from oarlock._operators import convert_and_call
+from oarlock._definitions import Definition
+from oarlock._operators import route
 
 _TYPES = {"bool": bool, "float": float, "int": int, "str": str}
 _REQUIRED = object()
@@ -21,10 +23,11 @@ class _Parameter(NamedTuple):
     description: str
 
 
-def make_function(operator: _core.Operator, module: str) -> Callable[..., Any]:
+def make_function(definition: Definition, module: str) -> Callable[..., Any]:
     """Compiled from text, so that Python binds the arguments. The loader let only ASCII
     identifiers through, none with an underscore first, and defaults never become text."""
-    name = _spelled(operator.name(), set())
+    operator = definition.operator
+    name = _spelled(definition.name, set())
     parameters = _parameters(operator)
     names = [parameter.name for parameter in parameters]
     defaults = {each.name: each.default for each in parameters if each.default is not _REQUIRED}
@@ -35,18 +38,22 @@ def make_function(operator: _core.Operator, module: str) -> Callable[..., Any]:
             break
     values = f"({''.join(f'{each}, ' for each in names)})"
     first = "[0]" if len(operator.outputs()) == 1 else ""
+    # With no __name__, which torch.compile would try to import.
     namespace: dict[str, Any] = {
-        "__name__": module,
         "_defaults": defaults,
         "_call": operator.call,
-        "_convert": functools.partial(convert_and_call, operator),
+        "_route": route,
+        "_key": definition.key,
+        "_type": type,
+        "_ndarray": np.ndarray,
     }
-    source = (
-        f"def {name}({', '.join(heads)}): return (_call({values}) or _convert({values})){first}"
-    )
+    is_plain = f"_type({names[0]}) is _ndarray" if names else "True"
+    results = f"({is_plain} and _call({values}) or _route(_key, {values}))"
+    source = f"def {name}({', '.join(heads)}): return {results}{first}"
     exec(compile(source, f"<{module}>", "exec"), namespace)
 
     function: Callable[..., Any] = namespace[name]
+    function.__module__ = module
     function.__annotations__ = {
         each.name: each.annotation for each in parameters if each.annotation
     }
@@ -64,15 +71,15 @@ def _spelled(name: str, taken: set[str]) -> str:
 
 
 def _parameters(operator: _core.Operator) -> list[_Parameter]:
-    taken = {row[0] for row in operator.inputs()} | {row[0] for row in operator.attributes()}
+    taken = {each.name for each in operator.inputs()} | {row[0] for row in operator.attributes()}
     parameters = [
         _Parameter(
-            _spelled(name, taken),
+            _spelled(each.name, taken),
             None,
-            None if optional else _REQUIRED,
-            f"{text}, or None" if optional else text,
+            None if each.optional else _REQUIRED,
+            f"{each.description}, or None" if each.optional else each.description,
         )
-        for name, text, _, optional in operator.inputs()
+        for each in operator.inputs()
     ]
     for name, kind, is_list, required, value in operator.attributes():
         annotation = GenericAlias(Sequence, _TYPES[kind]) if is_list else _TYPES[kind]
@@ -88,12 +95,12 @@ def _docstring(operator: _core.Operator, parameters: list[_Parameter]) -> str:
         kernels.setdefault(device, []).append(dtype)
     sections = {
         "Args": [f"{each.name}: {each.description}" for each in parameters],
-        "Returns": [f"{name}: {text}" for name, text, _, _ in operator.outputs()],
+        "Returns": [f"{each.name}: {each.description}" for each in operator.outputs()],
         "Kernels": [f"{device}: {', '.join(dtypes)}" for device, dtypes in kernels.items()],
     }
     paragraphs = [
         textwrap.dedent(operator.doc().decode(errors="replace")).strip(),
         *("\n    ".join([f"{title}:", *rows]) for title, rows in sections.items() if rows),
-        f"`{operator.backward()}` gives its gradients." if operator.backward() else "",
+        f"`{backward.name()}` gives its gradients." if (backward := operator.backward()) else "",
     ]
     return "\n\n".join(filter(None, paragraphs))

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from oarlock import _core
+from oarlock._definitions import define
 from oarlock.extension._building import build_library
 from oarlock.extension._cache import digest
 from oarlock.extension._folders import get_build_directory, private_folder
@@ -145,7 +146,11 @@ def load_library(path: PathLike, name: str | None = None) -> ModuleType:
     if not os.path.isfile(file):
         raise FileNotFoundError(f"{who}: {file} is not a file")
     module = ModuleType(name or Path(file).stem, f"The operators of {file}.")
-    functions = [make_function(operator, module.__name__) for operator in _core.load_library(file)]
+    # What a framework compiled for one build must not serve for the next.
+    status = os.stat(file)
+    library = digest(ascii([file, status.st_mtime_ns, status.st_size]).encode())[:8]
+    definitions = [define(operator, library) for operator in _core.load_library(file)]
+    functions = [make_function(definition, module.__name__) for definition in definitions]
     by_name = {function.__name__: function for function in functions}
     vars(module).update(by_name, __file__=file, __all__=list(by_name))
     return module

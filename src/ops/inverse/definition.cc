@@ -18,7 +18,7 @@ Operator forward_definition() {
           .dimensions = {{.name = "n", .meaning = "order", .limit = kMaxOrder}},
           .inputs = {matrices("a")},
           .attributes = {},
-          .outputs = {matrices("inverse")},
+          .outputs = {matrices("y")},
           .backward = kBackward,
           .promotes_integers = true};
 }

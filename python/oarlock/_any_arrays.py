@@ -1,0 +1,82 @@
+"""Element-wise calls on numbers, dense arrays and sparse arrays, as they lie in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock import _core
+from oarlock._arrays import as_operand, like
+from oarlock._parts import Parts
+from oarlock._scalars import NUMBERS, real
+from oarlock._scipy import is_scipy
+from oarlock._sparse import SparseArray, from_parts, is_sparse, sparse_parts
+from oarlock._torch_sparse import has_coordinates, is_torch_sparse
+
+
+def evaluate(
+    who: str, operands: Sequence[Any], out: Any, threads: _core.HostThreads | None = None
+) -> tuple[Any, ...]:
+    """From a and b, the result. From a, b and grad, the gradients."""
+    a, b = operands[:2]
+    inputs = _operands(who, a, b)
+    if len(operands) > 2:
+        da, db = _core.evaluate(who, (*inputs, _operand(who, "grad", operands[2])), (), threads)
+        return _result(da, a), _result(db, b)
+    if out is None:
+        return (_result(_core.evaluate(who, inputs, (), threads)[0], a, b),)
+    _core.evaluate(who, inputs, (_destination(who, out),), threads)
+    return (out,)
+
+
+def _operand(who: str, name: str, value: Any, other: Any = None) -> Any:
+    if type(value) is int and not -(2**63) <= value < 2**64:
+        dtype = np.dtype(getattr(other, "dtype", type(other)))
+        if dtype.kind in "biu" and not who.startswith("divide"):
+            raise ValueError(f"{who}: {name} has {value.bit_length()} bits, but must fit in 64")
+        return real(who, name, value)
+    if type(value) in NUMBERS:
+        return value
+    if type(value) is not np.ndarray and is_sparse(value):
+        return sparse_parts(who, name, value)
+    return as_operand(who, name, value)
+
+
+def _operands(who: str, a: Any, b: Any) -> tuple[Any, Any]:
+    """An integer too large for any type is read after the other operand, which may be a float."""
+    if type(a) is int:
+        second = _operand(who, "b", b, a)
+        return _operand(who, "a", a, _values(second)), second
+    first = _operand(who, "a", a)
+    return first, _operand(who, "b", b, _values(first))
+
+
+def _values(operand: Any) -> Any:
+    return operand.values if isinstance(operand, Parts) else operand
+
+
+def _destination(who: str, out: Any) -> Any:
+    """As an operand, but never a copy, in which the result would be lost."""
+    if is_scipy(out) and out.format not in ("csr", "csc"):
+        raise TypeError(f"{who}: out is in {out.format.upper()} format, but must be CSR or CSC")
+    if not is_sparse(out) and not hasattr(out, "__dlpack__"):
+        raise TypeError(f"{who}: out is a {type(out).__name__}, but must be an array")
+    destination = _operand(who, "out", out)
+    if is_torch_sparse(out) and has_coordinates(out):
+        raise TypeError(f"{who}: out is in COO format, but must be CSR, CSC or row-sparse")
+    given: Any = out.data if is_scipy(out) else out.values if isinstance(out, SparseArray) else out
+    if hasattr(given, "is_conj") and (given.is_conj() or given.is_neg()):
+        raise ValueError(f"{who}: out is a lazily conjugated or negated view, but must be plain")
+    written = _values(destination)
+    if isinstance(given, np.ndarray) and written.size and not np.may_share_memory(given, written):
+        raise ValueError(f"{who}: out is misaligned or byte-swapped, but must be a plain array")
+    return destination
+
+
+def _result(result: Any, *models: Any) -> Any:
+    if isinstance(result, tuple):
+        return from_parts(result, models)
+    for model in models:
+        if hasattr(model, "__dlpack__"):
+            return like(model, result)
+    return result

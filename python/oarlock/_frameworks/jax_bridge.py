@@ -1,0 +1,191 @@
+"""JAX: one primitive for every operator, with its gradient and its rule for vmap."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import batching, mlir
+
+from oarlock import _core
+from oarlock._any_arrays import evaluate
+from oarlock._definitions import find
+from oarlock._frameworks import jax_ffi
+from oarlock._frameworks.batching import Mapper, map_call
+from oarlock._frameworks.calls import Call, read_constant
+from oarlock._frameworks.gradients import Derivative
+from oarlock._frameworks.outlines import Outline, check_outline, output_outlines, without_numbers
+from oarlock._scalars import NUMBERS
+from oarlock._sparse import is_sparse
+
+
+def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    definition = find(key)
+
+    def read_array(who: str, name: str, value: Any) -> Any:
+        if definition.broadcasts and type(value) in NUMBERS:
+            return value
+        if isinstance(value, jax.Array):
+            check_outline(who, name, _outline_of(value))
+            return value
+        if hasattr(value, "todense"):
+            raise TypeError(f"{who}: {name} is a {type(value).__name__}, but must be a dense array")
+        return jnp.asarray(read_constant(who, name, value, "jax"))
+
+    read = Call.read(definition, arguments, read_array)
+    read.require_one_device(_device_of)
+    read = without_numbers(read, _outline_of, lambda x, dtype: jnp.asarray(x, _held_as(dtype)))
+    return read.group(_apply(read))
+
+
+def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
+    if out is None and not any(map(is_sparse, operands)):
+        return call(key, operands)
+    if any(isinstance(x, jax.core.Tracer) for x in (*operands, out)):
+        cause = "out must be None" if out is not None else "the operands must be dense"
+        raise TypeError(
+            f"{key}: under jit, grad or vmap {cause}, as JAX's arrays never change, "
+            "and a sparse result's size depends on the data"
+        )
+    if isinstance(out, jax.Array):
+        raise TypeError(f"{key}: out is JAX's, which never changes, but must be writable")
+    return evaluate(key, operands, out)
+
+
+def _outline_of(array: Any) -> Outline:
+    return Outline(array.dtype.name, tuple(array.shape))
+
+
+def _held_as(dtype: str) -> Any:
+    """Unless it is told otherwise, JAX holds 64-bit types in 32."""
+    return jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
+
+
+def _device_of(array: Any) -> Any:
+    is_placed = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+    return (
+        " and ".join(sorted(map(str, array.devices()))) if is_placed and array.committed else None
+    )
+
+
+def _apply(call: Call) -> Sequence[Any]:
+    arrays = call.arrays()
+    if not any(isinstance(array, jax.core.Tracer) for array in arrays):
+        return _run(*arrays, call=call)
+    derivative = Derivative(call)
+    arrays = _varying_like(arrays, arrays)
+    outputs = zip(_differentiable(derivative, *arrays), derivative.constant_outputs(), strict=True)
+    return [jax.lax.stop_gradient(x) if is_constant else x for x, is_constant in outputs]
+
+
+def _varying_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
+    """Under shard_map, an array's type names the devices' axes along which it differs."""
+    axes = frozenset().union(*(jax.typeof(model).mat.varying for model in models))
+    lacking = [tuple(axes - jax.typeof(array).mat.varying) for array in arrays]
+    pairs = zip(arrays, lacking, strict=True)
+    return [jax.lax.pcast(x, own, to="varying") if own else x for x, own in pairs]
+
+
+class _Capsule:
+    """JAX takes a capsule only from an object that offers it."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
+
+
+def _run(*arrays: Any, call: Call) -> list[Any]:
+    """Eagerly, so that errors come at once and in their own types."""
+    arrays = tuple(map(jnp.asarray, arrays))
+    for name, array in zip(call.names(), arrays, strict=True):
+        if len(array.devices()) > 1:
+            raise _core.DeviceError(f"{call}: {name} is on several devices, which takes jit")
+    inputs = call.with_arrays(array.__dlpack__() for array in arrays).inputs
+    capsules = _core.exchange(call.definition.operator, (*inputs, *call.attributes), None)
+    if capsules is None:
+        raise TypeError(f"{call}: an array's type or rank is none that it can take")
+    outputs = [jax.dlpack.from_dlpack(_Capsule(capsule)) for capsule in capsules]
+    device = next((array.device for array in arrays if array.committed), None)
+    return [x if device in (None, x.device) else jax.device_put(x, device) for x in outputs]
+
+
+def _abstract_outputs(*avals: Any, call: Call) -> list[Any]:
+    outputs = output_outlines(call.with_arrays(map(_outline_of, avals)))
+    if any(output.is_open for output in outputs):
+        raise TypeError(
+            f"{call}: an output's size depends on the data, but jit needs it beforehand; "
+            "call it outside jit"
+        )
+    return [jax.core.ShapedArray(output.shape, _held_as(output.dtype)) for output in outputs]
+
+
+def _lower(context: Any, *operands: Any, call: Call) -> Any:
+    return jax_ffi.lower(context, call.with_arrays(map(_outline_of, context.avals_in)), *operands)
+
+
+def _bind(call: Call) -> Sequence[Any]:
+    outputs: Sequence[Any] = _primitive.bind(*call.arrays(), call=call.map(lambda _: 0))
+    return outputs
+
+
+def _map(arrays: Sequence[Any], axes: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
+    mapped = [axis is not None for axis in axes]
+    moved = [
+        x if at is None else jnp.moveaxis(x, at, 0) for x, at in zip(arrays, axes, strict=True)
+    ]
+    outputs = map_call(call.with_arrays(moved), mapped, moved[mapped.index(True)].shape[0], _JAX)
+    return outputs, [0] * len(outputs)
+
+
+_JAX = Mapper(
+    apply=_bind,
+    outline_of=_outline_of,
+    guess=int,
+    broadcast_to=jnp.broadcast_to,
+    empty=lambda shape, dtype: jnp.empty(shape, _held_as(dtype)),
+    loop=jax.lax.map,
+)
+
+_primitive = jax.extend.core.Primitive("oarlock")
+_primitive.multiple_results = True
+_primitive.def_impl(_run)
+_primitive.def_abstract_eval(_abstract_outputs)
+mlir.register_lowering(_primitive, _lower, platform="cpu")
+batching.primitive_batchers[_primitive] = _map
+
+
+def _forward(derivative: Derivative, *primals: Any) -> tuple[Any, Any]:
+    arrays = [primal.value for primal in primals]
+    outputs = _differentiable(derivative, *arrays)
+    # Only a structure passes through as it is, where a boolean would become an array.
+    wanted = [() if primal.perturbed else None for primal in primals]
+    return outputs, (derivative.to_save(arrays, outputs), wanted)
+
+
+def _backward(derivative: Derivative, residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
+    saved, wanted = residuals
+    # JAX's complex gradients are the conjugates of PyTorch's, which the kernels follow.
+    gradients = derivative.gradients(
+        saved,
+        [None if isinstance(x, SymbolicZero) else x.conj() for x in cotangents],
+        [each is not None for each in wanted],
+        lambda place: jnp.zeros(cotangents[place].shape, cotangents[place].dtype),
+        _apply,
+    )
+    return tuple(None if gradient is None else gradient.conj() for gradient in gradients)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _differentiable(derivative: Derivative, *arrays: Any) -> list[Any]:
+    return _varying_like(_primitive.bind(*arrays, call=derivative.call), arrays)
+
+
+_differentiable.defvjp(_forward, _backward, symbolic_zeros=True)

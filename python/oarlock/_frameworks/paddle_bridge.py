@@ -1,0 +1,136 @@
+"""Paddle, in its dynamic mode."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import paddle
+from paddle.jit.marker import force_dynamic
+from paddle.utils.dlpack import from_dlpack, to_dlpack
+
+from oarlock import _core
+from oarlock._any_arrays import evaluate
+from oarlock._definitions import find
+from oarlock._frameworks.calls import Call, read_constant
+from oarlock._frameworks.gradients import Derivative
+from oarlock._frameworks.outlines import Outline, check_outline, without_numbers
+from oarlock._scalars import NUMBERS
+from oarlock._sparse import is_sparse
+
+
+@force_dynamic  # type: ignore[untyped-decorator]
+def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    definition = find(key)
+
+    def read_array(who: str, name: str, value: Any) -> Any:
+        if definition.broadcasts and type(value) in NUMBERS:
+            return value
+        _refuse_all_but_dense(who, name, value)
+        if not isinstance(value, paddle.Tensor):
+            value = paddle.to_tensor(read_constant(who, name, value, "paddle"), place="cpu")
+        check_outline(who, name, _outline_of(value))
+        return value
+
+    read = Call.read(definition, arguments, read_array)
+    read.require_one_device(lambda x: str(x.place) if isinstance(x, paddle.Tensor) else None)
+    read = without_numbers(read, _outline_of, lambda x, dtype: paddle.to_tensor(x, dtype, "cpu"))
+    return read.group(_apply(read))
+
+
+@force_dynamic  # type: ignore[untyped-decorator]
+def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
+    if out is not None:
+        raise TypeError(f"{key}: out is given, but must be None, as Paddle's tensors are only read")
+    return evaluate(key, operands, None) if any(map(is_sparse, operands)) else call(key, operands)
+
+
+def _refuse_all_but_dense(who: str, name: str, value: Any) -> None:
+    if isinstance(value, paddle.pir.Value):
+        raise TypeError(f"{who}: {name} is of a static graph, but must be a dynamic one's tensor")
+    if isinstance(value, paddle.Tensor) and not value.is_dense():
+        raise TypeError(f"{who}: {name} is sparse, but a tensor of Paddle's must be dense")
+
+
+def _outline_of(tensor: paddle.Tensor) -> Outline:
+    return Outline(str(tensor.dtype).removeprefix("paddle."), tuple(tensor.shape))
+
+
+def _apply(call: Call) -> Sequence[paddle.Tensor]:
+    outputs = _run(call)
+    is_constant = not paddle.is_grad_enabled() or all(x.stop_gradient for x in call.arrays())
+    return outputs if is_constant else _record(call, outputs)
+
+
+def _record(call: Call, outputs: Sequence[paddle.Tensor]) -> Sequence[paddle.Tensor]:
+    """The same outputs, with a place in the graph."""
+    gradients: dict[int, paddle.Tensor] = {}
+    links = [
+        Tap.apply(x, at, gradients) for at, x in enumerate(call.arrays()) if not x.stop_gradient
+    ]
+    # In a function, or PyLayer would take the outputs for inputs.
+    results = Operator.apply(sum(links[1:], links[0]), call, lambda: outputs, gradients)
+    return results if isinstance(results, list | tuple) else [results]
+
+
+def _run(call: Call) -> list[paddle.Tensor]:
+    values = (*call.map(to_dlpack).inputs, *call.attributes)
+    capsules = _core.exchange(call.definition.operator, values, None)
+    if capsules is None:
+        raise TypeError(f"{call}: a tensor is misaligned, but must start on a whole element")
+    return list(map(from_dlpack, capsules))
+
+
+class Tap(paddle.autograd.PyLayer):  # type: ignore[misc]
+    """Hands one input the gradient that Operator left for it.
+
+    A PyLayer of several inputs fails when `paddle.grad` asks for only some of them. So each input
+    has its own, and Paddle's addition, which copes, joins them.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, tensor: paddle.Tensor, place: int, gradients: Any) -> paddle.Tensor:
+        ctx.place, ctx.gradients = place, gradients
+        return paddle.zeros([])
+
+    @staticmethod
+    def backward(ctx: Any, _: paddle.Tensor) -> paddle.Tensor:
+        return ctx.gradients.pop(ctx.place)
+
+
+class Operator(paddle.autograd.PyLayer):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, link: Any, call: Call, outputs: Any, gradients: Any) -> list[Any]:
+        # What is saved is not what is returned, or a graph that never ran back would hold itself.
+        row, results = [*call.arrays(), *outputs()], [output.detach() for output in outputs()]
+        ctx.save_for_backward(*row)
+        ctx.versions = [tensor.inplace_version for tensor in row]
+        ctx.wanted = [not tensor.stop_gradient for tensor in call.arrays()]
+        ctx.derivative, ctx.gradients = Derivative(call), gradients
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*compress(results, ctx.derivative.constant_outputs()))
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> paddle.Tensor:
+        derivative: Derivative = ctx.derivative
+        row = ctx.saved_tensor()
+        inputs, outputs = row[: len(ctx.wanted)], row[len(ctx.wanted) :]
+        # For a second derivative, every input's place in the graph counts.
+        needed = row if paddle.is_grad_enabled() else derivative.to_save(inputs, outputs)
+        for name, x, version in zip(derivative.saved_names(), needed, ctx.versions, strict=True):
+            if x is not None and x.inplace_version != version:
+                raise RuntimeError(
+                    f"{derivative.call}: {name} was modified in place after the forward pass, "
+                    "but the gradient needs it as it was"
+                )
+        if paddle.is_grad_enabled():
+            outputs = _record(derivative.call.with_arrays(inputs), outputs)
+        gradients = derivative.gradients(
+            [*inputs, *outputs],
+            grads,
+            ctx.wanted,
+            lambda at: paddle.zeros_like(outputs[at]),
+            _apply,
+        )
+        ctx.gradients.update(enumerate(gradients))
+        return paddle.zeros([])

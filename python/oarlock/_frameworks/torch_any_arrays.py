@@ -1,0 +1,66 @@
+"""Element-wise calls with a sparse operand or with `out`, which PyTorch runs only eagerly."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from oarlock._any_arrays import evaluate
+from oarlock._definitions import find
+from oarlock._frameworks.gradients import refuse_gradient
+from oarlock._frameworks.torch_kernels import threads
+from oarlock._sparse import is_sparse
+from oarlock._untraced import untraced
+
+_NAMES = "a", "b", "grad"
+
+
+@untraced
+def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
+    named = {**dict(zip(_NAMES, operands, strict=False)), "out": out}
+    tensors = {name: x for name, x in named.items() if isinstance(x, torch.Tensor)}
+    variable = next((name for name, x in tensors.items() if x.requires_grad), None)
+    if variable is None or not torch.is_grad_enabled():
+        results = _evaluate(key, operands, out)
+        if "out" in tensors:
+            torch.autograd.graph.increment_version(out)
+        return results
+    if out is not None:
+        raise ValueError(f"{key}: {variable} requires grad, but with out there is no gradient")
+    for name, value in named.items():
+        if name not in tensors and is_sparse(value):
+            raise TypeError(
+                f"{key}: {name} is a {type(value).__name__}, but must be a sparse tensor of "
+                f"PyTorch's, as {variable} requires grad"
+            )
+    outputs: tuple[Any, ...] = SparseOperator.apply(key, *operands)
+    return outputs
+
+
+def _evaluate(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
+    *inputs, target = [x.detach() if isinstance(x, torch.Tensor) else x for x in (*operands, out)]
+    results = evaluate(key, inputs, target, threads())
+    if out is not None:
+        return (out,)
+    return tuple(x if is_sparse(x) else torch.as_tensor(x, device="cpu") for x in results)
+
+
+class SparseOperator(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, key: str, *operands: Any) -> tuple[Any, ...]:
+        ctx.key = key
+        ctx.constants = [None if isinstance(x, torch.Tensor) else x for x in operands]
+        ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in operands))
+        return _evaluate(key, operands, None)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        wanted = ctx.needs_input_grad[1:]
+        backward = find(ctx.key).backward
+        if backward is None:
+            refuse_gradient(ctx.key, next(itertools.compress(_NAMES, wanted)))
+        saved = zip(ctx.saved_tensors, ctx.constants, strict=True)
+        operands = [constant if tensor is None else tensor for tensor, constant in saved]
+        gradients = combine(backward.key, (*operands, *grads), None)
+        return None, *(x if own else None for x, own in zip(gradients, wanted, strict=True))

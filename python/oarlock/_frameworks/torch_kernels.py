@@ -1,0 +1,87 @@
+"""Running an operator on PyTorch's tensors, in their own memory and on PyTorch's threads."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.dlpack import from_dlpack, to_dlpack
+
+from oarlock import _core
+from oarlock._definitions import Definition
+from oarlock._frameworks import FIRST_PROCESS
+from oarlock._frameworks.calls import Call, Claim, map_value
+from oarlock._tickets import redeem
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+_library = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__)
+_threads = _core.HostThreads(ctypes.cast(_library.torch_parallel_for, ctypes.c_void_p).value or 0)
+
+
+def threads() -> _core.HostThreads | None:
+    # OpenMP hangs in a forked child, and our own pool does not.
+    return _threads if os.getpid() == FIRST_PROCESS else None
+
+
+def is_unobserved() -> bool:
+    """Whether nothing is tracing or transforming calls, so that they may skip the dispatcher."""
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch.jit.is_tracing()
+        or is_transformed()
+    )
+
+
+def is_transformed() -> bool:
+    return bool(
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def has_memory(tensor: torch.Tensor) -> bool:
+    return type(tensor) in PLAIN_TYPES and torch._C._has_storage(tensor) and not tensor.is_meta
+
+
+def try_directly(definition: Definition, arguments: Sequence[Any]) -> tuple[Any, ...] | None:
+    """The outputs, unless an argument needs a gradient or has to be converted first."""
+    if definition.has_lists_or_gaps:
+        return None
+    records = torch.is_grad_enabled()
+    values = []
+    for value in arguments:
+        if type(value) in PLAIN_TYPES:
+            if (records and value.requires_grad) or value.is_neg() or value.is_conj():
+                return None
+            try:
+                value = to_dlpack(value)
+            except (BufferError, RuntimeError):  # It is sparse, say, or has no memory.
+                return None
+        values.append(value)
+    capsules = _core.exchange(definition.operator, tuple(values), threads())
+    if capsules is None:
+        return None
+    return tuple(map(from_dlpack, capsules))
+
+
+def run_kernel(call: Call) -> list[torch.Tensor]:
+    definition = call.definition
+    inputs = [
+        redeem(definition.name, operand.name, value[0].item())
+        if isinstance(value, Claim)
+        else map_value(_capsule, value)
+        for operand, value in zip(definition.inputs, call.inputs, strict=True)
+    ]
+    capsules = _core.exchange(definition.operator, (*inputs, *call.attributes), threads())
+    if capsules is None:
+        raise TypeError(f"{definition.name}: a tensor's type or rank is none that it can take")
+    return list(map(from_dlpack, capsules))
+
+
+def _capsule(tensor: torch.Tensor) -> Any:
+    # DLPack would lose a lazy negation or conjugation.
+    tensor = tensor.resolve_neg().resolve_conj()
+    return to_dlpack(tensor.clone() if tensor.data_ptr() % tensor.itemsize else tensor)

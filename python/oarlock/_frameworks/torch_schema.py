@@ -1,0 +1,65 @@
+"""A definition as the schema of a PyTorch operator, and a call as that operator's arguments."""
+
+import itertools
+import keyword
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock._definitions import Definition
+from oarlock._frameworks.calls import Call, Claim
+
+
+def schema(definition: Definition) -> str:
+    """The inputs, the attributes, and then a token for each input that may be packed."""
+    arguments = [
+        ("Tensor[]" if each.is_list else "Tensor?" if each.optional else "Tensor", each.name)
+        for each in definition.inputs
+    ]
+    for name, kind, is_list, _, _ in definition.attributes:
+        arguments.append((f"{kind}[]?" if is_list else f"{kind}?", name))
+    arguments += [("Tensor?", f"packed_{x.name}") for x in definition.inputs if x.role == "weight"]
+    required = max((at for at, (kind, _) in enumerate(arguments) if kind[-1] != "?"), default=-1)
+    spelled = [
+        f"{kind} {'_' * keyword.iskeyword(name)}{name}{'=None' if place > required else ''}"
+        for place, (kind, name) in enumerate(arguments)
+    ]
+    outputs = (
+        "Tensor[]"
+        if definition.has_lists_or_gaps
+        else ", ".join(["Tensor"] * len(definition.outputs))
+    )
+    return f"{definition.key}({', '.join(spelled)}) -> ({outputs})"
+
+
+def to_schema(call: Call) -> list[Any]:
+    inputs, tokens = [], []
+    for operand, value in zip(call.definition.inputs, call.inputs, strict=True):
+        is_claim = isinstance(value, Claim)
+        inputs.append(value[-1] if is_claim else (value or []) if operand.is_list else value)
+        if operand.role == "weight":
+            tokens.append(value[0] if is_claim else None)
+    return [*inputs, *call.attributes, *tokens]
+
+
+def from_schema(definition: Definition, values: Sequence[Any]) -> Call:
+    rest = itertools.chain(values, itertools.repeat(None))
+    inputs: list[Any] = [next(rest) for _ in definition.inputs]
+    attributes = [next(rest) for _ in definition.attributes]
+    for place, operand in enumerate(definition.inputs):
+        if operand.is_list:
+            inputs[place] = list(inputs[place])
+        elif operand.role == "pattern":
+            inputs[place] = Claim([inputs[place]])
+        elif operand.role == "weight" and (token := next(rest)) is not None:
+            inputs[place] = Claim([token, inputs[place]])
+    return Call(definition, inputs, [list(x) if isinstance(x, list) else x for x in attributes])
+
+
+def as_returned(definition: Definition, outputs: Sequence[Any]) -> Any:
+    if definition.has_lists_or_gaps:
+        return list(outputs)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def as_sequence(returned: Any) -> Sequence[Any]:
+    return returned if isinstance(returned, list | tuple) else (returned,)

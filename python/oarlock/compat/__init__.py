@@ -1,0 +1,1 @@
+"""Oarlock's operators, under the names and arguments that other libraries give them."""

@@ -1,0 +1,22 @@
+// The tensors of frameworks, to and from DLPack's capsules, which unlike NumPy carry bfloat16.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+#include <string_view>
+
+#include "oarlock/tensor.h"
+
+namespace oarlock::python {
+
+/// Nothing, unless it is a capsule of aligned numbers. The capsule is not used up, so the view is
+/// valid for as long as that lives.
+std::optional<TensorView> view_of_capsule(nanobind::handle value);
+
+nanobind::object to_capsule(const Tensor& tensor);
+
+/// The type of this name, if it is one that an array of numbers can have.
+std::optional<DType> dtype_named(std::string_view name);
+
+}  // namespace oarlock::python

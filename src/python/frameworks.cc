@@ -1,0 +1,83 @@
+// What the frameworks' bridges need of any operator: to run it on their tensors, to know its
+// outputs without running it, and to prepare it for a compiled program.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <string>
+#include <vector>
+
+#include "base/message.h"
+#include "base/parallel.h"
+#include "python/bindings.h"
+#include "python/bound_operator.h"
+#include "python/dlpack.h"
+#include "python/gil.h"
+#include "python/host_threads.h"
+#include "python/plain_arguments.h"
+#include "python/prepared_call.h"
+
+namespace oarlock::python {
+
+namespace nb = nanobind;
+
+namespace {
+
+/// A capsule for each of the outputs' tensors, or None if an argument has to be converted first.
+nb::object exchange(BoundOperator bound, const nb::tuple& values, HostThreads* threads) {
+  PlainArguments arguments(PlainArguments::Arrays::kCapsules);
+  if (!arguments.read(*bound.op, values)) return nb::none();
+  const ScopedExecutor borrowed(threads);
+  nb::list capsules;
+  for (const Tensor& output :
+       without_gil([&] { return bound.registry->call(bound.op->name, arguments.get()); })) {
+    capsules.append(to_capsule(output));
+  }
+  return capsules;
+}
+
+Arguments read_outlines(const Operator& op, const nb::tuple& values) {
+  PlainArguments arguments(PlainArguments::Arrays::kOutlines);
+  if (!arguments.read(op, values)) fail<TypeError>(op.name, "an argument cannot be read");
+  return arguments.get();
+}
+
+nb::list infer(BoundOperator bound, const nb::tuple& values) {
+  // A traced program may learn its patterns only when it runs.
+  Operator op = *bound.op;
+  for (Operand& input : op.inputs) {
+    input.optional |= input.kind == Operand::Kind::kPattern;
+  }
+  nb::list types;
+  for (const TensorType& type : infer_outputs(op, read_outlines(op, values))) {
+    const nb::tuple shape(nb::cast(std::vector(type.shape.begin(), type.shape.end())));
+    types.append(nb::make_tuple(to_string(type.dtype), shape, type.is_open));
+  }
+  return types;
+}
+
+void prepare(PreparedCall* place, BoundOperator bound, const nb::tuple& values,
+             const std::vector<std::string>& output_dtypes, uint64_t token) {
+  std::vector<DType> dtypes;
+  for (const std::string& name : output_dtypes) {
+    const std::optional<DType> dtype = dtype_named(name);
+    if (!dtype) fail<TypeError>(bound.op->name, "an output cannot be held as ", name);
+    dtypes.push_back(*dtype);
+  }
+  new (place) PreparedCall(bound, read_outlines(*bound.op, values), dtypes, token);
+}
+
+}  // namespace
+
+void bind_frameworks(nb::module_& module) {
+  nb::class_<HostThreads>(module, "HostThreads")
+      .def("__init__", [](HostThreads* place, uintptr_t address) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how ctypes gives it
+        new (place) HostThreads(reinterpret_cast<HostThreads::ParallelFor>(address));
+      });
+  nb::class_<PreparedCall>(module, "PreparedCall").def("__init__", prepare);
+  module.attr("RUN_PREPARED_ADDRESS") = reinterpret_cast<uintptr_t>(&PreparedCall::run);
+  module.def("exchange", exchange, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("infer", infer);
+}
+
+}  // namespace oarlock::python

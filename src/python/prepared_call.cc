@@ -1,0 +1,110 @@
+#include "python/prepared_call.h"
+
+#include <algorithm>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "base/memory.h"
+#include "base/message.h"
+#include "core/drivers.h"
+#include "core/numbers.h"
+#include "plugins/staging.h"
+
+namespace oarlock::python {
+namespace {
+
+struct Preparation {
+  BoundOperator bound;
+  Arguments outlines;
+  std::vector<TensorType> outputs;
+  bool writes_in_place = true;
+};
+
+struct Preparations {
+  std::mutex mutex;
+  std::map<uint64_t, std::shared_ptr<const Preparation>> by_token;
+};
+
+/// Never destroyed, as a program may still be running when the process exits.
+Preparations& preparations() {
+  static auto& all = *new Preparations;
+  return all;
+}
+
+std::shared_ptr<const Preparation> find_preparation(uint64_t token) {
+  const std::lock_guard lock(preparations().mutex);
+  const auto found = preparations().by_token.find(token);
+  if (found != preparations().by_token.end()) return found->second;
+  fail("oarlock", "a compiled program runs only in the process that traced it");
+}
+
+Arguments with_memory(Arguments arguments, void* const* memory) {
+  const auto fill = [&memory](TensorView& view) {
+    view = TensorView(*memory++, 0, {}, view.dtype(), view.shape(), view.strides());
+  };
+  for (Input& input : arguments.inputs) {
+    if (auto* tensor = std::get_if<TensorView>(&input)) fill(*tensor);
+    if (auto* list = std::get_if<TensorList>(&input)) std::ranges::for_each(list->tensors, fill);
+  }
+  return arguments;
+}
+
+Tensor narrowed(const Operator& op, const Tensor& result, DType dtype) {
+  if (result.dtype() == dtype) return result;
+  if (dtype == kInt32) return plugins::with_index_type(op.name, "the result", result, dtype);
+  return converted(result, dtype);
+}
+
+void run_prepared(const Preparation& prepared, void* const* inputs, void* const* outputs) {
+  const auto& [registry, op] = prepared.bound;
+  const Arguments arguments = with_memory(prepared.outlines, inputs);
+  std::vector<MutableTensorView> views;
+  for (const TensorType& type : prepared.outputs) {
+    views.emplace_back(*outputs++, 0, Device{}, type.dtype, type.shape,
+                       row_major_strides(type.shape));
+    advise_huge_pages(views.back().handle(), views.back().size() * type.dtype.bytes());
+  }
+  if (prepared.writes_in_place) return registry->call(op->name, arguments, views);
+  const std::vector<Tensor> results = registry->call(op->name, arguments);
+  for (size_t place = 0; place < views.size(); ++place) {
+    copy_within_device(narrowed(*op, results[place], views[place].dtype()), views[place]);
+  }
+}
+
+}  // namespace
+
+PreparedCall::PreparedCall(BoundOperator bound, const Arguments& outlines,
+                           const std::vector<DType>& output_dtypes, uint64_t token)
+    : token_(token) {
+  Preparation prepared{bound, outlines, infer_outputs(*bound.op, outlines)};
+  prepared.writes_in_place = bound.op->rule == nullptr || prepared.outputs.size() == 1;
+  for (size_t place = 0; place < prepared.outputs.size(); ++place) {
+    const DType wanted = output_dtypes.at(place);
+    if (std::exchange(prepared.outputs[place].dtype, wanted) != wanted) {
+      prepared.writes_in_place = false;
+    }
+  }
+  const std::lock_guard lock(preparations().mutex);
+  preparations().by_token[token] = std::make_shared<const Preparation>(std::move(prepared));
+}
+
+PreparedCall::~PreparedCall() {
+  const std::lock_guard lock(preparations().mutex);
+  preparations().by_token.erase(token_);
+}
+
+const char* PreparedCall::run(uint64_t token, void* const* inputs, void* const* outputs) noexcept {
+  thread_local std::string message;
+  try {
+    run_prepared(*find_preparation(token), inputs, outputs);
+    return nullptr;
+  } catch (const std::exception& error) {
+    message = error.what();
+    return message.c_str();
+  }
+}
+
+}  // namespace oarlock::python

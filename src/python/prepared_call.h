@@ -1,0 +1,30 @@
+// A call that lacks only its arrays' memory, for a compiled program to make without Python.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "python/bound_operator.h"
+
+namespace oarlock::python {
+
+/// Programs name it by a token, so one that outlives it gets an error and no dangling pointer.
+class PreparedCall {
+ public:
+  /// The program holds each output in its type of `output_dtypes`, which may be a narrower one.
+  PreparedCall(BoundOperator bound, const Arguments& outlines,
+               const std::vector<DType>& output_dtypes, uint64_t token);
+  PreparedCall(const PreparedCall&) = delete;
+  PreparedCall& operator=(const PreparedCall&) = delete;
+  ~PreparedCall();
+
+  /// Takes row-major arrays, in the order of the definition. It returns null, or else an error's
+  /// text, which lasts until this thread's next call.
+  static const char* run(uint64_t token, void* const* inputs, void* const* outputs) noexcept;
+
+ private:
+  uint64_t token_;
+};
+
+}  // namespace oarlock::python

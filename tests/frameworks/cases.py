@@ -1,0 +1,104 @@
+"""Calls that every bridge is held to. Each takes float64 or complex128 arrays, and gives one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import oarlock as ol
+
+PATTERN = ol.Pattern.window(6, 2) | ol.Pattern.global_tokens(6, [4])
+PER_HEAD = ol.Pattern.stack([ol.Pattern.causal(6), PATTERN])
+PER_BATCH = ol.Pattern.stack([PER_HEAD, ol.Pattern.stack([PATTERN, PATTERN])])
+KEY_MASK = np.array([[1, 1, 0, 1, 1, 1], [1, 0, 1, 1, 1, 0]], bool)
+PACKED = ol.pack_weight(np.arange(12.0).reshape(4, 3) / 7)
+HEADS = (2, 2, 6, 3), (2, 1, 6, 3), (2, 1, 6, 2)
+
+
+@dataclass
+class Case:
+    function: Callable  # It takes the extensions' operators first.
+    shapes: tuple
+    dtype: type = np.float64
+    twice: bool = False  # Whether it has a second derivative.
+
+    def inputs(self, *batch, seed=0):
+        rng = np.random.default_rng(seed)
+        arrays = []
+        for shape in self.shapes:
+            x = rng.uniform(0.5, 1.5, batch + shape) * rng.choice([-1, 1], batch + shape)
+            if self.dtype is np.complex128:
+                x = x + 1j * rng.standard_normal(batch + shape)
+            is_square = len(shape) > 1 and shape[-1] == shape[-2]
+            arrays.append(np.asarray(x + 4 * np.eye(shape[-1]) if is_square else x))
+        return arrays
+
+
+def _attention(pattern, **options):
+    return lambda _, q, k, v: ol.sparse_attention(q, k, v, pattern, **options)
+
+
+def _with_lse(_, q, k, v):
+    out, lse = ol.sparse_attention(q, k, v, PATTERN, return_lse=True)
+    return out * lse[..., None]
+
+
+CASES = {
+    "attention": Case(_attention(PATTERN, scale=0.7), HEADS),
+    "attention, one head": Case(_attention(PATTERN), ((6, 3), (6, 3), (6, 2))),
+    "attention, per head": Case(_attention(PER_HEAD, key_mask=KEY_MASK), HEADS),
+    "attention, per batch": Case(_attention(PER_BATCH), HEADS),
+    "attention, with lse": Case(_with_lse, HEADS),
+    "attention, lse alone": Case(
+        lambda _, *qkv: ol.sparse_attention(*qkv, PATTERN, return_lse=True)[1], HEADS
+    ),
+    "linear": Case(
+        lambda _, x, w, b: ol.linear(x, w, b, activation="gelu", alpha=0.5),
+        ((2, 5, 4), (4, 3), (3,)),
+    ),
+    "linear, transposed": Case(lambda _, x, w: ol.linear(x, w.T), ((4,), (3, 4))),
+    "linear, packed": Case(
+        lambda _, x, b: ol.linear(x, PACKED, b, activation="silu"), ((5, 4), (3,))
+    ),
+    "inverse": Case(lambda _, a: ol.inverse(a), ((2, 3, 3),), twice=True),
+    "inverse, complex": Case(lambda _, a: ol.inverse(a), ((2, 2),), np.complex128, twice=True),
+    "inverse_ex": Case(lambda _, a: ol.inverse_ex(a).inverse, ((3, 3),), twice=True),
+    "add": Case(lambda _, a, b: ol.add(a, b), ((2, 1, 3), (4, 1))),
+    "subtract, from a number": Case(lambda _, b: ol.subtract(2, b), ((4,),)),
+    "multiply": Case(lambda _, a, b: ol.multiply(a, b), ((3,), (2, 3))),
+    "multiply, complex": Case(lambda _, a, b: ol.multiply(a, b), ((2, 3), ()), np.complex128),
+    "divide": Case(lambda _, a, b: ol.divide(ol.divide(a, b), 0.3), ((2, 3), (2, 1))),
+    "leaky_relu": Case(lambda ops, x: ops.leaky_relu(x, slope=0.2), ((2, 5),)),
+    "cube": Case(lambda ops, x: ops.cube(x), ((2, 3),), twice=True),
+    "affine": Case(lambda ops, shift: ops.affine([[1.0] * 3] * 2, [1.0, 2.0, 3.0], shift), ((3,),)),
+}
+
+
+def weights_like(y):
+    """They make a real loss of an output: the real part of sum(y * weights)."""
+    weights = np.cos(np.arange(np.prod(y.shape, dtype=int))).reshape(tuple(y.shape))
+    return weights * (1 + 0.5j) if "complex" in str(y.dtype) else weights
+
+
+def finite_differences(function, inputs, step=1e-6):
+    """The gradients of that loss, with complex ones as PyTorch has them."""
+    weights = weights_like(function(*inputs))
+    gradients = []
+    for place, x in enumerate(inputs):
+        gradient = np.zeros_like(x)
+        for index in np.ndindex(x.shape):
+            for direction in (1, 1j) if np.iscomplexobj(x) else (1,):
+                losses = []
+                for sign in (1, -1):
+                    moved = x.copy()
+                    moved[index] += sign * step * direction
+                    y = function(*inputs[:place], moved, *inputs[place + 1 :])
+                    losses.append((y * weights).sum().real)
+                gradient[index] += direction * (losses[0] - losses[1]) / (2 * step)
+        gradients.append(gradient)
+    return gradients
+
+
+def assert_gradients(found, expected):
+    for own, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(np.asarray(own), other, atol=1e-5, rtol=1e-3)

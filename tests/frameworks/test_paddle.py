@@ -1,0 +1,143 @@
+import mmap
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+
+import oarlock as ol
+from cases import CASES, PATTERN, assert_gradients, finite_differences, weights_like
+
+
+def tensors(arrays):
+    return [paddle.to_tensor(x, stop_gradient=False) for x in arrays]
+
+
+def loss_of(y):
+    total = (y * paddle.to_tensor(weights_like(y))).sum()
+    return paddle.real(total) if total.is_complex() else total
+
+
+@pytest.mark.parametrize("mode", [paddle.enable_grad, paddle.no_grad])
+def test_results_have_the_bits_of_numpys(case, mode):
+    with mode():
+        y = case.function(*tensors(case.inputs()))
+    assert y.stop_gradient == (mode is paddle.no_grad)
+    np.testing.assert_array_equal(y.numpy(), case.function(*case.inputs()), strict=True)
+
+
+def test_gradients_match_finite_differences(case):
+    inputs = tensors(case.inputs())
+    loss_of(case.function(*inputs)).backward()
+    assert_gradients([x.grad for x in inputs], finite_differences(case.function, case.inputs()))
+
+
+def test_a_second_derivative_is_right_or_refused(case):
+    def gradient_at(*inputs):
+        y = case.function(*inputs)
+        return paddle.grad(loss_of(y * y), inputs[0], create_graph=True)[0]
+
+    inputs = tensors(case.inputs())
+    if inputs[0].is_complex():
+        pytest.skip("Paddle's own `real`, which makes the loss, has no second derivative")
+    if not case.twice:
+        with pytest.raises(Exception, match=r"_backward: .* has no second derivative"):
+            loss_of(gradient_at(*inputs)).backward()
+        return
+    expected = finite_differences(lambda *xs: gradient_at(*tensors(xs)).numpy(), case.inputs())
+    assert_gradients(paddle.grad(loss_of(gradient_at(*inputs)), inputs), expected)
+
+
+@pytest.mark.parametrize(("place", "name"), list(enumerate(["q", "k", "v", "out"])))
+def test_a_change_in_place_before_the_backward_pass_is_noticed(place, name):
+    inputs = [x * 1 for x in tensors(CASES["attention"].inputs())]
+    out = ol.sparse_attention(*inputs, PATTERN)
+    [*inputs, out][place].scale_(2)
+    with pytest.raises(Exception, match=f"sparse_attention: {name} was modified in place"):
+        out.sum().backward()
+
+
+def test_a_gradient_for_only_some_of_the_inputs_and_none_left_behind():
+    x, w = tensors([np.ones((2, 3)), np.ones((3, 4))])
+    y = ol.linear(x * 1, w)
+    assert paddle.grad(y.sum(), w, retain_graph=True)[0].tolist() == [[2] * 4] * 3
+    (2 * y).sum().backward()
+    assert x.grad.tolist() == [[8] * 3] * 2
+
+
+def test_memory_does_not_grow_from_step_to_step():
+    (x,) = tensors([np.eye(1024)])
+    peaks = []
+    for step in range(40):
+        y = ol.inverse(ol.multiply(x * 1, x))
+        if step % 2:
+            y.sum().backward()
+        peaks.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
+    assert peaks[-1] - peaks[9] < 10 * x.numpy().nbytes
+
+
+def test_one_tensor_may_be_given_several_times():
+    def attend(x):
+        return ol.sparse_attention(x, x, x, PATTERN)
+
+    inputs = CASES["attention"].inputs()[:1]
+    (x,) = tensors(inputs)
+    assert_gradients(paddle.grad(loss_of(attend(x)), x), finite_differences(attend, inputs))
+
+
+def test_tensors_are_read_where_they_lie(ops):
+    x = paddle.ones([4, 6])[1:].T
+    assert ops.as_it_lies(x).tolist()[:2] == [x.data_ptr(), 1]
+
+
+def test_lists_and_empty_tensors(ops):
+    a, b = tensors([np.ones((2, 3), np.float32), np.ones((0, 3), np.float32)])
+    y, ends = ops.concat([b, a])
+    (y * 3).sum().backward()
+    assert (ends.tolist(), a.grad.tolist()) == ([0, 2], [[3] * 3] * 2)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision(dtype):
+    x = paddle.ones([6, 4]).astype(dtype)
+    x.stop_gradient = False
+    out = ol.sparse_attention(x, x, x, PATTERN)
+    out.astype("float32").sum().backward()
+    assert (out.dtype, x.grad.dtype) == (x.dtype, x.dtype)
+    assert out.astype("float32").tolist() == [[1] * 4] * 6
+
+
+def test_a_layers_parameters_learn():
+    layer = paddle.nn.Linear(4, 2)
+    optimiser = paddle.optimizer.SGD(0.1, parameters=layer.parameters())
+    for _ in range(30):
+        loss = (
+            ol.linear(paddle.ones([3, 4]), layer.weight, layer.bias, compute="int16") ** 2
+        ).mean()
+        loss.backward()
+        optimiser.step()
+        optimiser.clear_grad()
+    assert float(loss) < 1e-6
+
+
+def test_bad_input_is_named():
+    x = paddle.eye(2)
+    with pytest.raises(TypeError, match="add: b is sparse, but a tensor of Paddle's must be dense"):
+        ol.add(x, x.to_sparse_csr())
+    with pytest.raises(TypeError, match="add: out is given"):
+        ol.add(x, x, out=x)
+    with pytest.raises(ol.SingularMatrixError):
+        ol.inverse(*tensors([np.ones((2, 2))]))
+
+
+def test_to_static_runs_a_call_between_its_graphs_and_cannot_hold_one():
+    def model(x):
+        return ol.inverse(2 * x) + 1
+
+    assert paddle.jit.to_static(model, full_graph=False, backend=None)(paddle.eye(1)).item() == 1.5
+    paddle.enable_static()
+    try:
+        with pytest.raises(TypeError, match="inverse: a is of a static graph"):
+            model(paddle.static.data("x", [1, 1]))
+    finally:
+        paddle.disable_static()

@@ -1,0 +1,71 @@
+import doctest
+import itertools
+import re
+
+import jax.numpy as jnp
+import numpy as np
+import paddle
+import pytest
+import torch
+
+import oarlock as ol
+import oarlock.compat.paddle
+import oarlock.torch
+from conftest import ROOT
+
+MAKERS = {"PyTorch": torch.ones, "JAX": jnp.ones, "Paddle": paddle.ones}
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(MAKERS, 2)))
+def test_tensors_of_two_frameworks_are_refused(ops, first, second):
+    a, b = MAKERS[first]((2, 2)), MAKERS[second]((2, 2))
+    with pytest.raises(TypeError, match=f"linear: w is {second}'s, but x is {first}'s"):
+        ol.linear(a, b)
+    with pytest.raises(TypeError, match=f"add: out is {second}'s, but a is {first}'s"):
+        ol.add(a, 1, out=b)
+    with pytest.raises(TypeError, match=rf"concat: xs\[1\] is {second}'s, but must be {first}'s"):
+        ops.concat([a, b])
+
+
+@pytest.mark.parametrize("framework", MAKERS)
+def test_a_list_goes_by_the_framework_of_any_item(ops, framework):
+    x = MAKERS[framework]((2, 2))
+    assert type(ops.concat([np.ones((1, 2), np.float32), x])[0]) is type(x)
+
+
+@pytest.mark.parametrize("modules", ["oarlock, torch, jax, paddle", "paddle, jax, torch, oarlock"])
+def test_import_order_does_not_matter(python, modules):
+    first, rest = modules.split(", ", 1)
+    code = f"""
+        import sys, {first}
+        print(sorted({{"jax", "paddle", "torch"}} & set(sys.modules)))
+        import {rest}
+        pattern = oarlock.Pattern.causal(2)
+        attend = lambda x: oarlock.sparse_attention(x, x, x, pattern).sum()
+        print(torch.compile(attend, fullgraph=True, backend="eager")(torch.ones(2, 1)).item())
+        print(jax.jit(attend)(jax.numpy.ones((2, 1))), attend(paddle.ones([2, 1])).item())"""
+    assert python(code) == f"{[] if first == 'oarlock' else [first]}\n2.0\n2.0 2.0\n"
+
+
+@pytest.mark.parametrize("module", [oarlock.torch, oarlock.compat.paddle])
+def test_the_docstrings_examples_hold(module):
+    names = {"np": np, "ol": ol, "oarlock": oarlock, "torch": torch, "paddle": paddle}
+    results = doctest.testmod(module, globs=names)
+    assert (results.failed, results.attempted >= len(module.__all__)) == (0, True)
+
+
+def test_the_manuals_examples_hold(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    page = (ROOT / "docs/frameworks.md").read_text(encoding="utf-8")
+    text = "\n".join(re.findall(r"(?s)```pycon\n(.*?)```", page))
+    example = doctest.DocTestParser().get_doctest(text, {}, "frameworks.md", None, 0)
+    results = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example)
+    assert (results.failed, results.attempted > 0) == (0, True)
+
+
+def test_the_graph_transformers_loss_follows_gather_and_scatter():
+    import graph_transformer
+
+    ours, theirs = graph_transformer.compare(nodes=500, steps=15)
+    np.testing.assert_allclose(ours.losses, theirs.losses, rtol=1e-3)
+    assert ours.losses[-1] < 0.5 * ours.losses[0]

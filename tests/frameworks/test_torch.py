@@ -1,0 +1,272 @@
+import gc
+import itertools
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+
+import oarlock as ol
+from cases import HEADS, PACKED, PATTERN, weights_like
+
+
+def tensors(arrays, requires_grad=True):
+    return [torch.from_numpy(x).requires_grad_(requires_grad) for x in arrays]
+
+
+def randn(*shapes, **options):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=generator, **options) for shape in shapes]
+
+
+def loss_of(y):
+    return torch.real((y * torch.from_numpy(np.asarray(weights_like(y)))).sum())
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_results_have_the_bits_of_numpys(case, mode):
+    inputs = tensors(case.inputs())
+    with mode():
+        y = case.function(*inputs)
+    assert y.requires_grad == (mode is torch.enable_grad)
+    assert y.is_inference() == (mode is torch.inference_mode)
+    np.testing.assert_array_equal(y.detach().numpy(), case.function(*case.inputs()), strict=True)
+
+
+def test_gradients_match_finite_differences(case):
+    assert gradcheck(case.function, tensors(case.inputs()))
+
+
+def test_a_jacobian_by_batched_gradients():
+    x, w = randn((4,), (4, 3))
+    jacobian = torch.autograd.functional.jacobian(lambda x: ol.linear(x, w), x, vectorize=True)
+    assert torch.equal(jacobian, w.T)
+
+
+def test_a_second_derivative_is_right_or_refused(case):
+    inputs = tensors(case.inputs())
+    if case.twice:
+        assert gradgradcheck(case.function, inputs)
+        return
+    gradient, *_ = torch.autograd.grad(
+        loss_of(case.function(*inputs) ** 2), inputs, create_graph=True
+    )
+    with pytest.raises(NotImplementedError, match=r"_backward: .* has no second derivative"):
+        loss_of(gradient).backward()
+
+
+def test_vmap_matches_a_loop_for_each_choice_of_mapped_inputs(case):
+    batches = tensors(case.inputs(3), requires_grad=False)
+    for mapped in list(itertools.product([True, False], repeat=len(batches)))[:-1]:
+        pairs = list(zip(batches, mapped, strict=True))
+        inputs = [x.movedim(0, -1) if own else x[0] for x, own in pairs]
+        found = torch.vmap(case.function, tuple(-1 if own else None for own in mapped))(*inputs)
+        expected = [case.function(*(x[i if own else 0] for x, own in pairs)) for i in range(3)]
+        torch.testing.assert_close(found, torch.stack(expected), rtol=1e-12, atol=1e-12)
+
+
+def test_gradients_for_each_example_and_through_vmap(case):
+    batches = tensors(case.inputs(2))
+
+    def loss(*inputs):
+        return loss_of(case.function(*inputs))
+
+    expected = torch.autograd.grad(sum(loss(*(x[i] for x in batches)) for i in range(2)), batches)
+    for_each = torch.vmap(torch.func.grad(loss, tuple(range(len(batches)))))(*batches)
+    through = torch.autograd.grad(torch.vmap(loss)(*batches).sum(), batches)
+    torch.testing.assert_close(for_each, expected)
+    torch.testing.assert_close(through, expected)
+
+
+def test_vmap_over_nothing_and_over_vmap():
+    assert torch.vmap(ol.linear)(torch.ones(0, 2, 4), torch.ones(0, 4, 3)).shape == (0, 2, 3)
+    (x,) = randn((2, 3, 6, 4))
+    nested = torch.vmap(torch.vmap(lambda x: ol.sparse_attention(x, x, x, PATTERN)))(x)
+    torch.testing.assert_close(nested, ol.sparse_attention(x, x, x, PATTERN))
+
+
+@pytest.mark.parametrize("compute", ["int8", "int16", "int32", "int32_ll"])
+def test_integer_modes_pass_gradients_straight_through(compute):
+    x, w, bias = randn((5, 40), (40, 7), (7,), requires_grad=True)
+    (grad,) = randn((5, 7))
+    y = ol.linear(x, w, bias, compute=compute, alpha=2)
+    expected = 2 * grad @ w.T, 2 * x.T @ grad, grad.sum(0)
+    torch.testing.assert_close(torch.autograd.grad(y, (x, w, bias), grad), expected)
+
+
+def test_lists_and_outputs_that_are_left_out(ops):
+    xs = randn((2, 3), (0, 3), (4, 3), requires_grad=True)
+    y, ends = ops.concat([xs[0], xs[1], xs[2].detach()])
+    assert ends.tolist() == [2, 2, 6]
+    (y * torch.arange(6)[:, None]).sum().backward()
+    assert (xs[0].grad.tolist(), xs[2].grad) == ([[0, 0, 0], [1, 1, 1]], None)
+    assert ops.affine_backward(y.detach()) is None
+    (sums,) = ops.add_each([torch.ones(2).double()], [np.ones(2)])
+    assert sums.tolist() == [2, 2]
+
+
+def test_a_gradient_that_the_definition_lacks_is_an_error(ops):
+    x, gain = randn((2, 3), (3,), requires_grad=True)
+    with pytest.raises(
+        NotImplementedError, match=r"affine: x needs a gradient, but .* no output dx"
+    ):
+        ops.affine(x, gain).sum().backward()
+    with pytest.raises(NotImplementedError, match=r"positives: x needs .* no backward operator$"):
+        ops.positives(x).sum().backward()
+    with pytest.raises(NotImplementedError, match="inverse: forward-mode"):
+        torch.func.jvp(ol.inverse, (torch.eye(2),), (torch.eye(2),))
+    with pytest.raises(TypeError, match="linear: alpha is traced or needs a gradient"):
+        ol.linear(x, x.T, alpha=gain[0])
+    _, info, rcond = ol.inverse_ex(torch.eye(2, requires_grad=True))
+    assert (info.requires_grad, rcond.requires_grad) == (False, False)
+
+
+@pytest.mark.parametrize("changed", range(4))
+def test_a_change_in_place_before_the_backward_pass_is_noticed(changed):
+    inputs = [x * 1 for x in randn(*HEADS, requires_grad=True)]
+    out = ol.sparse_attention(*inputs, PATTERN)
+    [*inputs, out][changed].mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+
+
+def test_only_what_the_backward_pass_reads_is_kept():
+    a = torch.eye(3, requires_grad=True) * 2
+    y, alive = ol.inverse(a), weakref.ref(a)
+    a.zero_()
+    del a
+    assert alive() is None
+    y.sum().backward()
+
+
+def test_a_pattern_lives_until_the_backward_pass_and_no_longer():
+    (x,) = randn((6, 4), requires_grad=True)
+    pattern = ol.Pattern.causal(6)
+    token = weakref.ref(pattern._ticket.token)
+    out = ol.sparse_attention(x, x, x, pattern)
+    del pattern
+    gc.collect()
+    out.sum().backward()
+    assert x.grad.isfinite().all()
+    assert token() is None
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_tensors_are_read_where_they_lie(ops, requires_grad):
+    x = torch.ones(4, 6, requires_grad=requires_grad)[:, 1:].T
+    assert ops.as_it_lies(x)[:2].tolist() == [x.data_ptr(), 1]
+
+
+def misaligned(x):
+    data = bytearray(b"\0" + x.numpy().tobytes())
+    return torch.frombuffer(data, dtype=x.dtype, offset=1).reshape(x.shape)
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        lambda x: x.conj().resolve_conj().conj(),
+        lambda x: (-x)._neg_view(),
+        lambda x: x.mT.contiguous().mT,
+        torch.nn.Parameter,
+        misaligned,
+    ],
+)
+def test_any_view_gives_the_same_bits(disguise):
+    (a,) = randn((2, 3, 3), dtype=torch.complex64)
+    assert torch.equal(ol.inverse(disguise(a)), ol.inverse(a))
+
+
+def test_numpys_arrays_come_along_as_constants():
+    x, w = randn((2, 4), (4, 3), requires_grad=True)
+    fixed = np.flip(np.flip(x.detach().numpy()).copy())
+    fixed.flags.writeable = False
+    ol.linear(fixed, w).sum().backward()
+    torch.testing.assert_close(w.grad, x.sum(0)[:, None].expand(4, 3))
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize(
+    ("other", "kind", "text"),
+    [
+        (torch.ones(4, 3, device="meta"), ol.DeviceError, "w is on meta, but x is on cpu"),
+        (torch.ones(5, 3), ValueError, r"w's number of input features \(K\) is 5"),
+        (torch.ones(4, 3).double(), TypeError, "w is float64, but x is float32"),
+        (torch.ones(4, 3).to(torch.float8_e5m2), TypeError, "w is float8_e5m2, but must be"),
+        (torch.ones(4, 3).to_sparse(), TypeError, "w is torch.sparse_coo, but must be a dense"),
+        (torch.ones([1] * 17), ValueError, "w has 17 dimensions"),
+        (PATTERN, TypeError, "w is a Pattern, but must be an array"),
+        (PACKED, TypeError, "w was packed from float64, but x is float32"),
+        (None, TypeError, "w is missing"),
+        ("w", TypeError, "w is a str"),
+    ],
+)
+def test_bad_input_is_named(other, kind, text, requires_grad):
+    with pytest.raises(kind, match=f"^linear: {text}"):
+        ol.linear(torch.ones(2, 4, requires_grad=requires_grad), other)
+
+
+def test_a_singular_matrix_raises_its_own_error():
+    with pytest.raises(ol.SingularMatrixError, match="inverse: the matrix"):
+        ol.inverse(torch.zeros(2, 2, requires_grad=True))
+
+
+def test_meta_tensors_give_shapes_alone():
+    q, k, v = (torch.empty(shape, device="meta", dtype=torch.bfloat16) for shape in HEADS)
+    out, lse = ol.sparse_attention(q, k, v, PATTERN, return_lse=True)
+    assert (out.is_meta, out.shape, lse.dtype) == (True, (2, 2, 6, 2), torch.float32)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_is_float32_rounded(dtype):
+    halves = [x.to(dtype).requires_grad_() for x in randn(*HEADS, (2, 5))]
+    singles = [x.detach().float().requires_grad_() for x in halves]
+    results = []
+    for q, k, v, w in (halves, singles):
+        y = ol.linear(ol.sparse_attention(q, k, v, PATTERN), w)
+        results.append([y, *torch.autograd.grad(y.sum(), (q, k, v, w))])
+    for half, single in zip(*results, strict=True):
+        assert half.dtype == dtype
+        assert (half - single).norm() < 4 * torch.finfo(dtype).eps * single.norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_lowers_what_has_half_kernels_and_raises_the_rest(dtype, leaky_relu):
+    x, w = randn((6, 6), (6, 6), requires_grad=True)
+    with torch.autocast("cpu", dtype):
+        y = ol.linear(x, w)
+        out = ol.sparse_attention(x, y, y, PATTERN)
+        packed = ol.linear(y, ol.pack_weight(w.detach(), "int8"))
+        others = ol.inverse(y), ol.multiply(y, 2), leaky_relu(y)
+        assert ol.linear(x.double(), w.double()).dtype == torch.float64
+    assert [each.dtype for each in (y, out, packed, *others)] == [dtype] * 3 + [torch.float32] * 3
+    assert torch.equal(y, ol.linear(x.to(dtype), w.to(dtype)))
+    (out.sum() + packed.sum()).backward()
+    assert (x.grad.dtype, w.grad.dtype) == (torch.float32, torch.float32)
+    for refuses in (
+        ol.inverse,
+        lambda y: ol.multiply(y, 2),
+        lambda y: ol.add(y.detach(), x.detach()),
+    ):
+        with pytest.raises(TypeError, match=r"a is b?float16"):
+            refuses(y)
+
+
+def test_kernels_run_on_pytorchs_threads_and_on_our_own_after_a_fork(python):
+    code = """
+        import os, torch, oarlock as ol
+        count = lambda: len(os.listdir("/proc/self/task"))
+        ol.set_num_threads(4)
+        torch.set_num_threads(4)
+        x = torch.randn(8, 512, 32).exp()
+        pattern, before = ol.Pattern.causal(512), count()
+        out = ol.sparse_attention(x, x, x, pattern)
+        ol.multiply(x, x, out=torch.empty_like(x))
+        borrowed = count()
+        if (child := os.fork()) == 0:
+            again = ol.sparse_attention(x, x, x, pattern)
+            os._exit(int(not (again.numpy() == out.numpy()).all()))
+        ol.sparse_attention(*[x.numpy()] * 3, pattern)
+        print(borrowed - before, count() - borrowed, os.waitpid(child, 0)[1])"""
+    assert python(code) == "0 3 0\n"

@@ -1,0 +1,117 @@
+import itertools
+
+import pytest
+import scipy.sparse
+import torch
+
+import oarlock as ol
+from test_torch import randn
+
+LAYOUTS = {
+    "dense": lambda x: x,
+    "csr": torch.Tensor.to_sparse_csr,
+    "csc": torch.Tensor.to_sparse_csc,
+    "coo": torch.Tensor.to_sparse,
+    "rows": lambda x: x.to_sparse(1),
+}
+STORED = (
+    torch.tensor([[1, 0, 1, 1], [0, 0, 0, 0], [0, 1, 1, 0]]),
+    torch.tensor([[0, 0, 0, 0], [1, 1, 0, 0], [0, 1, 0, 1]]),
+)
+
+
+@pytest.mark.parametrize("layouts", list(itertools.product(LAYOUTS, repeat=2))[1:], ids="-".join)
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply"])
+def test_values_and_gradients_match_dense_arithmetic(name, layouts):
+    *values, weights = randn((3, 4), (3, 4), (3, 4))
+    dense = [(x * stored).requires_grad_() for x, stored in zip(values, STORED, strict=True)]
+    own = [
+        LAYOUTS[to](x.detach().clone()).requires_grad_()
+        for to, x in zip(layouts, dense, strict=True)
+    ]
+    y, expected = getattr(ol, name)(*own), getattr(torch, name)(*dense)
+    assert (y.layout is not torch.strided) == (name == "multiply" or "dense" not in layouts)
+    torch.testing.assert_close(y.to_dense(), expected)
+    grad = weights if y.layout is torch.strided else weights.sparse_mask(y.detach())
+    gradients = torch.autograd.grad(y, own, grad)
+    expected.backward(weights)
+    for found, model, layout, stored in zip(gradients, dense, layouts, STORED, strict=True):
+        kept = {"dense": 1, "rows": stored.any(1, keepdim=True)}.get(layout, stored)
+        assert found.layout is LAYOUTS[layout](weights).layout
+        torch.testing.assert_close(found.to_dense(), model.grad * kept)
+
+
+def test_gradients_reach_the_values_that_a_matrix_was_made_from():
+    values, factors = (
+        torch.tensor([2.0, 3.0], requires_grad=True),
+        torch.ones(2, 1).requires_grad_(),
+    )
+    matrix = torch.sparse_csr_tensor([0, 1, 2], [2, 0], values, (2, 3), check_invariants=True)
+    ol.divide(matrix, factors * 2).values().sum().backward()
+    assert (values.grad.tolist(), factors.grad.tolist()) == ([0.5, 0.5], [[-1.0], [-1.5]])
+
+
+def test_an_embeddings_gradient_updates_its_rows_in_place():
+    table = torch.nn.Embedding(1000, 3, sparse=True)
+    table(torch.tensor([7, 2, 7])).sum().backward()
+    weight = table.weight
+    expected, version = weight.detach() - 0.5 * weight.grad.to_dense(), weight._version
+    step = ol.multiply(weight.grad, 0.5)
+    assert step.indices().tolist() == [[2, 7]]
+    with pytest.raises(ValueError, match="subtract: a requires grad, but with out"):
+        ol.subtract(weight, step, out=weight)
+    with torch.no_grad():
+        assert ol.subtract(weight, step, out=weight) is weight
+    assert torch.equal(weight, expected)
+    assert weight._version > version
+
+
+def test_a_sparse_tensor_is_scaled_in_place():
+    matrix = torch.eye(2).to_sparse_csr()
+    ol.multiply(matrix, torch.tensor([2.0, 3.0]), out=matrix)
+    assert matrix.values().tolist() == [2, 3]
+
+
+def test_other_libraries_sparse_arrays_mix_in_unless_a_gradient_is_needed():
+    matrix, x = scipy.sparse.eye_array(2, format="csr"), torch.ones(2, 2, requires_grad=True)
+    assert isinstance(ol.multiply(matrix, x.detach()), scipy.sparse.csr_array)
+    assert ol.add(matrix, x.detach()).tolist() == [[2, 1], [1, 2]]
+    assert ol.add(matrix, torch.eye(2).to_sparse_csr()).layout is torch.sparse_csr
+    with pytest.raises(TypeError, match=r"multiply: a is a csr_array, .* as b requires grad"):
+        ol.multiply(matrix, x)
+
+
+def test_a_second_derivative_and_a_change_in_place_are_refused():
+    matrix, x = torch.eye(2).to_sparse_csr(), torch.ones(2, requires_grad=True)
+    (gradient,) = torch.autograd.grad(ol.add(matrix, x).square().sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="add has no second derivative"):
+        gradient.sum().backward()
+    y = ol.multiply(matrix, x)
+    ol.multiply(matrix, 2, out=matrix)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.values().sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("tensor", "kind", "text"),
+    [
+        (torch.ones(2, 2, 2).to_sparse_csr(), TypeError, r"a is torch.sparse_csr of \[2, 2, 2\]"),
+        (torch.ones(2, 2).to_sparse_bsr(1), TypeError, "a is torch.sparse_bsr"),
+        (torch.ones(2, 2).bfloat16().to_sparse_csr(), TypeError, "a's values .*bfloat16"),
+        (
+            torch.sparse_csr_tensor([0, 1], [5], [1.0], (1, 2), check_invariants=False),
+            ValueError,
+            "a's col",
+        ),
+    ],
+)
+def test_what_cannot_be_read_is_named(tensor, kind, text):
+    with pytest.raises(kind, match=f"multiply: {text}"):
+        ol.multiply(tensor, 2)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+def test_an_adjacency_matrix_makes_a_pattern(layout):
+    assert ol.Pattern.from_mask(LAYOUTS[layout](STORED[0].float())) == ol.Pattern.from_mask(
+        STORED[0]
+    )
