@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+import sys
 from typing import Any
 
 NUMBERS = (bool, int, float, complex)
@@ -52,6 +53,14 @@ def text(who: str, name: str, value: Any) -> str:
     return value.encode(errors="backslashreplace").decode()
 
 
+def has_tangent(value: Any) -> bool:
+    """Whether it is PyTorch's, and carries a forward-mode derivative."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
+        return False
+    return torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+
+
 def _item(who: str, name: str, value: Any) -> Any:
     """The number in an array of no dimensions."""
     if getattr(value, "ndim", None) != 0:
@@ -60,6 +69,6 @@ def _item(who: str, name: str, value: Any) -> Any:
     is_variable = getattr(value, "requires_grad", False) or not getattr(
         value, "stop_gradient", True
     )
-    if is_variable or type(value).__name__.endswith("Tracer"):
+    if is_variable or type(value).__name__.endswith("Tracer") or has_tangent(value):
         raise TypeError(f"{who}: {name} is traced or needs a gradient, but must be a constant")
     return value.item()

@@ -104,6 +104,9 @@ class Linear(torch.nn.Linear):  # type: ignore[misc]
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight = self.weight
         learns = self.training or (weight.requires_grad and torch.is_grad_enabled())
+        if learns and not self.training:
+            # A fused optimiser's step leaves the weight's version as it was.
+            torch_packing.forget(weight)
         # Any other type is a stand-in, or is made afresh for each call.
         packs = not learns and type(weight) is torch.nn.Parameter and weight.is_cpu
         w = torch_packing.packed(weight, self.compute) if packs else weight.T

@@ -147,6 +147,16 @@ def test_bad_input_is_named(mode):
         mode(ol.inverse)(jnp.stack([jnp.eye(2), jnp.ones((2, 2))])).block_until_ready()
 
 
+@MODES
+def test_a_number_promotes_as_one_when_it_is_traced(mode):
+    x = jnp.ones(2, jnp.float32)
+    assert mode(ol.multiply)(x, 2.0).dtype == x.dtype
+    assert mode(ol.multiply)(1j, x).dtype == jnp.complex64
+    assert mode(ol.multiply)(x, jnp.float64(2)).dtype == jnp.float64
+    assert mode(jax.grad(lambda number: ol.multiply(x, number).sum()))(3.0) == 2
+    assert jax.lax.fori_loop(0, 3, lambda i, total: ol.add(total, i), x).tolist() == [4, 4]
+
+
 def test_an_attribute_must_be_a_constant():
     with pytest.raises(TypeError, match="linear: alpha is traced"):
         jax.jit(lambda x, alpha: ol.linear(x, x, alpha=alpha))(jnp.eye(2), 2.0)
@@ -172,6 +182,7 @@ def test_arrays_on_several_devices(python):
         from jax.sharding import Mesh, NamedSharding, PartitionSpec
         a, b = (jax.device_put(np.eye(2, dtype="f"), device) for device in jax.devices())
         assert ol.inverse(b).device == b.device
+        assert (ol.inverse(jax.numpy.eye(2)) + b).device == b.device
         with pytest.raises(ol.DeviceError, match=r"add: b is on .*1, but a is on .*0"):
             ol.add(a, b)
         mesh, by_batch = Mesh(jax.devices(), ("batch",)), PartitionSpec("batch")

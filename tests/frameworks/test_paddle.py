@@ -97,6 +97,26 @@ def test_lists_and_empty_tensors(ops):
     assert (ends.tolist(), a.grad.tolist()) == ([0, 2], [[3] * 3] * 2)
 
 
+def test_an_output_of_integers_is_a_constant_even_with_no_backward_operator(ops):
+    (x,) = tensors([np.ones((2, 3), np.float32)])
+    assert ops.as_it_lies(x).stop_gradient
+
+
+def test_a_gradient_that_would_be_lost_is_refused():
+    (x,) = tensors([np.ones((1, 1))])
+    sparse = ol.Csr.from_dense([[1.0]])
+    for a, b in [([x[0]], 1), ([[x[0, 0]]], 1), (x, sparse), ([x[0]], sparse)]:
+        with pytest.raises(TypeError, match=r"add: a needs a gradient, but a tensor .* gets none"):
+            ol.add(a, b)
+        with paddle.no_grad():
+            assert ol.add(a, b).tolist() == [[2]]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32, np.uint64])
+def test_numpys_unsigned_integers_come_along_as_constants(dtype):
+    assert ol.multiply(paddle.ones([2]), np.array([3, 4], dtype)[::-1]).tolist() == [4, 3]
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_precision(dtype):
     x = paddle.ones([6, 4]).astype(dtype)

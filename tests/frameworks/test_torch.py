@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
 import oarlock as ol
 from cases import HEADS, PACKED, PATTERN, weights_like
@@ -36,6 +36,37 @@ def test_results_have_the_bits_of_numpys(case, mode):
 
 def test_gradients_match_finite_differences(case):
     assert gradcheck(case.function, tensors(case.inputs()))
+
+
+def test_a_gradient_may_arrive_sparse_or_as_zeros_with_no_memory():
+    (x,) = randn((3, 2), requires_grad=True)
+    rows = torch.nn.functional.embedding(torch.tensor([1]), ol.multiply(x, 2), sparse=True)
+    assert torch.autograd.grad(rows.sum(), x)[0].tolist() == [[0, 0], [2, 2], [0, 0]]
+    for other in (2, torch.ones(3, 2).to_sparse_csr()):
+        assert not torch.autograd.grad(ol.add(other, x).sgn().sum(), x)[0].any()
+    assert ol.add(torch._efficientzerotensor(1), 1).tolist() == [1]
+
+
+def test_a_tangent_is_refused_and_never_dropped():
+    x = torch.ones(2, 2)
+    sparse = x.to_sparse_csr()
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, x)
+        with pytest.raises(TypeError, match="linear: alpha is traced or needs a gradient"):
+            ol.linear(x, x, alpha=dual[0, 0])
+        for other, out in [(sparse, None), (x, torch.empty(2, 2))]:
+            with pytest.raises(NotImplementedError, match=r"add: b is under .* forward-mode"):
+                ol.add(other, dual, out=out)
+        assert ol.add(sparse, x).tolist() == [[2, 2]] * 2
+    for transform in (torch.func.grad, torch.vmap):
+        with pytest.raises(NotImplementedError, match=r"add: .* is under torch\.func"):
+            transform(lambda x: ol.add(sparse, x).sum())(x)
+
+
+def test_numbers_are_read_as_they_are_without_gradients():
+    x = torch.ones((), requires_grad=True)
+    assert ol.multiply(x, 1e300).isinf()
+    assert [each.item() for each in ol.multiply_backward(3.0, x, 2 * x)] == [6, 3]
 
 
 def test_a_jacobian_by_batched_gradients():
@@ -152,6 +183,14 @@ def test_a_pattern_lives_until_the_backward_pass_and_no_longer():
     assert token() is None
 
 
+def test_a_pattern_outlives_hooks_that_save_copies():
+    (x,) = randn((6, 4), requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+        out = ol.sparse_attention(x, x, x, ol.Pattern.causal(6))
+    out.sum().backward()
+    assert x.grad.isfinite().all()
+
+
 @pytest.mark.parametrize("requires_grad", [False, True])
 def test_tensors_are_read_where_they_lie(ops, requires_grad):
     x = torch.ones(4, 6, requires_grad=requires_grad)[:, 1:].T
@@ -251,6 +290,22 @@ def test_autocast_lowers_what_has_half_kernels_and_raises_the_rest(dtype, leaky_
     ):
         with pytest.raises(TypeError, match=r"a is b?float16"):
             refuses(y)
+
+
+def test_autocast_raises_what_goes_with_a_sparse_operand():
+    x = torch.ones(2, 2, requires_grad=True)
+    with torch.autocast("cpu"):
+        y = ol.multiply(torch.eye(2).to_sparse_csr(), x @ x)
+    y.to_dense().sum().backward()
+    assert (y.dtype, x.grad.tolist()) == (torch.float32, [[2, 2]] * 2)
+
+
+def test_autocast_leaves_a_second_derivative_in_float32():
+    second = torch.func.jacrev(torch.func.jacrev(ol.inverse))
+    a = torch.eye(2) + 0.1234
+    with torch.autocast("cpu"):
+        found = second(a)
+    assert torch.equal(found, second(a))
 
 
 def test_kernels_run_on_pytorchs_threads_and_on_our_own_after_a_fork(python):

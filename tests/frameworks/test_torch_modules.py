@@ -94,6 +94,30 @@ def test_a_layer_learns_in_either_mode_and_a_frozen_one_passes_gradients():
     torch.testing.assert_close(x.grad, layer.weight.sum(0).expand(2, 4), atol=1e-4, rtol=0)
 
 
+def test_a_fused_optimisers_step_is_noticed():
+    layer = Linear(40, 30).eval()
+    x = torch.eye(40)[1]
+    with torch.no_grad():
+        layer(x)
+    layer(x).sum().backward()
+    torch.optim.Adam(layer.parameters(), fused=True).step()
+    with torch.no_grad():
+        torch.testing.assert_close(layer(x), layer.weight[:, 1] + layer.bias)
+
+
+def test_a_frozen_layer_works_under_torch_func():
+    layer = Linear(4, 3).eval().requires_grad_(False)
+    torch.testing.assert_close(torch.func.jacrev(layer)(torch.ones(4)), layer.weight.detach())
+
+
+def test_a_compiled_layer_keeps_its_packing_for_the_backward_pass():
+    layer = Linear(4, 3).eval().requires_grad_(False)
+    (x,) = randn((4,), requires_grad=True)
+    y = torch.compile(layer, fullgraph=True, backend="aot_eager")(x)
+    layer.train()
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], layer.weight.sum(0))
+
+
 def test_a_layer_that_was_made_for_inference_or_in_half_precision_runs():
     with torch.inference_mode():
         layer = Linear(4, 3, dtype=torch.bfloat16).eval()

@@ -66,6 +66,8 @@ def _framework_of(value: Any) -> str:
     """Its package's name, or "". A list goes by the first item that has one."""
     if isinstance(value, list | tuple):
         # A list of numbers, or of lists, may be long, and is read as one array.
+        if value and isinstance(value[0], list | tuple):
+            return _framework_of(value[0])
         holds_arrays = value and hasattr(value[0], "shape")
         return next(filter(None, map(_framework_of, value)), "") if holds_arrays else ""
     kind = type(value)

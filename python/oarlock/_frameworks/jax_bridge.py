@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.extend
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import batching, mlir
 
@@ -37,8 +38,7 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
 
     read = Call.read(definition, arguments, read_array)
     read.require_one_device(_device_of)
-    read = without_numbers(read, _outline_of, lambda x, dtype: jnp.asarray(x, _held_as(dtype)))
-    return read.group(_apply(read))
+    return read.group(_apply(_without_numbers(read) if definition.broadcasts else read))
 
 
 def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
@@ -53,6 +53,18 @@ def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     if isinstance(out, jax.Array):
         raise TypeError(f"{key}: out is JAX's, which never changes, but must be writable")
     return evaluate(key, operands, out)
+
+
+def _without_numbers(call: Call) -> Call:
+    """A transformation passes a number as a weakly typed array, which must promote as it did."""
+
+    def is_number(x: Any) -> bool:
+        return isinstance(x, jax.Array) and x.ndim == 0 and jax.typeof(x).weak_type
+
+    numbers = call.map(lambda x: x.dtype.type(1).item() if is_number(x) else x)
+    typed = without_numbers(numbers, _outline_of, lambda x, dtype: jnp.asarray(x, _held_as(dtype)))
+    pairs = zip(call.arrays(), typed.arrays(), strict=True)
+    return call.with_arrays(x.astype(y.dtype) if is_number(x) else y for x, y in pairs)
 
 
 def _outline_of(array: Any) -> Outline:
@@ -114,6 +126,9 @@ def _run(*arrays: Any, call: Call) -> list[Any]:
         raise TypeError(f"{call}: an array's type or rank is none that it can take")
     outputs = [jax.dlpack.from_dlpack(_Capsule(capsule)) for capsule in capsules]
     device = next((array.device for array in arrays if array.committed), None)
+    if device is None and jax.device_count() > 1:
+        # DLPack's arrays are committed to their device, and would clash with others' there.
+        return [jax.device_put(np.asarray(x), may_alias=True) for x in outputs]
     return [x if device in (None, x.device) else jax.device_put(x, device) for x in outputs]
 
 

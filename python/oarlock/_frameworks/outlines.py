@@ -70,7 +70,9 @@ def without_numbers(
     ]
     outlines = [value if type(value) in NUMBERS else outline_of(value) for value in inputs]
     results = _core.infer(call.definition.operator, tuple(_plain(x, guess) for x in outlines))
-    dtype = results[0 if len(results) == 1 else [type(x) in NUMBERS for x in inputs].index(True)][0]
+    # A backward operator has an output for each operand, and none for `grad`, which comes last.
+    first = [type(x) in NUMBERS for x in inputs].index(True)
+    dtype = results[min(first, len(results) - 1)][0]
     return call.with_arrays(make(x, dtype) if type(x) in NUMBERS else x for x in inputs)
 
 

@@ -1,7 +1,6 @@
 """Paddle, in its dynamic mode."""
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any
 
 import paddle
@@ -27,7 +26,8 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
             return value
         _refuse_all_but_dense(who, name, value)
         if not isinstance(value, paddle.Tensor):
-            value = paddle.to_tensor(read_constant(who, name, value, "paddle"), place="cpu")
+            _refuse_variables(who, name, value, "in a list")
+            value = _constant(read_constant(who, name, value, "paddle"))
         check_outline(who, name, _outline_of(value))
         return value
 
@@ -41,7 +41,26 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
 def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     if out is not None:
         raise TypeError(f"{key}: out is given, but must be None, as Paddle's tensors are only read")
-    return evaluate(key, operands, None) if any(map(is_sparse, operands)) else call(key, operands)
+    if not any(map(is_sparse, operands)):
+        outputs: tuple[Any, ...] = call(key, operands)
+        return outputs
+    for name, value in zip(("a", "b", "grad"), operands, strict=False):
+        _refuse_variables(key, name, value, "beside a sparse operand")
+    return evaluate(key, [x.detach() if paddle.is_tensor(x) else x for x in operands], None)
+
+
+def _refuse_variables(who: str, name: str, value: Any, where: str) -> None:
+    """NumPy reads a list of Paddle's tensors without a word about their gradients."""
+    for item in value if isinstance(value, list | tuple) else ():
+        _refuse_variables(who, name, item, where)
+    if isinstance(value, paddle.Tensor) and not value.stop_gradient and paddle.is_grad_enabled():
+        raise TypeError(f"{who}: {name} needs a gradient, but a tensor {where} gets none")
+
+
+def _constant(array: Any) -> paddle.Tensor:
+    # `to_tensor` takes uint16 for bfloat16, and refuses the wider ones.
+    is_unsigned = array.dtype.kind == "u"
+    return from_dlpack(array.copy()) if is_unsigned else paddle.to_tensor(array, place="cpu")
 
 
 def _refuse_all_but_dense(who: str, name: str, value: Any) -> None:
@@ -107,7 +126,10 @@ class Operator(paddle.autograd.PyLayer):  # type: ignore[misc]
         ctx.wanted = [not tensor.stop_gradient for tensor in call.arrays()]
         ctx.derivative, ctx.gradients = Derivative(call), gradients
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*compress(results, ctx.derivative.constant_outputs()))
+        pairs = zip(results, ctx.derivative.constant_outputs(), strict=True)
+        ctx.mark_non_differentiable(
+            *(x for x, own in pairs if own or not (x.is_floating_point() or x.is_complex()))
+        )
         return results
 
     @staticmethod

@@ -9,17 +9,27 @@ import torch
 from oarlock._any_arrays import evaluate
 from oarlock._definitions import find
 from oarlock._frameworks.gradients import refuse_gradient
-from oarlock._frameworks.torch_kernels import threads
+from oarlock._frameworks.torch_kernels import is_transformed, resolved, threads
+from oarlock._scalars import has_tangent
 from oarlock._sparse import is_sparse
 from oarlock._untraced import untraced
 
 _NAMES = "a", "b", "grad"
+_HALVES = torch.float16, torch.bfloat16
 
 
 @untraced
 def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
+    if torch.is_autocast_enabled("cpu"):
+        operands = [x.float() if getattr(x, "dtype", None) in _HALVES else x for x in operands]
     named = {**dict(zip(_NAMES, operands, strict=False)), "out": out}
     tensors = {name: x for name, x in named.items() if isinstance(x, torch.Tensor)}
+    for name, tensor in tensors.items() if is_transformed() else ():
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or has_tangent(tensor):
+            raise NotImplementedError(
+                f"{key}: {name} is under torch.func or forward-mode derivatives, "
+                "but those take only dense operands, and no out"
+            )
     variable = next((name for name, x in tensors.items() if x.requires_grad), None)
     if variable is None or not torch.is_grad_enabled():
         results = _evaluate(key, operands, out)
@@ -40,6 +50,7 @@ def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
 
 def _evaluate(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     *inputs, target = [x.detach() if isinstance(x, torch.Tensor) else x for x in (*operands, out)]
+    inputs = [resolved(x) if isinstance(x, torch.Tensor) else x for x in inputs]
     results = evaluate(key, inputs, target, threads())
     if out is not None:
         return (out,)

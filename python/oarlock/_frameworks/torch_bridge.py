@@ -18,6 +18,7 @@ from oarlock._tickets import Ticket
 
 _SYMBOLS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _CAST_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+_WIDER = {"float32": "float64", "complex64": "complex128"}
 
 
 def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
@@ -82,7 +83,10 @@ def _pinned(value: Any) -> Any:
 def _without_numbers(call: Call) -> Call:
     def make(number: Any, dtype: str) -> torch.Tensor:
         model = next(x for x in call.inputs if isinstance(x, torch.Tensor))
-        return torch.full((), number, dtype=getattr(torch, dtype), device=model.device)
+        # PyTorch would refuse a number too large for float32, where the kernels make it infinite.
+        wide = _WIDER.get(dtype, dtype)
+        tensor = torch.full((), number, dtype=getattr(torch, wide), device=model.device)
+        return tensor.to(getattr(torch, dtype))
 
     return without_numbers(call, outline_of, make, guess_size)
 

@@ -57,6 +57,8 @@ def try_directly(definition: Definition, arguments: Sequence[Any]) -> tuple[Any,
             if (records and value.requires_grad) or value.is_neg() or value.is_conj():
                 return None
             try:
+                if not value.data_ptr():  # Such as autograd's zeros.
+                    return None
                 value = to_dlpack(value)
             except (BufferError, RuntimeError):  # It is sparse, say, or has no memory.
                 return None
@@ -81,7 +83,13 @@ def run_kernel(call: Call) -> list[torch.Tensor]:
     return list(map(from_dlpack, capsules))
 
 
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """DLPack would lose a lazy negation or conjugation, and autograd's zeros have no memory."""
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return tensor.resolve_neg().resolve_conj()
+
+
 def _capsule(tensor: torch.Tensor) -> Any:
-    # DLPack would lose a lazy negation or conjugation.
-    tensor = tensor.resolve_neg().resolve_conj()
+    tensor = resolved(tensor)
     return to_dlpack(tensor.clone() if tensor.data_ptr() % tensor.itemsize else tensor)

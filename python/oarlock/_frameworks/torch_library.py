@@ -67,14 +67,24 @@ def _prepare_backward(
     ctx.outputs = [(x.shape, x.dtype, x.device) for x in outputs]
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*itertools.compress(outputs, derivative.constant_outputs()))
+    if torch._C._autograd._top_saved_tensors_default_hooks(True):
+        # A hook may save a copy of a token, which would not keep its pattern or weight alive.
+        ctx.claims = [x for x in derivative.call.with_arrays(tensors).inputs if type(x) is Claim]
     ctx.save_for_backward(*derivative.to_save(tensors, outputs))
 
 
 def _gradients(ctx: Any, grads: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    if torch.is_autocast_enabled("cpu"):
+        # It would lower the products in a second derivative's formula.
+        with torch.autocast("cpu", enabled=False):
+            return _gradients(ctx, grads, wanted)
+
     def zeros(place: int) -> torch.Tensor:
         shape, dtype, device = ctx.outputs[place]
         return torch.zeros(shape, dtype=dtype, device=device)
 
+    # An embedding, say, sends a dense output a sparse gradient.
+    grads = [x if x is None or x.layout is torch.strided else x.to_dense() for x in grads]
     gradients: list[Any] = ctx.derivative.gradients(ctx.saved_tensors, grads, wanted, zeros, apply)
     return gradients
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock._frameworks.torch_kernels import is_transformed
 from oarlock._frameworks.torch_library import LIBRARY
 from oarlock._packed_weight import Compute, PackedWeight, pack_weight
 
@@ -25,14 +26,16 @@ _PACKINGS: weakref.WeakKeyDictionary[Any, dict[Any, _Packing]] = weakref.WeakKey
 def packed(weight: torch.Tensor, compute: Compute) -> Any:
     """From [N, K], what `linear` takes as w."""
     if not torch.compiler.is_dynamo_compiling():
-        return _current(weight, compute)
+        # Under a transform or a mode, a view of the weight may have no values to pack.
+        is_traced = is_transformed() or torch._C._len_torch_dispatch_stack()
+        return weight.T if is_traced else _current(weight, compute)
     plain = weight.detach()
     token = torch.ops.oarlock.pack_parameter(plain, compute)
     return {"claim": [token, plain.new_empty((0, plain.shape[1], plain.shape[0]))]}
 
 
 def forget(weight: torch.Tensor) -> None:
-    if type(weight) is torch.nn.Parameter:
+    if not torch.compiler.is_dynamo_compiling() and type(weight) is torch.nn.Parameter:
         _PACKINGS.pop(weight.untyped_storage(), None)
 
 
@@ -50,7 +53,12 @@ def _current(weight: torch.Tensor, compute: Compute) -> PackedWeight:
 
 
 def _token(weight: torch.Tensor, compute: Compute) -> torch.Tensor:
-    return torch.from_numpy(_current(weight, compute)._ticket.token.copy())
+    token = _current(weight, compute)._ticket.token
+    # A program may write over what an operator returns. The copy holds the token, so that this
+    # packing lasts until the backward pass.
+    copy = token.copy()
+    weakref.finalize(copy, id, token)
+    return torch.from_numpy(copy)
 
 
 def _fake_token(weight: torch.Tensor, compute: Compute) -> torch.Tensor:
