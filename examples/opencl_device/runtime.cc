@@ -118,7 +118,7 @@ int Driver::count() {
   return static_cast<int>(devices().size());
 }
 
-void* Driver::allocate(int index, int64_t bytes) {
+void* Driver::allocate(int index, int64_t bytes, void* /*stream*/) {
   cl_int status = CL_SUCCESS;
   cl_mem buffer =
       clCreateBuffer(Context::of(index).context, CL_MEM_READ_WRITE, bytes, nullptr, &status);
@@ -126,7 +126,7 @@ void* Driver::allocate(int index, int64_t bytes) {
   return buffer;
 }
 
-void Driver::release(int /*index*/, void* handle) {
+void Driver::release(int /*index*/, void* handle, void* /*stream*/) {
   // OpenCL keeps it until the commands that use it have finished.
   clReleaseMemObject(static_cast<cl_mem>(handle));
 }

@@ -17,8 +17,8 @@ struct Driver {
   static constexpr bool kHandlesAreAddresses = false;
 
   static int count();
-  static void* allocate(int index, int64_t bytes);
-  static void release(int index, void* handle);
+  static void* allocate(int index, int64_t bytes, void* stream);
+  static void release(int index, void* handle, void* stream);
   static void* default_stream(int index);
   static void synchronize(int index, void* stream);
   static void copy(const AnyView& from, const AnyView& to, void* stream);

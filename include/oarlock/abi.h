@@ -179,10 +179,11 @@ typedef struct OarlockDriver {
   int32_t handles_are_addresses;
   /// Not called before the device is needed, so that a library loads where its device is missing.
   OarlockError* (*count)(const OarlockHost* host, int32_t* count);
-  /// `bytes` is at least 1.
-  OarlockError* (*allocate)(const OarlockHost* host, int32_t index, int64_t bytes, void** handle);
-  /// Work that is already queued may still use the memory.
-  void (*release)(int32_t index, void* handle);
+  /// For work on `stream`. `bytes` is at least 1.
+  OarlockError* (*allocate)(const OarlockHost* host, int32_t index, int64_t bytes, void* stream,
+                            void** handle);
+  /// With the stream that it was allocated for, whose queued work may still use the memory.
+  void (*release)(int32_t index, void* handle, void* stream);
   /// The stream for callers that set none of their own.
   OarlockError* (*default_stream)(const OarlockHost* host, int32_t index, void** stream);
   OarlockError* (*synchronize)(const OarlockHost* host, int32_t index, void* stream);
@@ -191,6 +192,12 @@ typedef struct OarlockDriver {
   OarlockError* (*copy)(const OarlockHost* host, const OarlockTensor* from, const OarlockTensor* to,
                         void* stream);
 } OarlockDriver;
+
+typedef struct OarlockPlanner {
+  OarlockError* (*make)(const void* context, void** plan);
+  void (*release)(void* plan);
+  const void* context;
+} OarlockPlanner;
 
 struct OarlockHost {
   uint32_t size;
@@ -224,6 +231,11 @@ struct OarlockHost {
   /// Allocates the parts of a sparse output, for so many entries or, if it is row-sparse, rows.
   OarlockError* (*make_sparse_output)(const OarlockCall* call, int32_t output,
                                       OarlockDType index_type, int64_t entries);
+  /// What a kernel derives from an input that is a pattern. It is made on first use, for each
+  /// device and `kind`, and lasts as long as the pattern. Calls on any stream may use it from then
+  /// on.
+  OarlockError* (*plan)(const OarlockCall* call, int32_t input, int32_t kind,
+                        const OarlockPlanner* planner, const void** plan);
 };
 
 // A library defines these two. The host calls the second only if the first gives its own version.

@@ -206,10 +206,12 @@ class Library {
         name,
         Driver::kHandlesAreAddresses ? 1 : 0,
         [](Host host, int32_t* count) { return guarded(host, [&] { *count = Driver::count(); }); },
-        [](Host host, int32_t index, int64_t bytes, void** handle) {
-          return guarded(host, [&] { *handle = Driver::allocate(index, bytes); });
+        [](Host host, int32_t index, int64_t bytes, void* stream, void** handle) {
+          return guarded(host, [&] { *handle = Driver::allocate(index, bytes, stream); });
         },
-        [](int32_t index, void* handle) noexcept { Driver::release(index, handle); },
+        [](int32_t index, void* handle, void* stream) noexcept {
+          Driver::release(index, handle, stream);
+        },
         [](Host host, int32_t index, void** stream) {
           return guarded(host, [&] { *stream = Driver::default_stream(index); });
         },

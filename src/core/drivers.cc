@@ -147,11 +147,18 @@ bool handles_are_addresses(Device device) {
   return driver == nullptr || driver->handles_are_addresses;
 }
 
+bool survives(Device device) {
+  const DriverEntry* entry = find_entry([&](const Driver& own) { return own.kind == device.kind; });
+  return entry == nullptr || claim(*entry);
+}
+
 std::shared_ptr<void> allocate_on(Device device, int64_t count, int64_t item_bytes) {
   const DriverEntry& entry = usable_entry(device);
   const int64_t bytes = std::max<int64_t>(bytes_for(count, item_bytes), 1);
-  return {entry.driver->allocate(device.index, bytes), [&entry, device](void* handle) {
-            if (claim(entry)) entry.driver->release(device.index, handle);
+  void* stream = current_stream(device);
+  return {entry.driver->allocate(device.index, bytes, stream),
+          [&entry, device, stream](void* handle) {
+            if (claim(entry)) entry.driver->release(device.index, handle, stream);
           }};
 }
 

@@ -19,8 +19,8 @@ class Driver {
   virtual ~Driver() = default;
 
   [[nodiscard]] virtual int count() const = 0;
-  [[nodiscard]] virtual void* allocate(int index, int64_t bytes) const = 0;
-  virtual void release(int index, void* handle) const = 0;
+  [[nodiscard]] virtual void* allocate(int index, int64_t bytes, void* stream) const = 0;
+  virtual void release(int index, void* handle, void* stream) const = 0;
   [[nodiscard]] virtual void* default_stream(int index) const = 0;
   virtual void synchronize(int index, void* stream) const = 0;
   virtual void copy(const TensorView& from, const MutableTensorView& to, void* stream) const = 0;
@@ -40,6 +40,9 @@ std::vector<const Driver*> drivers();
 std::string kind_name(Device::Kind kind);
 
 bool handles_are_addresses(Device device);
+
+/// Whether this process may use the device, which a child of one that did may not.
+bool survives(Device device);
 
 /// Room for `count` items, off the CPU.
 std::shared_ptr<void> allocate_on(Device device, int64_t count, int64_t item_bytes);

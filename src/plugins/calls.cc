@@ -252,6 +252,13 @@ void AbiCall::scratch(OarlockDType type, int64_t count, const OarlockTensor** te
   *tensor = &described;
 }
 
+void AbiCall::plan(int32_t place, int32_t kind, const OarlockPlanner* planner, const void** found) {
+  const bool is_input = place >= 0 && place < num_inputs;
+  const auto* pattern = is_input ? std::get_if<Pattern>(&given_.inputs[place]) : nullptr;
+  if (pattern == nullptr) fail(op_.name, "the kernel asks for a plan of what is no pattern");
+  *found = plan_of(*pattern, device_, kind, *planner);
+}
+
 OarlockArgument& AbiCall::output_at(int32_t place) {
   if (place < 0 || place >= num_outputs) fail(op_.name, "there is no output number ", place);
   return arguments_[num_inputs + place];

@@ -29,6 +29,7 @@ class AbiCall : public OarlockCall {
   void scratch(OarlockDType type, int64_t count, const OarlockTensor** tensor);
   void make_output(int32_t place, OarlockDType type, int32_t rank, const int64_t* sizes);
   void make_sparse_output(int32_t place, OarlockDType index_type, int64_t entries);
+  void plan(int32_t place, int32_t kind, const OarlockPlanner* planner, const void** found);
 
  private:
   struct Output {

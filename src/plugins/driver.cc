@@ -22,10 +22,10 @@ class AbiDriver : public Driver {
     return count;
   }
 
-  [[nodiscard]] void* allocate(int index, int64_t bytes) const override {
+  [[nodiscard]] void* allocate(int index, int64_t bytes, void* stream) const override {
     void* handle = nullptr;
     try {
-      raise(name, table_.allocate(&host(), index, bytes, &handle));
+      raise(name, table_.allocate(&host(), index, bytes, stream, &handle));
     } catch (const MemoryError& error) {
       throw MemoryError(
           concat("cannot allocate ", bytes, " bytes on ", Device{kind, index}, ": ", error.what()));
@@ -33,7 +33,9 @@ class AbiDriver : public Driver {
     return handle;
   }
 
-  void release(int index, void* handle) const override { table_.release(index, handle); }
+  void release(int index, void* handle, void* stream) const override {
+    table_.release(index, handle, stream);
+  }
 
   [[nodiscard]] void* default_stream(int index) const override {
     void* stream = nullptr;

@@ -66,7 +66,8 @@ const OarlockHost& host() {
           },
       .scratch = during<&AbiCall::scratch>,
       .make_output = during<&AbiCall::make_output>,
-      .make_sparse_output = during<&AbiCall::make_sparse_output>};
+      .make_sparse_output = during<&AbiCall::make_sparse_output>,
+      .plan = during<&AbiCall::plan>};
   return kHost;
 }
 

@@ -13,6 +13,7 @@
 #include "core/weight/storage.h"
 #include "oarlock/device.h"
 #include "ops/elementwise/definition.h"
+#include "plugins/errors.h"
 
 namespace oarlock::plugins {
 namespace {
@@ -61,6 +62,22 @@ const DefiningTensors& defining_tensors(const Pattern& pattern, Device device) {
 const DefiningTensors& defining_tensors(const PackedWeight& weight, Device device) {
   return kept_on(device, *WeightStorage::of(weight).plans,
                  [&] { return std::pair(weight.values(), weight.scales()); });
+}
+
+const void* plan_of(const Pattern& pattern, Device device, int32_t kind,
+                    const OarlockPlanner& planner) {
+  const int64_t place = int64_t{static_cast<int32_t>(device.kind)} << 32 | device.index;
+  const auto make = [&] {
+    void* made = nullptr;
+    pass_on(planner.make(planner.context, &made));
+    std::shared_ptr<void> owned(made, [device, release = planner.release](void* plan) {
+      if (survives(device)) release(plan);
+    });
+    synchronize(device);
+    return owned;
+  };
+  PlanCache& cache = PatternStorage::of(pattern).plans;
+  return cache.find_or_make<std::shared_ptr<void>>({"library", {place, kind}}, make).get();
 }
 
 void write_into(std::string_view who, const AnyArray& result, const AnyArray& given) {

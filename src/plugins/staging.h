@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "oarlock/abi.h"
 #include "oarlock/operator.h"
 
 namespace oarlock::plugins {
@@ -18,6 +19,10 @@ using DefiningTensors = std::array<Tensor, 2>;
 /// Each is copied to a device once, and kept there for as long as its original lives.
 const DefiningTensors& defining_tensors(const Pattern& pattern, Device device);
 const DefiningTensors& defining_tensors(const PackedWeight& weight, Device device);
+
+/// A library's own plan, likewise.
+const void* plan_of(const Pattern& pattern, Device device, int32_t kind,
+                    const OarlockPlanner& planner);
 
 /// Writes the values of `result` into the caller's array. Throws first if their patterns differ.
 void write_into(std::string_view who, const AnyArray& result, const AnyArray& given);

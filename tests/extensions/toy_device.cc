@@ -28,11 +28,13 @@ struct Toy {
   static constexpr bool kHandlesAreAddresses = false;
 
   static int count() { return 2; }
-  static void* allocate(int /*index*/, int64_t bytes) {
+  static void* allocate(int /*index*/, int64_t bytes, void* /*stream*/) {
     if (bytes > 1 << 24) fail<MemoryError>("a toy has 16 MiB");
     return new Buffer(bytes);
   }
-  static void release(int /*index*/, void* handle) { delete static_cast<Buffer*>(handle); }
+  static void release(int /*index*/, void* handle, void* /*stream*/) {
+    delete static_cast<Buffer*>(handle);
+  }
   static void* default_stream(int index) {
     static int64_t numbers[] = {10, 11};
     return &numbers[index];

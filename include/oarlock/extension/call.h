@@ -186,6 +186,25 @@ class Call {
                                                   detail::to_abi(index_type), entries));
   }
 
+  /// What `make` returns for the pattern `name`. It is called once for each device and `kind`.
+  template <class Make, class Plan = std::invoke_result_t<Make>>
+  const Plan& plan(const char* name, int32_t kind, const Make& make) const {
+    struct Job {
+      const OarlockHost* host;
+      const Make& make;
+    } job{call_->host, make};
+    const OarlockPlanner planner{[](const void* context, void** made) {
+                                   const Job& own = *static_cast<const Job*>(context);
+                                   return detail::guarded(own.host,
+                                                          [&] { *made = new Plan(own.make()); });
+                                 },
+                                 [](void* made) { delete static_cast<Plan*>(made); }, &job};
+    const void* found = nullptr;
+    const auto input = static_cast<int32_t>(&raw_input(name) - call_->inputs);
+    detail::check(call_->host->plan(call_, input, kind, &planner, &found));
+    return *static_cast<const Plan*>(found);
+  }
+
  private:
   template <class Named>
   static bool is_named(const Named& named, const char* name) {
