@@ -92,7 +92,7 @@ TEST(InverseThreads, GiveTheSameBitsAcrossABatchAndWithinAMatrix) {
 
 TEST(InverseOutputs, MayNotBeTheInput) {
   const Tensor a = random_floats({3, 3}, 0);
-  EXPECT_THAT([&] { inverse_into(a, a); }, Fails<ValueError>("inverse shares memory with a"));
+  EXPECT_THAT([&] { inverse_into(a, a); }, Fails<ValueError>("y shares memory with a"));
 }
 
 }  // namespace
