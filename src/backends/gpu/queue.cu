@@ -1,0 +1,91 @@
+#include "backends/gpu/queue.h"
+
+#include <map>
+#include <mutex>
+
+namespace oarlock::gpu {
+namespace {
+
+// HIP takes fewer than 2^32 threads in a launch.
+constexpr int kMaxBlocks = 1 << 21;
+
+Chip ask_about(int device) {
+  const auto ask = [device](auto attribute) {
+    int value = 0;
+    check(OARLOCK_GPU(DeviceGetAttribute)(&value, attribute, device), "describe the device");
+    return value;
+  };
+  return {ask(kProcessorsAttribute), ask(kWarpAttribute),
+          std::min(ask(kBlocksAttribute), kMaxBlocks), ask(kSharedBytesAttribute)};
+}
+
+}  // namespace
+
+void check(OARLOCK_GPU(Error_t) status, const char* doing) {
+  if (status == OARLOCK_GPU(Success)) return;
+  // Or the next launch would report it again.
+  static_cast<void>(OARLOCK_GPU(GetLastError)());
+  const char* message = OARLOCK_GPU(GetErrorString)(status);
+  if (status == kOutOfMemory) fail<MemoryError>("cannot ", doing, ": ", message);
+  fail<DeviceError>("cannot ", doing, ": ", message);
+}
+
+Queue::Queue(int device, void* stream)
+    : device_(device), stream_(static_cast<OARLOCK_GPU(Stream_t)>(stream)) {
+  check(OARLOCK_GPU(GetDevice)(&previous_), "find the current device");
+  if (previous_ != device_) check(OARLOCK_GPU(SetDevice)(device_), "choose the device");
+}
+
+Queue::~Queue() {
+  if (previous_ != device_) static_cast<void>(OARLOCK_GPU(SetDevice)(previous_));
+}
+
+Chip Queue::chip() const {
+  static std::mutex mutex;
+  static auto& known = *new std::map<int, Chip>;
+  const std::lock_guard lock(mutex);
+  const auto found = known.find(device_);
+  return found != known.end() ? found->second
+                              : known.emplace(device_, ask_about(device_)).first->second;
+}
+
+void Queue::fill(void* to, uint8_t byte, int64_t bytes) const {
+  if (bytes > 0) check(OARLOCK_GPU(MemsetAsync)(to, byte, bytes, stream_), "fill memory");
+}
+
+void Queue::copy(void* to, const void* from, int64_t bytes) const {
+  if (bytes == 0) return;
+  check(OARLOCK_GPU(MemcpyAsync)(to, from, bytes, OARLOCK_GPU(MemcpyDeviceToDevice), stream_),
+        "copy within the device");
+}
+
+void Queue::synchronize() const {
+  check(OARLOCK_GPU(StreamSynchronize)(stream_), "finish the queued work");
+}
+
+void Queue::download(void* to, const void* from, int64_t bytes) const {
+  if (bytes == 0) return;
+  check(OARLOCK_GPU(MemcpyAsync)(to, from, bytes, OARLOCK_GPU(MemcpyDeviceToHost), stream_),
+        "copy from the device");
+  synchronize();
+}
+
+void Queue::upload(void* to, const void* from, int64_t bytes) const {
+  if (bytes == 0) return;
+  check(OARLOCK_GPU(MemcpyAsync)(to, from, bytes, OARLOCK_GPU(MemcpyHostToDevice), stream_),
+        "copy to the device");
+  synchronize();
+}
+
+std::shared_ptr<const void> Queue::keep(const void* from, int64_t bytes) const {
+  if (bytes == 0) return {};
+  void* memory = nullptr;
+  check(OARLOCK_GPU(Malloc)(&memory, bytes), "allocate a plan");
+  // Freeing this kind of memory waits for every stream.
+  std::shared_ptr<const void> kept(memory,
+                                   [](void* own) { static_cast<void>(OARLOCK_GPU(Free)(own)); });
+  upload(memory, from, bytes);
+  return kept;
+}
+
+}  // namespace oarlock::gpu

@@ -1,0 +1,98 @@
+// Queueing work on a device, from the host.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include "backends/gpu/numbers.h"
+#include "backends/gpu/vendor.h"
+#include "oarlock/extension.h"
+
+namespace oarlock::gpu {
+
+using extension::AnyView;
+using extension::Call;
+using extension::dispatch;
+using extension::fail;
+
+/// Throws MemoryError or DeviceError, with the runtime's own message.
+void check(OARLOCK_GPU(Error_t) status, const char* doing);
+
+struct Chip {
+  int processors;
+  int warp;
+  int max_blocks;
+  /// The most that a block may have.
+  int shared_bytes;
+};
+
+struct Grid {
+  int64_t blocks;
+  /// A multiple of the warp's width.
+  int threads;
+  int shared_bytes = 0;
+};
+
+/// A thread for each item.
+inline Grid threads_for(int64_t items) {
+  constexpr int kThreads = 256;
+  return {ceil_div(items, kThreads), kThreads};
+}
+
+/// A stream, whose device is the thread's current one for as long as this lives.
+class Queue {
+ public:
+  Queue(int device, void* stream);
+  explicit Queue(const Call& call) : Queue(call.device().index, call.stream()) {}
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue();
+
+  [[nodiscard]] OARLOCK_GPU(Stream_t) stream() const { return stream_; }
+  [[nodiscard]] Chip chip() const;
+
+  /// With no blocks, it does nothing.
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), Grid grid,
+              const std::type_identity_t<Parameters>&... arguments) const {
+    if (grid.blocks == 0) return;
+    const auto blocks = static_cast<unsigned>(std::min<int64_t>(grid.blocks, chip().max_blocks));
+    check(start_kernel(kernel, blocks, grid.threads, grid.shared_bytes, stream_, arguments...),
+          "launch a kernel");
+  }
+
+  void fill(void* to, uint8_t byte, int64_t bytes) const;
+  void copy(void* to, const void* from, int64_t bytes) const;
+
+  // These wait for the stream.
+
+  void synchronize() const;
+  void download(void* to, const void* from, int64_t bytes) const;
+  void upload(void* to, const void* from, int64_t bytes) const;
+  /// A copy that outlasts the call, for any stream to read.
+  [[nodiscard]] std::shared_ptr<const void> keep(const void* from, int64_t bytes) const;
+
+  template <class T>
+  [[nodiscard]] T download(const T* from) const {
+    T value;
+    download(&value, from, sizeof(T));
+    return value;
+  }
+
+ private:
+  int device_;
+  int previous_ = 0;
+  OARLOCK_GPU(Stream_t) stream_;
+};
+
+/// Room for any type, at a multiple of 16 bytes, until the work that the call queues is done.
+template <class T>
+T* scratch(const Call& call, int64_t count) {
+  if (count > INT64_MAX / int64_t{sizeof(T)}) {
+    fail<MemoryError>("cannot allocate ", count, " items of ", sizeof(T), " bytes");
+  }
+  return reinterpret_cast<T*>(call.scratch<uint8_t>(count * int64_t{sizeof(T)}).data());
+}
+
+}  // namespace oarlock::gpu

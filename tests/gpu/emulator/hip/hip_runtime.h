@@ -1,0 +1,69 @@
+// Stands in for HIP's header. The operands' layouts are those of AMD's CDNA2 manual.
+#pragma once
+
+#define EMULATED(name) hip##name
+
+#include <array>
+
+#include "../runtime.h"
+#include "oarlock/half.h"
+
+inline constexpr auto hipErrorOutOfMemory = emulator::kOutOfMemory;
+inline constexpr auto hipDeviceAttributeMultiprocessorCount = emulator::kProcessorCount;
+inline constexpr auto hipDeviceAttributeWarpSize = emulator::kLaneCount;
+inline constexpr auto hipDeviceAttributeMaxGridDimX = emulator::kBlockLimit;
+inline constexpr auto hipDeviceAttributeMaxSharedMemoryPerBlock = emulator::kSharedLimit;
+
+template <class... Parameters>
+void hipLaunchKernelGGL(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, size_t shared,
+                        hipStream_t stream, const Parameters&... arguments) {
+  emulator::last_error =
+      emulator::launch(blocks.x, threads.x, shared, stream, [&] { kernel(arguments...); });
+}
+
+namespace emulator {
+
+/// 16 x 16 x 16. Lane 16q + r holds places 4q to 4q + 3 along k, of A's row r and of B's column r.
+/// Of the result, it holds those rows of column r.
+template <class T, class Wide, class Operand, class Sums>
+Sums mfma(Operand a, Operand b, Sums sums) {
+  using Operands = std::array<std::array<T, 4>, 2>;
+  const Operand own[] = {a, b};
+  const Post* posts = meet_whole_warp("mfma", own);
+  ++counts.matrix_instructions;
+  for (int item = 0; item < 4; ++item) {
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const auto left = posts[quarter * 16 + lane() / 16 * 4 + item].as<Operands>()[0];
+      const auto right = posts[quarter * 16 + lane() % 16].as<Operands>()[1];
+      Wide sum = sums[item];
+      for (int k = 0; k < 4; ++k) {
+        sum += static_cast<Wide>(left[k]) * right[k];
+      }
+      sums[item] = sum;
+    }
+  }
+  return sums;
+}
+
+}  // namespace emulator
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are the vendor's names.
+inline uint32_t __shfl(uint32_t word, int lane) {
+  return emulator::shuffle(word, lane);
+}
+inline uint32_t __shfl_xor(uint32_t word, int bits) {
+  return emulator::shuffle(word, emulator::lane() ^ bits);
+}
+inline uint64_t __ballot(int flag) {
+  return emulator::ballot(flag != 0);
+}
+#define __builtin_amdgcn_fence(order, scope)
+#define __builtin_amdgcn_wave_barrier() emulator::meet_warp("a warp's barrier", 0)
+#define __builtin_amdgcn_sdot4(a, b, sum, clamps) emulator::dot4(a, b, sum)
+#define __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, sums, ...) \
+  emulator::mfma<oarlock::Float16, double>(a, b, sums)
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, sums, ...) \
+  emulator::mfma<oarlock::BFloat16, double>(a, b, sums)
+#define __builtin_amdgcn_mfma_i32_16x16x16i8(a, b, sums, ...) \
+  emulator::mfma<int8_t, int64_t>(a, b, sums)
+// NOLINTEND(bugprone-reserved-identifier)

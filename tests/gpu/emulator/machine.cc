@@ -1,0 +1,210 @@
+// Running a launch's threads.
+#include "machine.h"
+
+#include <algorithm>
+#include <array>
+#include <boost/context/detail/fcontext.hpp>
+#include <cstdlib>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "device_memory.h"
+
+namespace emulator {
+namespace {
+
+// The bare switch, since a launch that traps drops its fibres without unwinding them.
+namespace context = boost::context::detail;
+
+constexpr unsigned kMaxThreads = 1024;
+// Not a power of two, or the stacks' tops would fight over the same cache lines.
+constexpr size_t kStackBytes = (128 << 10) + 320;
+
+enum class State { kReady, kAtWarp, kAtBarrier, kDone };
+
+struct Copy {
+  void* to;
+  const void* from;
+  int bytes;
+};
+
+struct Fibre {
+  context::fcontext_t context;
+  State state;
+  const char* instruction;
+  std::vector<Copy> copies;
+};
+
+struct Warp {
+  /// A lane may post for the next meeting while others still read the last.
+  std::array<std::array<Post, kLanes>, 2> posts;
+  int turn = 0;
+};
+
+struct Machine {
+  Pages stacks{kMaxThreads * kStackBytes};
+  Pages shared{kSharedBytes};
+  std::array<Fibre, kMaxThreads> fibres;
+  std::array<Warp, kMaxThreads / kLanes> warps;
+  context::fcontext_t scheduler = nullptr;
+  const std::function<void()>* kernel = nullptr;
+  size_t shared_count = 0;
+  int flags = 0;
+  int last_flags = 0;
+  bool is_backwards = false;
+  std::string fault;
+};
+
+Machine& machine = *new Machine;
+
+void pause(State state) {
+  machine.fibres[thread.x].state = state;
+  machine.scheduler = context::jump_fcontext(machine.scheduler, nullptr).fctx;
+}
+
+void start(context::transfer_t from) {
+  machine.scheduler = from.fctx;
+  (*machine.kernel)();
+  pause(State::kDone);
+}
+
+unsigned in_order(unsigned place, unsigned count) {
+  return machine.is_backwards ? count - 1 - place : place;
+}
+
+/// Whether the lanes were waiting for each other, and may now go on.
+bool release_lanes(std::span<Fibre> lanes, Warp& warp) {
+  const auto waiting = std::ranges::find(lanes, State::kAtWarp, &Fibre::state);
+  if (waiting == lanes.end()) return false;
+  for (int lane = 0; Fibre & fibre : lanes) {
+    Post& post = warp.posts[warp.turn][lane++];
+    post.is_present = fibre.state == State::kAtWarp;
+    if (fibre.state == State::kDone) {
+      std::memset(post.bytes, 0xff, sizeof(post.bytes));
+    } else if (!post.is_present || (fibre.instruction != waiting->instruction &&
+                                    std::strcmp(fibre.instruction, waiting->instruction) != 0)) {
+      machine.fault = std::string("only some of a warp reached ") + waiting->instruction;
+    } else {
+      fibre.state = State::kReady;
+    }
+  }
+  warp.turn ^= 1;
+  return machine.fault.empty();
+}
+
+void run_warp(unsigned index) {
+  const unsigned first = index * kLanes;
+  do {
+    for (unsigned place = 0; place < kLanes && machine.fault.empty(); ++place) {
+      thread.x = first + in_order(place, kLanes);
+      Fibre& fibre = machine.fibres[thread.x];
+      if (fibre.state == State::kReady) {
+        fibre.context = context::jump_fcontext(fibre.context, nullptr).fctx;
+      }
+    }
+  } while (machine.fault.empty() &&
+           release_lanes({&machine.fibres[first], kLanes}, machine.warps[index]));
+}
+
+void run_block() {
+  std::memset(shared_bytes(), 0xff, machine.shared_count);
+  const std::span fibres(machine.fibres.data(), threads.x);
+  for (char* top = machine.stacks.begin(); Fibre & fibre : fibres) {
+    top += kStackBytes;
+    fibre.context = context::make_fcontext(top, kStackBytes, start);
+    fibre.state = State::kReady;
+    fibre.copies.clear();
+  }
+  while (machine.fault.empty()) {
+    machine.flags = 0;
+    for (unsigned place = 0; place < threads.x / kLanes; ++place) {
+      run_warp(in_order(place, threads.x / kLanes));
+    }
+    const auto done = std::ranges::count(fibres, State::kDone, &Fibre::state);
+    if (done == threads.x || !machine.fault.empty()) return;
+    if (done > 0) machine.fault = "only some of a block reached a barrier";
+    machine.last_flags = machine.flags;
+    for (Fibre& fibre : fibres) {
+      fibre.state = State::kReady;
+    }
+  }
+}
+
+}  // namespace
+
+Status launch(unsigned block_count, unsigned thread_count, size_t shared, void* stream,
+              const std::function<void()>& kernel) {
+  if (block_count == 0 || block_count > kMaxBlocks || thread_count == 0 ||
+      thread_count > kMaxThreads || thread_count % kLanes != 0 || shared > kSharedBytes) {
+    return kInvalidLaunch;
+  }
+  const Access access;
+  ++counts.launches;
+  counts.stream = stream;
+  machine.kernel = &kernel;
+  machine.shared_count = (shared + 15) / 16 * 16;
+  machine.fault = std::getenv("OARLOCK_EMULATOR_FAILS") != nullptr ? "the test asked for it" : "";
+  blocks.x = block_count;
+  threads.x = thread_count;
+  const bool starts_backwards = counts.launches % 3 == 1;
+  for (unsigned place = 0; place < block_count && machine.fault.empty(); ++place) {
+    machine.is_backwards = starts_backwards != (place % 2 == 1);
+    block.x = starts_backwards ? block_count - 1 - place : place;
+    run_block();
+  }
+  return machine.fault.empty() ? kSuccess : kLaunchFailed;
+}
+
+const char* describe(Status status) {
+  if (status == kOutOfMemory) return "out of memory";
+  if (status == kInvalidLaunch) return "invalid configuration argument";
+  return status == kLaunchFailed ? machine.fault.c_str() : "invalid argument";
+}
+
+void* shared_bytes() {
+  return machine.shared.end() - machine.shared_count;
+}
+
+int wait_for_block(bool flag) {
+  machine.flags += flag ? 1 : 0;
+  pause(State::kAtBarrier);
+  return machine.last_flags;
+}
+
+void trap(const char* message) {
+  machine.fault = message;
+  pause(State::kDone);
+  std::abort();
+}
+
+void copy_later(void* to, const void* from, int bytes) {
+  if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 != 0) {
+    trap("misaligned address");
+  }
+  std::memset(to, 0xff, 16);
+  machine.fibres[thread.x].copies.push_back({to, from, bytes});
+}
+
+void land_copies() {
+  for (const Copy& copy : machine.fibres[thread.x].copies) {
+    std::memset(copy.to, 0, 16);
+    if (copy.bytes > 0) std::memcpy(copy.to, copy.from, copy.bytes);
+  }
+  machine.fibres[thread.x].copies.clear();
+}
+
+const Post* meet_warp(const char* instruction, const void* bytes, size_t count) {
+  Warp& warp = machine.warps[thread.x / kLanes];
+  Post* posts = warp.posts[warp.turn].data();
+  std::memcpy(posts[lane()].bytes, bytes, count);
+  machine.fibres[thread.x].instruction = instruction;
+  pause(State::kAtWarp);
+  return posts;
+}
+
+}  // namespace emulator
+
+extern "C" [[gnu::visibility("default")]] const emulator::Counts* emulator_counts() {
+  return &emulator::counts;
+}

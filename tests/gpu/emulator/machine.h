@@ -1,0 +1,90 @@
+// A GPU on the CPU, for tests. It is as unkind as the hardware is allowed to be:
+//
+// - Each thread is a fibre that runs until it must wait, and each warp until a barrier. Blocks,
+//   warps and lanes go forwards and backwards in turn. So a missing barrier gives a wrong answer.
+// - New memory, global or shared, holds NaN, and ends at a page that faults.
+// - Only kernels and copies can touch the device's memory.
+// - A background copy lands only when it is waited for.
+// - A launch gets few blocks, so kernels must loop.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+namespace emulator {
+
+struct Index {
+  unsigned x = 0;
+};
+
+inline Index thread, block, threads, blocks;
+
+enum Status { kSuccess, kInvalidValue, kOutOfMemory, kInvalidLaunch, kLaunchFailed };
+
+#if defined(OARLOCK_WITH_HIP)
+inline constexpr int kLanes = __AMDGCN_WAVEFRONT_SIZE;
+inline constexpr int kSharedBytes = 64 << 10;
+#else
+inline constexpr int kLanes = 32;
+inline constexpr int kSharedBytes = 163 << 10;
+#endif
+inline constexpr int kDevices = 2;
+inline constexpr int kMaxBlocks = 37;
+
+/// What tests may read, through emulator_counts().
+struct Counts {
+  int64_t launches = 0;
+  int64_t synchronizations = 0;
+  int64_t uploads = 0;
+  int64_t allocations = 0;
+  int64_t live_allocations = 0;
+  int64_t matrix_instructions = 0;
+  /// That of the last launch.
+  void* stream = nullptr;
+};
+inline Counts counts;
+
+// For the host.
+
+Status launch(unsigned block_count, unsigned thread_count, size_t shared, void* stream,
+              const std::function<void()>& kernel);
+const char* describe(Status status);
+
+// For kernels.
+
+void* shared_bytes();
+/// Gives the number of threads whose flag is set.
+int wait_for_block(bool flag);
+/// Ends the launch, which then fails with this message.
+[[noreturn]] void trap(const char* message);
+void copy_later(void* to, const void* from, int bytes);
+void land_copies();
+
+struct Post {
+  alignas(8) unsigned char bytes[24];
+  bool is_present;
+
+  template <class T>
+  [[nodiscard]] T as() const {
+    T value;
+    std::memcpy(static_cast<void*>(&value), bytes, sizeof(T));
+    return value;
+  }
+};
+
+/// Every lane's post, once all have made one. They must all name the same instruction.
+const Post* meet_warp(const char* instruction, const void* bytes, size_t count);
+
+template <class T>
+const Post* meet_warp(const char* instruction, const T& value) {
+  static_assert(sizeof(T) <= sizeof(Post::bytes));
+  return meet_warp(instruction, &value, sizeof(T));
+}
+
+inline int lane() {
+  return static_cast<int>(thread.x % kLanes);
+}
+
+}  // namespace emulator
