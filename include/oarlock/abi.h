@@ -231,9 +231,9 @@ struct OarlockHost {
   /// Allocates the parts of a sparse output, for so many entries or, if it is row-sparse, rows.
   OarlockError* (*make_sparse_output)(const OarlockCall* call, int32_t output,
                                       OarlockDType index_type, int64_t entries);
-  /// What a kernel derives from an input that is a pattern. It is made on first use, for each
-  /// device and `kind`, and lasts as long as the pattern. Calls on any stream may use it from then
-  /// on.
+  /// What a kernel derives from an input that is a pattern or a packed weight. It is made on first
+  /// use, for each device and `kind`, and lasts as long as that input. Calls on any stream may use
+  /// it from then on.
   OarlockError* (*plan)(const OarlockCall* call, int32_t input, int32_t kind,
                         const OarlockPlanner* planner, const void** plan);
 };

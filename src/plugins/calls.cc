@@ -254,9 +254,14 @@ void AbiCall::scratch(OarlockDType type, int64_t count, const OarlockTensor** te
 
 void AbiCall::plan(int32_t place, int32_t kind, const OarlockPlanner* planner, const void** found) {
   const bool is_input = place >= 0 && place < num_inputs;
-  const auto* pattern = is_input ? std::get_if<Pattern>(&given_.inputs[place]) : nullptr;
-  if (pattern == nullptr) fail(op_.name, "the kernel asks for a plan of what is no pattern");
-  *found = plan_of(*pattern, device_, kind, *planner);
+  const Input* input = is_input ? &given_.inputs[place] : nullptr;
+  if (const auto* pattern = std::get_if<Pattern>(input)) {
+    *found = plan_of(*pattern, device_, kind, *planner);
+  } else if (const auto* weight = std::get_if<PackedWeight>(input)) {
+    *found = plan_of(*weight, device_, kind, *planner);
+  } else {
+    fail(op_.name, "the kernel asks for a plan of what is no pattern or packed weight");
+  }
 }
 
 OarlockArgument& AbiCall::output_at(int32_t place) {

@@ -30,6 +30,20 @@ const DefiningTensors& kept_on(Device device, PlanCache& cache, Read read) {
   });
 }
 
+const void* plan_in(PlanCache& cache, Device device, int32_t kind, const OarlockPlanner& planner) {
+  const int64_t place = int64_t{static_cast<int32_t>(device.kind)} << 32 | device.index;
+  const auto make = [&] {
+    void* made = nullptr;
+    pass_on(planner.make(planner.context, &made));
+    std::shared_ptr<void> owned(made, [device, release = planner.release](void* plan) {
+      if (survives(device)) release(plan);
+    });
+    synchronize(device);
+    return owned;
+  };
+  return cache.find_or_make<std::shared_ptr<void>>({"library", {place, kind}}, make).get();
+}
+
 /// The indices on the CPU, with one zero standing for all the values.
 AnyArray pattern_on_cpu(const AnyArray& array) {
   const Tensor zero = zeros(kFloat32, {});
@@ -66,18 +80,12 @@ const DefiningTensors& defining_tensors(const PackedWeight& weight, Device devic
 
 const void* plan_of(const Pattern& pattern, Device device, int32_t kind,
                     const OarlockPlanner& planner) {
-  const int64_t place = int64_t{static_cast<int32_t>(device.kind)} << 32 | device.index;
-  const auto make = [&] {
-    void* made = nullptr;
-    pass_on(planner.make(planner.context, &made));
-    std::shared_ptr<void> owned(made, [device, release = planner.release](void* plan) {
-      if (survives(device)) release(plan);
-    });
-    synchronize(device);
-    return owned;
-  };
-  PlanCache& cache = PatternStorage::of(pattern).plans;
-  return cache.find_or_make<std::shared_ptr<void>>({"library", {place, kind}}, make).get();
+  return plan_in(PatternStorage::of(pattern).plans, device, kind, planner);
+}
+
+const void* plan_of(const PackedWeight& weight, Device device, int32_t kind,
+                    const OarlockPlanner& planner) {
+  return plan_in(*WeightStorage::of(weight).plans, device, kind, planner);
 }
 
 void write_into(std::string_view who, const AnyArray& result, const AnyArray& given) {

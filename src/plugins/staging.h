@@ -23,6 +23,8 @@ const DefiningTensors& defining_tensors(const PackedWeight& weight, Device devic
 /// A library's own plan, likewise.
 const void* plan_of(const Pattern& pattern, Device device, int32_t kind,
                     const OarlockPlanner& planner);
+const void* plan_of(const PackedWeight& weight, Device device, int32_t kind,
+                    const OarlockPlanner& planner);
 
 /// Writes the values of `result` into the caller's array. Throws first if their patterns differ.
 void write_into(std::string_view who, const AnyArray& result, const AnyArray& given);

@@ -186,7 +186,8 @@ class Call {
                                                   detail::to_abi(index_type), entries));
   }
 
-  /// What `make` returns for the pattern `name`. It is called once for each device and `kind`.
+  /// What `make` returns for the pattern or packed weight `name`. It is called once for each device
+  /// and `kind`.
   template <class Make, class Plan = std::invoke_result_t<Make>>
   const Plan& plan(const char* name, int32_t kind, const Make& make) const {
     struct Job {
