@@ -1,0 +1,76 @@
+// What the gradients' products take, beside the layer's own operands.
+#pragma once
+
+#include "backends/gpu/linear/activations.h"
+#include "backends/gpu/linear/matrix.h"
+#include "backends/gpu/threads.h"
+
+namespace oarlock::gpu::linear {
+
+/// Gives as much of `rest` as a 16-bit float holds, and leaves what remains.
+template <class Half>
+OARLOCK_DEVICE float take_term(float& rest) {
+  float term = widen(narrow<Half>(rest));
+  // A slope above 1 can carry a gradient just past the type's largest value.
+  if (!is_finite(term)) term = widen(narrow<Half>(rest / 2));
+  rest = is_finite(rest) ? rest - term : 0;
+  return term;
+}
+
+template <class Half>
+OARLOCK_DEVICE void store_terms(const Matrix& to, Place place, Quad<float> rest) {
+  for (int number = 0; number < to.terms; ++number) {
+    Quad<float> term;
+    OARLOCK_UNROLL
+    for (int item = 0; item < kQuad; ++item) {
+      term.items[item] = take_term<Half>(rest.items[item]);
+    }
+    store_quad_of<Half>(to.term<Half>(number), place, term);
+  }
+}
+
+/// dz = grad * activation'(z). It may lie where z does.
+template <class T>
+__global__ void differentiate(Activation activation, Matrix z, Matrix grad, Matrix dz) {
+  using Real = SumOf<T>;
+  for (const int64_t quad : items_of_thread(count_quads(dz))) {
+    const Place place = place_of_quad(dz, quad);
+    const Quad<Real> sums = load_quad_of<Real, Real>(z, place);
+    Quad<Real> values = load_quad<Real>(grad, place);
+    OARLOCK_UNROLL
+    for (int item = 0; item < kQuad; ++item) {
+      values.items[item] = through(activation, sums.items[item], values.items[item]);
+    }
+    if constexpr (kIsHalf<T>) {
+      store_terms<T>(dz, place, values);
+    } else {
+      store_quad(dz, place, values);
+    }
+  }
+}
+
+/// The floats that a weight of integers stands for.
+template <class Real>
+__global__ void unpack(Matrix integers, const double* scales, Matrix floats) {
+  for (const int64_t quad : items_of_thread(count_quads(floats))) {
+    const Place place = place_of_quad(floats, quad);
+    const Quad<int32_t> values = load_integers(integers, place);
+    Quad<Real> scaled{};
+    OARLOCK_UNROLL
+    for (int item = 0; item < kQuad; ++item) {
+      if (place.column + item < integers.columns) {
+        scaled.items[item] = static_cast<Real>(values.items[item] * scales[place.column + item]);
+      }
+    }
+    store_quad(floats, place, scaled);
+  }
+}
+
+template <class Real>
+__global__ void fill_with_ones(Matrix matrix) {
+  for (const int64_t quad : items_of_thread(count_quads(matrix))) {
+    store_quad(matrix, place_of_quad(matrix, quad), Quad<Real>{{1, 1, 1, 1}});
+  }
+}
+
+}  // namespace oarlock::gpu::linear

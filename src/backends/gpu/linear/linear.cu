@@ -1,0 +1,167 @@
+// The linear layer and its gradients, as products.
+#include <string>
+
+#include "backends/gpu/kernels.h"
+#include "backends/gpu/linear/digits.h"
+#include "backends/gpu/linear/gradients.h"
+#include "core/weight/modes.h"
+#include "ops/linear/definition.h"
+
+namespace oarlock::gpu {
+namespace linear {
+namespace {
+
+/// The host has checked the name. The enumeration's first is the default.
+template <class Enum, size_t kCount>
+Enum choice_of(const Call& call, const char* attribute, const Choices<Enum, kCount>& choices) {
+  if (!call.has(attribute)) return {};
+  const auto& names = choices.names;
+  const auto name = call.attribute<std::string>(attribute);
+  return static_cast<Enum>(std::find(names.begin(), names.end(), name) - names.begin());
+}
+
+/// What `make(memory)` derives from a packed weight, once for each device.
+template <class Make, class Layout = std::invoke_result_t<Make, const Memory&>>
+Layout kept_with_weight(const Call& call, const Make& make) {
+  struct Kept {
+    std::vector<std::shared_ptr<void>> memory;
+    Layout layout;
+  };
+  const auto make_kept = [&] {
+    Kept kept{};
+    kept.layout = make(Memory(call, &kept.memory));
+    return kept;
+  };
+  return call.plan("w", 0, make_kept).layout;
+}
+
+class Layer {
+ public:
+  explicit Layer(const Call& call)
+      : call_(call),
+        compute_(choice_of(call, "compute", kComputes)),
+        activation_(choice_of(call, "activation", layer::kActivations)),
+        alpha_(call.has("alpha") ? call.attribute<double>("alpha") : 1),
+        x_(matrix_of(call, call.input("x"))),
+        w_(matrix_of(call, AnyView(call.raw_input("w").parts[0]))),
+        is_packed_(call.raw_input("w").kind == OARLOCK_PACKED_WEIGHT) {}
+
+  void forward() const { apply(output("y"), activation_); }
+
+  /// dx = alpha * dz @ wᵀ, dw = alpha * xᵀ @ dz, and dbias = ones @ dz.
+  void backward() const {
+    const Memory memory(call_);
+    const Matrix w = has_integers() ? unpacked_weight() : float_weight();
+    const Matrix dz = through_activation(w.format);
+    multiply(call_, dz, w.transposed(), {output("dx"), alpha_});
+    if (w_.columns == 0) return;
+    multiply(call_, with_packs(memory, x_.transposed(), w.format), dz, {output("dw"), alpha_});
+    const Matrix ones = memory.matrix(w.format, 1, x_.rows);
+    Queue(call_).launch(is_double() ? fill_with_ones<double> : fill_with_ones<float>,
+                        threads_for(count_quads(ones)), ones);
+    multiply(call_, ones, dz, {output("dbias")});
+  }
+
+ private:
+  [[nodiscard]] bool is_double() const { return x_.format == Format::kFloat64; }
+  [[nodiscard]] bool has_integers() const { return is_packed_ && compute_ != Compute::kFloat; }
+
+  [[nodiscard]] Matrix output(const char* name) const {
+    return matrix_of(call_, call_.output(name));
+  }
+
+  [[nodiscard]] const double* packed_scales() const {
+    return static_cast<const double*>(call_.raw_input("w").parts[1].data);
+  }
+
+  [[nodiscard]] Matrix float_weight() const {
+    if (!is_packed_ || w_.has_packs()) return w_;
+    return kept_with_weight(
+        call_, [this](const Memory& memory) { return with_packs(memory, w_, w_.format); });
+  }
+
+  [[nodiscard]] Digits weight_digits() const {
+    if (!is_packed_) return round_to_digits(call_, w_.transposed(), compute_);
+    Digits digits = kept_with_weight(
+        call_, [this](const Memory& memory) { return split_into_digits(memory, w_.transposed()); });
+    digits.scaling.scales = packed_scales();
+    return digits;
+  }
+
+  [[nodiscard]] Matrix unpacked_weight() const {
+    const Matrix floats = Memory(call_).matrix(sum_format(x_.format), w_.rows, w_.columns);
+    Queue(call_).launch(is_double() ? unpack<double> : unpack<float>,
+                        threads_for(count_quads(floats)), w_, packed_scales(), floats);
+    return floats;
+  }
+
+  void apply(const Matrix& y, Activation activation) const {
+    if (y.rows == 0 || y.columns == 0) return;
+    Result result{.y = y, .alpha = alpha_, .activation = activation};
+    if (call_.has("bias")) result.bias = matrix_of(call_, call_.input("bias"));
+    if (compute_ == Compute::kFloat) {
+      return multiply(call_, with_packs(Memory(call_), x_, x_.format), float_weight(), result);
+    }
+    const Digits rows = round_to_digits(call_, x_, compute_);
+    const Digits columns = weight_digits();
+    result.digits = rows.count;
+    result.rows = rows.scaling;
+    result.columns = columns.scaling;
+    multiply(call_, rows.bytes, columns.bytes.transposed(), result);
+  }
+
+  /// After a smooth activation, dz has float's precision. As a sum of 16-bit floats, it keeps that
+  /// and can still go to the matrix unit.
+  [[nodiscard]] int terms_of_dz(Format format) const {
+    if (activation_ == Activation::kRelu) return 1;
+    return format == Format::kFloat16 ? 2 : 3;
+  }
+
+  [[nodiscard]] Matrix through_activation(Format format) const {
+    const Memory memory(call_);
+    const Matrix grad = matrix_of(call_, call_.input("grad"));
+    if (activation_ == Activation::kNone) return with_packs(memory, grad, format);
+    Matrix z = memory.matrix(sum_format(format), grad.rows, grad.columns);
+    const Matrix dz = z.format == format
+                          ? z
+                          : memory.matrix(format, grad.rows, grad.columns, terms_of_dz(format));
+    z.columns = grad.columns;
+    apply(z, Activation::kNone);
+    const auto kernel = format == Format::kFloat16    ? differentiate<Float16>
+                        : format == Format::kBFloat16 ? differentiate<BFloat16>
+                        : format == Format::kFloat32  ? differentiate<float>
+                                                      : differentiate<double>;
+    Queue(call_).launch(kernel, threads_for(count_quads(dz)), activation_, z, grad, dz);
+    return dz;
+  }
+
+  const Call& call_;
+  Compute compute_;
+  Activation activation_;
+  double alpha_;
+  Matrix x_;
+  /// As given, or a packed weight's values.
+  Matrix w_;
+  bool is_packed_;
+};
+
+void forward(const Call& call) {
+  Layer(call).forward();
+}
+
+void backward(const Call& call) {
+  Layer(call).backward();
+}
+
+}  // namespace
+}  // namespace linear
+
+void add_linear_kernels(extension::Library& library) {
+  for (const DType dtype : {kFloat32, kFloat64, kFloat16, kBFloat16}) {
+    library.find(layer::kForward).kernel(kDeviceType, dtype, linear::forward, extension::kStrided);
+    library.find(layer::kBackward)
+        .kernel(kDeviceType, dtype, linear::backward, extension::kStrided);
+  }
+}
+
+}  // namespace oarlock::gpu

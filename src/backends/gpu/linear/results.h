@@ -1,0 +1,164 @@
+// From a product's sums to its outputs: digits, scales, bias and the activation.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "backends/gpu/linear/activations.h"
+#include "backends/gpu/linear/product.h"
+#include "backends/gpu/linear/tiles.h"
+
+namespace oarlock::gpu::linear {
+
+/// Some rows of one tile's sums, in shared or global memory.
+template <class Sum>
+struct Band {
+  /// Adds up a quad's splits, always in the same order.
+  template <class Total>
+  [[nodiscard]] OARLOCK_DEVICE Quad<Total> total(int row, int column) const {
+    const Sum* from = first + (row * row_stride + column);
+    Quad<Total> totals{};
+    for (int split = 0; split < splits; ++split, from += split_stride) {
+      const auto part = *reinterpret_cast<const Quad<Sum>*>(from);
+      OARLOCK_UNROLL
+      for (int item = 0; item < kQuad; ++item) {
+        totals.items[item] += part.items[item];
+      }
+    }
+    return totals;
+  }
+
+  /// Among all the product's sums.
+  Place corner;
+  int rows;
+  const Sum* first;
+  int64_t row_stride;
+  int splits = 1;
+  int64_t split_stride = 0;
+};
+
+/// An integer of up to 60 bits, which is all that one or two digits can come to.
+template <int kDigits>
+struct ExactSum {
+  OARLOCK_DEVICE void add(int64_t value, int shift) { sum += value * (int64_t{1} << shift); }
+  [[nodiscard]] OARLOCK_DEVICE double rounded() const { return static_cast<double>(sum); }
+
+  int64_t sum = 0;
+};
+
+/// Four digits need 90 bits. It is high * 2^40 + low, and neither part outgrows a double.
+template <>
+struct ExactSum<4> {
+  static constexpr int kLowBits = 40;
+
+  OARLOCK_DEVICE void add(int64_t value, int shift) {
+    if (shift >= kLowBits) {
+      high += value * (int64_t{1} << (shift - kLowBits));
+    } else {
+      high += value >> (kLowBits - shift);
+      low += (value & ((int64_t{1} << (kLowBits - shift)) - 1)) << shift;
+    }
+  }
+  [[nodiscard]] OARLOCK_DEVICE double rounded() const {
+    return static_cast<double>(high) * 0x1p40 + static_cast<double>(low);
+  }
+
+  int64_t high = 0;
+  int64_t low = 0;
+};
+
+template <class Real>
+OARLOCK_DEVICE void activate_and_store(const Result& result, Place place, Quad<Real> z) {
+  activate(result.activation, z.items);
+  store_quad(result.y, place, z);
+}
+
+template <class Real>
+OARLOCK_DEVICE void write_results(const Result& result, const Band<Real>& band) {
+  constexpr int kQuads = kTileColumns / kQuad;
+  const int own_column = thread_index() % kQuads * kQuad;
+  const int64_t column = band.corner.column + own_column;
+  if (column >= result.y.columns) return;
+  const auto alpha = static_cast<Real>(result.alpha);
+  const Quad<Real> bias = load_quad<Real>(result.bias, {0, column});
+  for (int row = thread_index() / kQuads; row < band.rows; row += thread_count() / kQuads) {
+    Quad<Real> z = band.template total<Real>(row, own_column);
+    OARLOCK_UNROLL
+    for (int item = 0; item < kQuad; ++item) {
+      z.items[item] = multiply_add(z.items[item], alpha, bias.items[item]);
+    }
+    activate_and_store(result, {band.corner.row + row, column}, z);
+  }
+}
+
+/// Puts the digits' products together, for the outputs from `own` on in the band.
+template <int kDigits>
+OARLOCK_DEVICE void add_digits(const Band<int32_t>& band, int own_row, int own_column,
+                               ExactSum<kDigits> (&sums)[kQuad]) {
+  OARLOCK_UNROLL
+  for (int digit = 0; digit < kDigits; ++digit) {
+    OARLOCK_UNROLL
+    for (int first = 0; first < kDigits * kQuad; first += kQuad) {
+      const auto totals =
+          band.total<int64_t>(own_row * kDigits + digit, own_column * kDigits + first);
+      OARLOCK_UNROLL
+      for (int item = first; item < first + kQuad; ++item) {
+        sums[item / kDigits].add(totals.items[item - first], 8 * (digit + item % kDigits));
+      }
+    }
+  }
+}
+
+/// The sums of a quad of outputs, rounded once. `place` is theirs in y.
+template <int kDigits>
+OARLOCK_DEVICE Quad<double> exact_sums(const Result& result, const Band<int32_t>& band, int own_row,
+                                       int own_column, Place place) {
+  ExactSum<kDigits> sums[kQuad];
+  add_digits(band, own_row, own_column, sums);
+  Quad<double> rounded;
+  OARLOCK_UNROLL
+  for (int item = 0; item < kQuad; ++item) {
+    if (kDigits == 2 && place.column + item < result.y.columns) {
+      sums[item].add(
+          result.rows.corrections[place.row] + result.columns.corrections[place.column + item], 0);
+    }
+    rounded.items[item] = sums[item].rounded();
+  }
+  return rounded;
+}
+
+/// Steps 4 and 5 of the integer modes in docs/linear.md.
+OARLOCK_DEVICE void write_results(const Result& result, const Band<int32_t>& band) {
+  const int digits = result.digits;
+  const int doublings = digits / 2;
+  const int quads = kTileColumns / kQuad >> doublings;
+  const int own_column = thread_index() % quads * kQuad;
+  const int64_t column = (band.corner.column >> doublings) + own_column;
+  if (column >= result.y.columns) return;
+  const Quad<double> bias = load_quad<double>(result.bias, {0, column});
+  const Matrix all_scales{const_cast<double*>(result.columns.scales), Format::kFloat64, 1,
+                          result.y.columns};
+  const Quad<double> scales = load_quad_of<double, double>(all_scales, {0, column});
+
+  const Strided<int> rows{thread_index() / quads, band.rows >> doublings, thread_count() / quads};
+  for (const int row : rows) {
+    const Place place{(band.corner.row >> doublings) + row, column};
+    const double row_factor = result.alpha * result.rows.scales[place.row];
+    Quad<double> z = digits == 1   ? exact_sums<1>(result, band, row, own_column, place)
+                     : digits == 2 ? exact_sums<2>(result, band, row, own_column, place)
+                                   : exact_sums<4>(result, band, row, own_column, place);
+    Quad<float> narrowed;
+    OARLOCK_UNROLL
+    for (int item = 0; item < kQuad; ++item) {
+      z.items[item] = z.items[item] * (row_factor * scales.items[item]) + bias.items[item];
+      narrowed.items[item] = static_cast<float>(z.items[item]);
+    }
+    if (result.y.format == Format::kFloat64) {
+      activate_and_store(result, place, z);
+    } else {
+      activate_and_store(result, place, narrowed);
+    }
+  }
+}
+
+}  // namespace oarlock::gpu::linear
