@@ -1,22 +1,30 @@
-// The linear layer and its gradients, as products.
+// The linear layer and its gradients, as products. It is one unit, since each costs seconds to
+// compile before its first kernel.
+#include <algorithm>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "backends/gpu/kernels.h"
 #include "backends/gpu/linear/digits.h"
 #include "backends/gpu/linear/gradients.h"
+#include "backends/gpu/linear/product.h"
 #include "core/weight/modes.h"
-#include "ops/linear/definition.h"
 
 namespace oarlock::gpu {
 namespace linear {
 namespace {
 
+constexpr Choices<Activation, 5> kActivations{"activation",
+                                              {"none", "relu", "gelu", "gelu_tanh", "silu"}};
+
 /// The host has checked the name. The enumeration's first is the default.
 template <class Enum, size_t kCount>
-Enum choice_of(const Call& call, const char* attribute, const Choices<Enum, kCount>& choices) {
-  if (!call.has(attribute)) return {};
+Enum choice_of(const Call& call, const Choices<Enum, kCount>& choices) {
+  const std::string attribute(choices.argument);
+  if (!call.has(attribute.c_str())) return {};
   const auto& names = choices.names;
-  const auto name = call.attribute<std::string>(attribute);
+  const auto name = call.attribute<std::string>(attribute.c_str());
   return static_cast<Enum>(std::find(names.begin(), names.end(), name) - names.begin());
 }
 
@@ -39,8 +47,8 @@ class Layer {
  public:
   explicit Layer(const Call& call)
       : call_(call),
-        compute_(choice_of(call, "compute", kComputes)),
-        activation_(choice_of(call, "activation", layer::kActivations)),
+        compute_(choice_of(call, kComputes)),
+        activation_(choice_of(call, kActivations)),
         alpha_(call.has("alpha") ? call.attribute<double>("alpha") : 1),
         x_(matrix_of(call, call.input("x"))),
         w_(matrix_of(call, AnyView(call.raw_input("w").parts[0]))),
@@ -158,8 +166,8 @@ void backward(const Call& call) {
 
 void add_linear_kernels(extension::Library& library) {
   for (const DType dtype : {kFloat32, kFloat64, kFloat16, kBFloat16}) {
-    library.find(layer::kForward).kernel(kDeviceType, dtype, linear::forward, extension::kStrided);
-    library.find(layer::kBackward)
+    library.find("linear").kernel(kDeviceType, dtype, linear::forward, extension::kStrided);
+    library.find("linear_backward")
         .kernel(kDeviceType, dtype, linear::backward, extension::kStrided);
   }
 }

@@ -1,37 +1,101 @@
-// The one matrix product that serves every mode, and the gradients too.
+// The one matrix product that serves every mode, and the gradients too: choosing its tiles.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 
-#include "backends/gpu/linear/matrix.h"
+#include "backends/gpu/linear/product_kernels.h"
 #include "backends/gpu/queue.h"
-#include "oarlock/linear.h"
 
 namespace oarlock::gpu::linear {
 
-/// For each row of x, or each column of w, in an integer mode.
-struct Scaling {
-  const double* scales = nullptr;
-  /// In int16 alone: what the line adds to each of its sums, to make up for its digits' offset.
-  const int64_t* corrections = nullptr;
-};
+/// Splits the depth until the chip is full, while each part is still worth writing out.
+inline Tiling tiling_of(const Product& product, int tile_rows, const Chip& chip) {
+  const int64_t down = ceil_div(product.rows, tile_rows);
+  const int64_t across = ceil_div(product.columns, kTileColumns);
+  const int64_t step = kStepBytes / bytes_of(product.left.format);
+  const int64_t steps = std::max<int64_t>(ceil_div(product.left.columns, step), 1);
+  const int64_t fewest_steps = 2 + std::min<int64_t>(product.rows, tile_rows) / 16;
+  const int64_t room = int64_t{chip.processors} * (tile_rows == kTallRows ? 2 : 4);
+  const int64_t wanted = std::max({std::min(room / (down * across), steps / fewest_steps),
+                                   ceil_div(steps * step, kMaxSplitDepth), int64_t{1}});
+  const int64_t split_steps = ceil_div(steps, wanted);
+  return {down, across, static_cast<int>(split_steps * step),
+          static_cast<int>(ceil_div(steps, split_steps))};
+}
 
-/// What becomes of a product's sums: y = activation(alpha * sums + bias).
-struct Result {
-  Matrix y;
-  double alpha = 1;
-  /// One row, which is empty if there is no bias.
-  Matrix bias{};
-  Activation activation = Activation::kNone;
+inline bool suits_tall_tiles(const Product& product, const Chip& chip) {
+  const Tiling tall = tiling_of(product, kTallRows, chip);
+  return product.rows > int64_t{2} * kFlatRows &&
+         tall.down * tall.across * tall.splits >= chip.processors / 2;
+}
 
-  /// In an integer mode, each row of y is this many rows of the sums, and each column likewise.
-  int digits = 1;
-  Scaling rows{};
-  Scaling columns{};
-};
+template <class Tile>
+void run_tiles(const Call& call, const Queue& queue, Product product, const Result& result) {
+  using Sum = typename Tile::Sum;
+  const Chip chip = queue.chip();
+  const Tiling tiling = product.tiling = tiling_of(product, Tile::kRows, chip);
+  if (tiling.splits > 1) {
+    product.parts = scratch<Sum>(call, tiling.splits * product.rows * tiling.across * kTileColumns);
+  }
+  const int stages = kCopiesInBackground && 2 * Tile::kStageBytes <= chip.shared_bytes ? 2 : 1;
+  const int64_t blocks = tiling.down * tiling.across * tiling.splits;
+  queue.launch(multiply_tiles<Tile>, {blocks, Tile::kThreads, stages * Tile::kStageBytes}, product,
+               result);
+  if (tiling.splits > 1) {
+    constexpr int kBandBytes = kAddedRows * Band<TotalOf<Sum>>::kRowBytes;
+    queue.launch(add_parts<Sum>, {count_bands(product), kAddingThreads, kBandBytes}, product,
+                 result);
+  }
+}
+
+template <class T, bool kIsAcross>
+void multiply_lying(const Call& call, const Matrix& left, const Matrix& right,
+                    const Result& result) {
+  const Queue queue(call);
+  const Matrix lines = kIsAcross ? right : right.transposed();
+  const Product product{.left = left,
+                        .right = lines,
+                        .right_has_packs = lines.has_packs(),
+                        .rows = result.y.rows * result.digits,
+                        .columns = result.y.columns * result.digits,
+                        .tiling = {},
+                        .parts = nullptr};
+  if (suits_tall_tiles(product, queue.chip())) {
+    run_tiles<Tile<T, kTallRows, kIsAcross>>(call, queue, product, result);
+  } else {
+    run_tiles<Tile<T, kFlatRows, kIsAcross>>(call, queue, product, result);
+  }
+}
+
+template <class T>
+void multiply_floats(const Call& call, const Matrix& left, const Matrix& right,
+                     const Result& result) {
+  if (std::abs(right.column_stride) < std::abs(right.row_stride)) {
+    multiply_lying<T, true>(call, left, right, result);
+  } else {
+    multiply_lying<T, false>(call, left, right, result);
+  }
+}
 
 /// `left` must have packs. `right` has the same format and any strides, and is read where it lies.
 /// Either may be padded with zeros.
-void multiply(const Call& call, const Matrix& left, const Matrix& right, const Result& result);
+inline void multiply(const Call& call, const Matrix& left, const Matrix& right,
+                     const Result& result) {
+  if (result.y.rows == 0 || result.y.columns == 0) return;
+  switch (left.format) {
+    case Format::kFloat32:
+      return multiply_floats<float>(call, left, right, result);
+    case Format::kFloat64:
+      return multiply_floats<double>(call, left, right, result);
+    case Format::kFloat16:
+      return multiply_floats<Float16>(call, left, right, result);
+    case Format::kBFloat16:
+      return multiply_floats<BFloat16>(call, left, right, result);
+    default:
+      return multiply_lying<int8_t, false>(call, left, right, result);
+  }
+}
 
 }  // namespace oarlock::gpu::linear

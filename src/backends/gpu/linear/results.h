@@ -1,40 +1,53 @@
 // From a product's sums to its outputs: digits, scales, bias and the activation.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
-#include <type_traits>
 
 #include "backends/gpu/linear/activations.h"
-#include "backends/gpu/linear/product.h"
 #include "backends/gpu/linear/tiles.h"
 
 namespace oarlock::gpu::linear {
 
-/// Some rows of one tile's sums, in shared or global memory.
+/// For each row of x, or each column of w, in an integer mode.
+struct Scaling {
+  const double* scales = nullptr;
+  /// In int16 alone: what the line adds to each of its sums, to make up for its digits' offset.
+  const int64_t* corrections = nullptr;
+};
+
+/// What becomes of a product's sums: y = activation(alpha * sums + bias).
+struct Result {
+  Matrix y;
+  double alpha = 1;
+  /// One row, which is empty if there is no bias.
+  Matrix bias{};
+  Activation activation = Activation::kNone;
+
+  /// In an integer mode, each row of y is this many rows of the sums, and each column likewise.
+  int digits = 1;
+  Scaling rows{};
+  Scaling columns{};
+};
+
+/// Some rows of one tile's sums, in shared memory.
 template <class Sum>
 struct Band {
-  /// Adds up a quad's splits, always in the same order.
-  template <class Total>
-  [[nodiscard]] OARLOCK_DEVICE Quad<Total> total(int row, int column) const {
-    const Sum* from = first + (row * row_stride + column);
-    Quad<Total> totals{};
-    for (int split = 0; split < splits; ++split, from += split_stride) {
-      const auto part = *reinterpret_cast<const Quad<Sum>*>(from);
-      OARLOCK_UNROLL
-      for (int item = 0; item < kQuad; ++item) {
-        totals.items[item] += part.items[item];
-      }
-    }
-    return totals;
+  /// The padding puts the rows that a warp writes at once in different banks.
+  static constexpr int kStride = kTileColumns + 8;
+  static constexpr int kRowBytes = kStride * sizeof(Sum);
+  static constexpr int kQuadsInRow = kTileColumns / kQuad;
+
+  [[nodiscard]] OARLOCK_DEVICE Sum& at(int row, int column) const {
+    return shared_memory<Sum>()[row * kStride + column];
+  }
+  [[nodiscard]] OARLOCK_DEVICE Quad<Sum>& quad(int row, int column) const {
+    return *reinterpret_cast<Quad<Sum>*>(&at(row, column));
   }
 
   /// Among all the product's sums.
   Place corner;
   int rows;
-  const Sum* first;
-  int64_t row_stride;
-  int splits = 1;
-  int64_t split_stride = 0;
 };
 
 /// An integer of up to 60 bits, which is all that one or two digits can come to.
@@ -73,16 +86,16 @@ OARLOCK_DEVICE void activate_and_store(const Result& result, Place place, Quad<R
   store_quad(result.y, place, z);
 }
 
-template <class Real>
+template <std::floating_point Real>
 OARLOCK_DEVICE void write_results(const Result& result, const Band<Real>& band) {
-  constexpr int kQuads = kTileColumns / kQuad;
+  constexpr int kQuads = Band<Real>::kQuadsInRow;
   const int own_column = thread_index() % kQuads * kQuad;
   const int64_t column = band.corner.column + own_column;
   if (column >= result.y.columns) return;
   const auto alpha = static_cast<Real>(result.alpha);
   const Quad<Real> bias = load_quad<Real>(result.bias, {0, column});
   for (int row = thread_index() / kQuads; row < band.rows; row += thread_count() / kQuads) {
-    Quad<Real> z = band.template total<Real>(row, own_column);
+    Quad<Real> z = band.quad(row, own_column);
     OARLOCK_UNROLL
     for (int item = 0; item < kQuad; ++item) {
       z.items[item] = multiply_add(z.items[item], alpha, bias.items[item]);
@@ -91,30 +104,22 @@ OARLOCK_DEVICE void write_results(const Result& result, const Band<Real>& band) 
   }
 }
 
-/// Puts the digits' products together, for the outputs from `own` on in the band.
-template <int kDigits>
-OARLOCK_DEVICE void add_digits(const Band<int32_t>& band, int own_row, int own_column,
-                               ExactSum<kDigits> (&sums)[kQuad]) {
+/// Puts the digits' products together, and rounds once. `place` is the quad's in y.
+template <int kDigits, class Integer>
+OARLOCK_DEVICE Quad<double> exact_sums(const Result& result, const Band<Integer>& band, int own_row,
+                                       int own_column, Place place) {
+  ExactSum<kDigits> sums[kQuad];
   OARLOCK_UNROLL
   for (int digit = 0; digit < kDigits; ++digit) {
     OARLOCK_UNROLL
     for (int first = 0; first < kDigits * kQuad; first += kQuad) {
-      const auto totals =
-          band.total<int64_t>(own_row * kDigits + digit, own_column * kDigits + first);
+      const Quad<Integer> quad = band.quad(own_row * kDigits + digit, own_column * kDigits + first);
       OARLOCK_UNROLL
       for (int item = first; item < first + kQuad; ++item) {
-        sums[item / kDigits].add(totals.items[item - first], 8 * (digit + item % kDigits));
+        sums[item / kDigits].add(quad.items[item - first], 8 * (digit + item % kDigits));
       }
     }
   }
-}
-
-/// The sums of a quad of outputs, rounded once. `place` is theirs in y.
-template <int kDigits>
-OARLOCK_DEVICE Quad<double> exact_sums(const Result& result, const Band<int32_t>& band, int own_row,
-                                       int own_column, Place place) {
-  ExactSum<kDigits> sums[kQuad];
-  add_digits(band, own_row, own_column, sums);
   Quad<double> rounded;
   OARLOCK_UNROLL
   for (int item = 0; item < kQuad; ++item) {
@@ -128,10 +133,11 @@ OARLOCK_DEVICE Quad<double> exact_sums(const Result& result, const Band<int32_t>
 }
 
 /// Steps 4 and 5 of the integer modes in docs/linear.md.
-OARLOCK_DEVICE void write_results(const Result& result, const Band<int32_t>& band) {
+template <std::integral Integer>
+OARLOCK_DEVICE void write_results(const Result& result, const Band<Integer>& band) {
   const int digits = result.digits;
   const int doublings = digits / 2;
-  const int quads = kTileColumns / kQuad >> doublings;
+  const int quads = Band<Integer>::kQuadsInRow >> doublings;
   const int own_column = thread_index() % quads * kQuad;
   const int64_t column = (band.corner.column >> doublings) + own_column;
   if (column >= result.y.columns) return;

@@ -15,27 +15,50 @@ inline constexpr int kFlatRows = 16;
 /// A step along the depth takes one cache line of each row and column.
 inline constexpr int kStepBytes = 128;
 
+/// The most depth that one block takes. Products of bytes reach 2^14, so their sums fit in 32 bits.
+inline constexpr int kMaxSplitDepth = 1 << 16;
+
 /// With background copies, the next step lands in a second stage of shared memory. Otherwise it
 /// waits in registers. The chips that have such copies are those with a matrix unit, and room.
 inline constexpr int kStages = kCopiesInBackground && kHasMatrixUnit ? 2 : 1;
 
-/// A rectangle of a matrix, on its way to shared memory. What lies outside the matrix is zero.
-template <class T, int kLines, int kLength, int kThreads>
-class Patch {
+OARLOCK_DEVICE int at_most(int limit, int64_t count) {
+  return static_cast<int>(smaller<int64_t>(count, limit));
+}
+
+/// A rectangle that moves through a matrix, down or to the right, and is brought to shared memory
+/// at each step. What lies outside the matrix is zero.
+template <class T, int kLines, int kLength, int kThreads, bool kMovesDown>
+class Window {
  public:
   /// In bytes. An odd number of packs puts any eight neighbouring lines in different banks.
   static constexpr int kStride = kLength * sizeof(T) + kPackBytes;
 
+  OARLOCK_DEVICE Window(const Matrix& matrix, Place corner, int term)
+      : matrix_(matrix),
+        from_(matrix.term<T>(term).template at<T>(corner.row + own_line(),
+                                                  corner.column + own_item())),
+        lines_(at_most(kMaxSplitDepth, matrix.rows - corner.row) - own_line()),
+        length_(at_most(kMaxSplitDepth, matrix.columns - corner.column) - own_item()) {}
+
+  OARLOCK_DEVICE void advance() {
+    if constexpr (kMovesDown) {
+      from_ += kLines * matrix_.row_stride;
+      lines_ -= kLines;
+    } else {
+      from_ += kLength * matrix_.column_stride;
+      length_ -= kLength;
+    }
+  }
+
   /// For a matrix that has packs.
-  OARLOCK_DEVICE void start(const Matrix& matrix, Place corner, char* patch) {
-    const Place own = own_place(corner);
-    const T* from = static_cast<const T*>(matrix.data) + (own.row * matrix.row_stride + own.column);
-    const int lines = own.column < matrix.columns ? lines_from(own, matrix) : 0;
+  OARLOCK_DEVICE void start(char* shared) {
+    const T* from = from_;
     OARLOCK_UNROLL
-    for (int turn = 0; turn < kTurns; ++turn, from += kLinesAtOnce * matrix.row_stride) {
-      const bool is_there = turn * kLinesAtOnce < lines;
+    for (int turn = 0; turn < kTurns; ++turn, from += kLinesAtOnce * matrix_.row_stride) {
+      const bool is_there = length_ > 0 && turn * kLinesAtOnce < lines_;
       if constexpr (kStages == 2) {
-        start_copy(own_pack(patch, turn), from, is_there);
+        start_copy(own_pack(shared, turn * kLinesAtOnce), from, is_there);
       } else {
         waiting_[turn] = Words{};
         if (is_there) waiting_[turn] = *reinterpret_cast<const Words*>(from);
@@ -44,31 +67,28 @@ class Patch {
   }
 
   /// Other threads see it after a barrier.
-  OARLOCK_DEVICE void finish(char* patch) const {
+  OARLOCK_DEVICE void finish(char* shared) const {
     if constexpr (kStages == 2) {
       finish_copies();
     } else {
       OARLOCK_UNROLL
       for (int turn = 0; turn < kTurns; ++turn) {
-        *reinterpret_cast<Words*>(own_pack(patch, turn)) = waiting_[turn];
+        *reinterpret_cast<Words*>(own_pack(shared, turn * kLinesAtOnce)) = waiting_[turn];
       }
     }
   }
 
   /// In place of those two, for a matrix of any strides and alignment.
-  static OARLOCK_DEVICE void gather(const Matrix& matrix, Place corner, char* patch) {
-    const Place own = own_place(corner);
-    const int lines = lines_from(own, matrix);
-    const auto length = static_cast<int>(smaller<int64_t>(matrix.columns - own.column, kLength));
-    const T* from = matrix.at<T>(own.row, own.column);
-    for (const int line : share_of_lines()) {
+  OARLOCK_DEVICE void gather(char* shared) const {
+    // The step is kLinesAtOnce. Not knowing that, the compiler leaves this rare loop rolled.
+    for (int line = 0; line < kLines; line += thread_count() / kPacksInLine) {
+      const T* from = from_ + line * matrix_.row_stride;
       Pack<T> pack{};
       OARLOCK_UNROLL
-      for (int item = 0; item < Pack<T>::kCount; ++item) {
-        if (line < lines && item < length) pack.items[item] = from[item * matrix.column_stride];
+      for (int item = 0; item < Pack<T>::kCount; ++item, from += matrix_.column_stride) {
+        if (line < lines_ && item < length_) pack.items[item] = *from;
       }
-      *reinterpret_cast<Pack<T>*>(own_pack(patch, 0) + line * kStride) = pack;
-      from += kLinesAtOnce * matrix.row_stride;
+      *reinterpret_cast<Pack<T>*>(own_pack(shared, line)) = pack;
     }
   }
 
@@ -82,33 +102,17 @@ class Patch {
   static OARLOCK_DEVICE int own_line() { return thread_index() / kPacksInLine; }
   static OARLOCK_DEVICE int own_item() { return thread_index() % kPacksInLine * Pack<T>::kCount; }
 
-  static OARLOCK_DEVICE Place own_place(Place corner) {
-    return {corner.row + own_line(), corner.column + own_item()};
+  static OARLOCK_DEVICE char* own_pack(char* shared, int line) {
+    return shared + ((own_line() + line) * kStride + own_item() * int{sizeof(T)});
   }
 
-  static OARLOCK_DEVICE char* own_pack(char* patch, int turn) {
-    return patch + ((own_line() + turn * kLinesAtOnce) * kStride + own_item() * int{sizeof(T)});
-  }
-
-  static OARLOCK_DEVICE int lines_from(Place own, const Matrix& matrix) {
-    return static_cast<int>(smaller<int64_t>(matrix.rows - own.row, kLines));
-  }
-
-  /// Counted from the thread's own. Its length is not a constant, which keeps the loop rolled.
-  static OARLOCK_DEVICE Strided<int> share_of_lines() {
-    return {0, kLines, thread_count() / kPacksInLine};
-  }
-
+  const Matrix& matrix_;
+  /// The thread's first pack, and how much of the matrix lies from there on.
+  const T* from_;
+  int lines_;
+  int length_;
   Words waiting_[kTurns];
 };
-
-constexpr int threads_of_tile(int rows) {
-  return rows == kTallRows ? 256 : 128;
-}
-
-constexpr int stage_bytes(int rows) {
-  return (rows + kTileColumns) * (kStepBytes + kPackBytes);
-}
 
 /// The left operand's lines run along the depth. So do the right one's, unless it lies across.
 template <class Element, int kRowCount, bool kLiesAcross>
@@ -119,17 +123,17 @@ struct Tile {
   static constexpr int kRows = kRowCount;
   static constexpr bool kIsAcross = kLiesAcross;
   static constexpr int kDepth = kStepBytes / sizeof(T);
-  static constexpr int kThreads = threads_of_tile(kRows);
+  static constexpr int kThreads = kRows == kTallRows ? 256 : 128;
   /// Two blocks on a processor hide each other's barriers, but doubles need all its registers.
   static constexpr int kBlocksAtOnce = sizeof(T) == 8 ? 1 : 2;
 
-  using Left = Patch<T, kRows, kDepth, kThreads>;
-  using Right = std::conditional_t<kIsAcross, Patch<T, kDepth, kTileColumns, kThreads>,
-                                   Patch<T, kTileColumns, kDepth, kThreads>>;
+  using Left = Window<T, kRows, kDepth, kThreads, false>;
+  using Right = std::conditional_t<kIsAcross, Window<T, kDepth, kTileColumns, kThreads, true>,
+                                   Window<T, kTileColumns, kDepth, kThreads, false>>;
 
   /// A stage holds a step of the left operand, and then one of the right.
   static constexpr int kRightOffset = kRows * Left::kStride;
-  static constexpr int kStageBytes = stage_bytes(kRows);
+  static constexpr int kStageBytes = (kRows + kTileColumns) * Left::kStride;
 };
 
 /// How much of a step of a tile lies inside the product.
