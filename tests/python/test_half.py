@@ -35,6 +35,10 @@ def widened(arrays):
 ATTENTION = {
     "causal": (Pattern.causal(300), {"size": 64, "value_size": 64}),
     "long and causal": (Pattern.causal((70, 9000)), {"heads": 1, "kv_heads": 1, "size": 128}),
+    "more keys than are kept": (
+        Pattern.window((200, 20_000), 40) | Pattern.window((200, 20_000), 1, dilation=19_000),
+        {"heads": 1, "kv_heads": 1, "size": 128, "value_size": 128},
+    ),
     "window": (Pattern.window(700, 100, 3), {"size": 33, "value_size": 7}),
     "dilated": (Pattern.window(333, 20, 20, dilation=3), {"batch": 2}),
     "panels and rows": (mixed(200), {"heads": 4, "size": 40, "value_size": 150}),

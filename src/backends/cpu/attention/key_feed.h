@@ -9,6 +9,7 @@
 #include "backends/cpu/attention/key_tables.h"
 #include "backends/cpu/attention/rows.h"
 #include "backends/cpu/attention/schedule.h"
+#include "backends/cpu/attention/widened_keys.h"
 #include "backends/cpu/prefetch.h"
 
 OARLOCK_BEGIN_TARGET
@@ -29,7 +30,7 @@ class KeyFeed {
   using T = SumOf<Storage>;
 
   KeyFeed(const attention::Inputs<Storage>& in, const KeyTables<Storage>& tables)
-      : in_(in), tables_(tables), keys_(in.head_size), values_(in.value_size) {}
+      : in_(in), tables_(tables), keys_(in.head_size), values_(in.value_size), widened_(in) {}
 
   /// Turns to a group. `next` is where the thread goes after it, if known.
   void start(const Place& place, const Place& next) {
@@ -38,6 +39,9 @@ class KeyFeed {
     const KeyTable<Storage> table = tables_.open(place.bundle->key_head);
     keys_.choose(table.keys);
     values_.choose(table.values);
+    if (HalfFloat<Storage> && !group_->bands.empty()) {
+      widened_.start(table, place.bundle->key_head, group_->bounds);
+    }
     upcoming_.clear();
     if (next.group == nullptr) return;
     const Group& group = *next.group;
@@ -72,8 +76,7 @@ class KeyFeed {
     for (bool more = true; more; std::swap(chunk, following)) {
       more = reader.read(*following);
       PrefetchQueue& queue = band.cold && more ? expect_chunk(*following) : upcoming_;
-      visit(Loaded<KeyChunk, T>{*chunk, keys_.load_widened(chunk->keys.data(), chunk->count),
-                                values_.load_widened(chunk->keys.data(), chunk->count), &queue});
+      visit(load(*chunk, queue));
     }
   }
 
@@ -88,6 +91,16 @@ class KeyFeed {
   }
 
  private:
+  Loaded<KeyChunk, T> load(const KeyChunk& chunk, PrefetchQueue& queue) {
+    if constexpr (HalfFloat<Storage>) {
+      widened_.load(chunk);
+      return {chunk, widened_.key_rows.data(), widened_.value_rows.data(), &queue};
+    } else {
+      return {chunk, keys_.load_rows(chunk.keys.data(), chunk.count),
+              values_.load_rows(chunk.keys.data(), chunk.count), &queue};
+    }
+  }
+
   /// The keys that come into view when a window slides on, or in the next piece of a split group.
   void expect_new_keys(const Place& place, const Place& next) {
     const auto end_of = [](const Place& at) { return std::min(at.keys.end, at.group->bounds.end); };
@@ -118,6 +131,7 @@ class KeyFeed {
   PrefetchQueue next_chunk_;
   RowLoader<Storage> keys_;
   RowLoader<Storage> values_;
+  WidenedKeys<Storage> widened_;
   std::array<KeyChunk, 2> chunks_;
   PairBatch batch_;
 };

@@ -123,8 +123,6 @@ void gather_rows(Matrix<const Storage> from, KeyAt key_at, int count, int width,
 template <class Storage>
 class RowLoader {
  public:
-  using T = SumOf<Storage>;
-
   explicit RowLoader(int width) : width_(width) {}
 
   void choose(Matrix<const Storage> matrix) { matrix_ = matrix; }
@@ -149,29 +147,12 @@ class RowLoader {
     return rows_.data();
   }
 
-  /// Likewise for a chunk, in the type of the sums, since the panel path broadcasts single values.
-  const T* const* load_widened(const int32_t* keys, int count) {
-    const Storage* const* rows = load_rows(keys, count);
-    if constexpr (HalfFloat<Storage>) {
-      if (!widened_) widened_.emplace(KeyChunk::kCapacity, width_);
-      for (int i = 0; i < count; ++i) {
-        read_row(rows[i], 1, width_, T{1}, (*widened_)[i]);
-        widened_rows_[i] = (*widened_)[i];
-      }
-      return widened_rows_.data();
-    } else {
-      return rows;
-    }
-  }
-
  private:
   int width_;
   Matrix<const Storage> matrix_;
   alignas(kCacheLineBytes)
       std::array<const Storage*, PairBatch::kCapacity + PairBatch::kLookahead> rows_;
   std::optional<PaddedRows<Storage>> copies_;
-  std::optional<PaddedRows<T>> widened_;
-  std::array<const T*, KeyChunk::kCapacity> widened_rows_;
 };
 
 /// Gives the rows of dk or dv that a thread may add to. Those of 16 bits are summed in scratch.
