@@ -8,7 +8,7 @@ import numpy as np
 from oarlock import _core
 from oarlock._arrays import as_operand, like
 from oarlock._parts import Parts
-from oarlock._scalars import NUMBERS, real
+from oarlock._scalars import NUMBERS, in_range
 from oarlock._scipy import is_scipy
 from oarlock._sparse import SparseArray, from_parts, is_sparse, sparse_parts
 from oarlock._torch_sparse import has_coordinates, is_torch_sparse
@@ -32,9 +32,7 @@ def evaluate(
 def _operand(who: str, name: str, value: Any, other: Any = None) -> Any:
     if type(value) is int and not -(2**63) <= value < 2**64:
         dtype = np.dtype(getattr(other, "dtype", type(other)))
-        if dtype.kind in "biu" and not who.startswith("divide"):
-            raise ValueError(f"{who}: {name} has {value.bit_length()} bits, but must fit in 64")
-        return real(who, name, value)
+        return in_range(who, name, value, dtype.kind in "biu")
     if type(value) in NUMBERS:
         return value
     if type(value) is not np.ndarray and is_sparse(value):

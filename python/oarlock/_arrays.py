@@ -62,6 +62,13 @@ def like(model: Any, result: NDArray[Any]) -> Any:
     return result
 
 
+def resolved(tensor: Any) -> Any:
+    """DLPack would lose PyTorch's lazy negation or conjugation, and its zeros have no memory."""
+    if tensor._is_zerotensor():
+        return tensor.new_zeros(tensor.shape)
+    return tensor.resolve_neg().resolve_conj()
+
+
 def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
     if np.ma.is_masked(value):
         raise TypeError(f"{who}: {name} has masked entries, but must be a plain array")
@@ -82,9 +89,7 @@ def _read(who: str, name: str, value: Any, exchange: Callable[[Any], Any]) -> An
     try:
         if not exchanges:
             return np.asarray(value)
-        # PyTorch negates and conjugates lazily, and DLPack would lose that.
-        lazy = hasattr(value, "resolve_neg")
-        return exchange(value.resolve_neg().resolve_conj() if lazy else value)
+        return exchange(resolved(value) if hasattr(value, "resolve_neg") else value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         came = getattr(value, "dtype", type(value).__name__)
         raise TypeError(f"{who}: {name} ({came}) cannot be read as an array: {error}") from error

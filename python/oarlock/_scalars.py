@@ -39,6 +39,15 @@ def real(who: str, name: str, value: Any) -> float:
         raise ValueError(f"{who}: {name} is {value!r}, but must fit in a float") from None
 
 
+def in_range(who: str, name: str, value: int, among_integers: bool) -> int | float:
+    """As a float, an operand too large for any integer type still goes with floats."""
+    if -(2**63) <= value < 2**64:
+        return value
+    if among_integers and not who.startswith("divide"):
+        raise ValueError(f"{who}: {name} has {value.bit_length()} bits, but must fit in 64")
+    return real(who, name, value)
+
+
 def boolean(who: str, name: str, value: Any) -> bool:
     flag = _item(who, name, value)
     if not isinstance(flag, bool):

@@ -45,6 +45,14 @@ def test_a_gradient_may_arrive_sparse_or_as_zeros_with_no_memory():
     for other in (2, torch.ones(3, 2).to_sparse_csr()):
         assert not torch.autograd.grad(ol.add(other, x).sgn().sum(), x)[0].any()
     assert ol.add(torch._efficientzerotensor(1), 1).tolist() == [1]
+    packed = ol.pack_weight(torch._efficientzerotensor(2, 2))
+    assert ol.linear(torch.ones(2), packed).tolist() == [0, 0]
+
+
+def test_a_huge_integer_goes_only_with_floats():
+    assert ol.add(torch.ones(1), 2**64).tolist() == [2.0**64]
+    with pytest.raises(ValueError, match="add: b has 65 bits"):
+        ol.add(torch.ones(1, dtype=torch.int64), 2**64)
 
 
 def test_a_tangent_is_refused_and_never_dropped():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from oarlock import _core
 from oarlock._frameworks.calls import Call, Claim, flatten, is_held
-from oarlock._scalars import NUMBERS, real
+from oarlock._scalars import NUMBERS, in_range
 
 _DTYPES = (
     *("bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
@@ -63,9 +63,12 @@ def without_numbers(
     if not any(type(value) in NUMBERS for value in call.inputs):
         return call
     who = call.definition.name
-    # As a float, an integer too large for any type still goes with floats.
+    dtypes = [
+        outline_of(x).dtype if type(x) not in NUMBERS else type(x).__name__ for x in call.inputs
+    ]
+    are_whole = all("int" in dtype or dtype == "bool" for dtype in dtypes)
     inputs = [
-        real(who, operand.name, value) if type(value) is int and value.bit_length() > 64 else value
+        in_range(who, operand.name, value, are_whole) if type(value) is int else value
         for operand, value in zip(call.definition.inputs, call.inputs, strict=True)
     ]
     outlines = [value if type(value) in NUMBERS else outline_of(value) for value in inputs]

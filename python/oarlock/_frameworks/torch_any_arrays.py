@@ -9,7 +9,8 @@ import torch
 from oarlock._any_arrays import evaluate
 from oarlock._definitions import find
 from oarlock._frameworks.gradients import refuse_gradient
-from oarlock._frameworks.torch_kernels import is_transformed, resolved, threads
+from oarlock._arrays import resolved
+from oarlock._frameworks.torch_kernels import is_transformed, threads
 from oarlock._scalars import has_tangent
 from oarlock._sparse import is_sparse
 from oarlock._untraced import untraced

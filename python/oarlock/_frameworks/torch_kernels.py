@@ -10,6 +10,7 @@ import torch
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from oarlock import _core
+from oarlock._arrays import resolved
 from oarlock._definitions import Definition
 from oarlock._frameworks import FIRST_PROCESS
 from oarlock._frameworks.calls import Call, Claim, map_value
@@ -81,13 +82,6 @@ def run_kernel(call: Call) -> list[torch.Tensor]:
     if capsules is None:
         raise TypeError(f"{definition.name}: a tensor's type or rank is none that it can take")
     return list(map(from_dlpack, capsules))
-
-
-def resolved(tensor: torch.Tensor) -> torch.Tensor:
-    """DLPack would lose a lazy negation or conjugation, and autograd's zeros have no memory."""
-    if tensor._is_zerotensor():
-        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-    return tensor.resolve_neg().resolve_conj()
 
 
 def _capsule(tensor: torch.Tensor) -> Any:
