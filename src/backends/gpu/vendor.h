@@ -192,8 +192,17 @@ OARLOCK_DEVICE void multiply_add([[maybe_unused]] Sum (&sums)[kItems],
   using Ints = int32_t __attribute__((vector_size(16)));
   auto all = bits_as<std::conditional_t<std::is_same_v<Sum, float>, Floats, Ints>>(sums);
   if constexpr (std::is_same_v<T, Float16>) {
+#if defined(__gfx942__)
     all = __builtin_amdgcn_mfma_f32_16x16x16f16(bits_as<Halves>(right), bits_as<Halves>(left), all,
                                                 0, 0, 0);
+#else
+    // This chip's instruction for float16 takes subnormals for zero, and that for floats does not.
+    OARLOCK_UNROLL
+    for (int item = 0; item < kItems; ++item) {
+      all = __builtin_amdgcn_mfma_f32_16x16x4f32(bits_as<Halves>(right)[item],
+                                                 bits_as<Halves>(left)[item], all, 0, 0, 0);
+    }
+#endif
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     all = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(bits_as<Shorts>(right), bits_as<Shorts>(left),
                                                     all, 0, 0, 0);

@@ -101,28 +101,22 @@ inline void ldmatrix_trans(uint32_t (&words)[4], const void* line) {
 template <class Sum, class T>
 void mma(Sum* c, const uint32_t* a, const uint32_t* b, T /*type*/) {
   constexpr int kPerWord = 4 / sizeof(T);
-  using Words = std::array<std::array<T, kPerWord>, 6>;
-  const std::array own{a[0], a[1], a[2], a[3], b[0], b[1]};
+  const auto own = emulator::widened<T>(std::array{a[0], a[1], a[2], a[3], b[0], b[1]});
   const emulator::Post* posts = emulator::meet_whole_warp("mma", own);
-  ++emulator::counts.matrix_instructions;
   for (int item = 0; item < 4; ++item) {
     const int column = emulator::lane() % 4 * 2 + item % 2;
-    // The hardware adds a row's products in more bits than it keeps.
     double sum = c[item];
     for (int t = 0; t < 4; ++t) {
-      const auto left = posts[emulator::lane() / 4 * 4 + t].as<Words>();
-      const auto right = posts[column * 4 + t].as<Words>();
+      const auto& left = posts[emulator::lane() / 4 * 4 + t].as<decltype(own)>();
+      const auto& right = posts[column * 4 + t].as<decltype(own)>();
       for (int half = 0; half < 2; ++half) {
         for (int k = 0; k < kPerWord; ++k) {
-          sum += static_cast<double>(left[half * 2 + item / 2][k]) * right[4 + half][k];
+          sum += static_cast<double>(left[(half * 2 + item / 2) * kPerWord + k]) *
+                 right[(4 + half) * kPerWord + k];
         }
       }
     }
-    if constexpr (std::is_integral_v<Sum>) {
-      c[item] = static_cast<Sum>(static_cast<int64_t>(sum));
-    } else {
-      c[item] = static_cast<Sum>(sum);
-    }
+    c[item] = emulator::rounded_sum<T>(sum);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <deque>
 #include <map>
 #include <new>
 
@@ -17,6 +18,9 @@ const size_t kPageBytes = sysconf(_SC_PAGESIZE);
 
 std::mutex mutex;
 auto& allocations = *new std::map<const void*, Pages>;
+// Opening and closing every allocation for every launch would take most of the time.
+constexpr size_t kMostClosed = 6;
+auto& closed = *new std::deque<const void*>;
 
 size_t round_up(size_t count, size_t step) {
   return (count + step - 1) / step * step;
@@ -47,14 +51,14 @@ void Pages::set_open(bool is_open) const {
 }
 
 Access::Access() : lock_(mutex) {
-  for (const auto& [start, pages] : allocations) {
-    pages.set_open(true);
+  for (const void* start : closed) {
+    allocations.at(start).set_open(true);
   }
 }
 
 Access::~Access() {
-  for (const auto& [start, pages] : allocations) {
-    pages.set_open(false);
+  for (const void* start : closed) {
+    allocations.at(start).set_open(false);
   }
 }
 
@@ -67,6 +71,11 @@ Status allocate(void** memory, size_t bytes) {
   pages.set_open(false);
   node.key() = *memory = pages.end() - round_up(bytes, kAlignment);
   allocations.insert(std::move(node));
+  closed.push_back(*memory);
+  if (closed.size() > kMostClosed) {
+    allocations.at(closed.front()).set_open(true);
+    closed.pop_front();
+  }
   ++counts.allocations;
   ++counts.live_allocations;
   return kSuccess;
@@ -75,6 +84,7 @@ Status allocate(void** memory, size_t bytes) {
 Status release(void* memory) {
   const std::lock_guard lock(mutex);
   if (allocations.erase(memory) == 0) return kInvalidValue;
+  std::erase(closed, memory);
   --counts.live_allocations;
   return kSuccess;
 }

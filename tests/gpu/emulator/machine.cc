@@ -48,6 +48,9 @@ struct Machine {
   std::array<Fibre, kMaxThreads> fibres;
   std::array<Warp, kMaxThreads / kLanes> warps;
   context::fcontext_t scheduler = nullptr;
+  /// The lanes of the running warp that are still to have their turn.
+  const unsigned* ready = nullptr;
+  const unsigned* ready_end = nullptr;
   const std::function<void()>* kernel = nullptr;
   size_t shared_count = 0;
   int flags = 0;
@@ -58,13 +61,30 @@ struct Machine {
 
 Machine& machine = *new Machine;
 
+/// Whoever is switched to stores where the other left off.
+void switch_to(context::fcontext_t next, context::fcontext_t& own) {
+  const context::transfer_t from = context::jump_fcontext(next, &own);
+  *static_cast<context::fcontext_t*>(from.data) = from.fctx;
+}
+
+/// To the next lane that can run, or after the last to the scheduler. Going straight from lane to
+/// lane lets the processor foresee the jumps, which is several times quicker.
+void hand_over(context::fcontext_t& own) {
+  if (machine.ready == machine.ready_end || !machine.fault.empty()) {
+    return switch_to(machine.scheduler, own);
+  }
+  thread.x = *machine.ready++;
+  switch_to(machine.fibres[thread.x].context, own);
+}
+
 void pause(State state) {
-  machine.fibres[thread.x].state = state;
-  machine.scheduler = context::jump_fcontext(machine.scheduler, nullptr).fctx;
+  Fibre& fibre = machine.fibres[thread.x];
+  fibre.state = state;
+  hand_over(fibre.context);
 }
 
 void start(context::transfer_t from) {
-  machine.scheduler = from.fctx;
+  *static_cast<context::fcontext_t*>(from.data) = from.fctx;
   (*machine.kernel)();
   pause(State::kDone);
 }
@@ -95,14 +115,16 @@ bool release_lanes(std::span<Fibre> lanes, Warp& warp) {
 
 void run_warp(unsigned index) {
   const unsigned first = index * kLanes;
+  std::array<unsigned, kLanes> ready;
   do {
-    for (unsigned place = 0; place < kLanes && machine.fault.empty(); ++place) {
-      thread.x = first + in_order(place, kLanes);
-      Fibre& fibre = machine.fibres[thread.x];
-      if (fibre.state == State::kReady) {
-        fibre.context = context::jump_fcontext(fibre.context, nullptr).fctx;
-      }
+    unsigned* end = ready.data();
+    for (unsigned place = 0; place < kLanes; ++place) {
+      *end = first + in_order(place, kLanes);
+      if (machine.fibres[*end].state == State::kReady) ++end;
     }
+    machine.ready = ready.data();
+    machine.ready_end = end;
+    if (end != ready.data() && machine.fault.empty()) hand_over(machine.scheduler);
   } while (machine.fault.empty() &&
            release_lanes({&machine.fibres[first], kLanes}, machine.warps[index]));
 }
@@ -194,13 +216,14 @@ void land_copies() {
   machine.fibres[thread.x].copies.clear();
 }
 
-const Post* meet_warp(const char* instruction, const void* bytes, size_t count) {
+Post* next_posts() {
   Warp& warp = machine.warps[thread.x / kLanes];
-  Post* posts = warp.posts[warp.turn].data();
-  std::memcpy(posts[lane()].bytes, bytes, count);
+  return warp.posts[warp.turn].data();
+}
+
+void wait_for_warp(const char* instruction) {
   machine.fibres[thread.x].instruction = instruction;
   pause(State::kAtWarp);
-  return posts;
 }
 
 }  // namespace emulator

@@ -3,7 +3,7 @@
 // - Each thread is a fibre that runs until it must wait, and each warp until a barrier. Blocks,
 //   warps and lanes go forwards and backwards in turn. So a missing barrier gives a wrong answer.
 // - New memory, global or shared, holds NaN, and ends at a page that faults.
-// - Only kernels and copies can touch the device's memory.
+// - Only kernels and copies can touch the newest of the device's allocations.
 // - A background copy lands only when it is waited for.
 // - A launch gets few blocks, so kernels must loop.
 #pragma once
@@ -63,28 +63,32 @@ void copy_later(void* to, const void* from, int bytes);
 void land_copies();
 
 struct Post {
-  alignas(8) unsigned char bytes[24];
+  alignas(8) unsigned char bytes[48];
   bool is_present;
 
   template <class T>
-  [[nodiscard]] T as() const {
-    T value;
-    std::memcpy(static_cast<void*>(&value), bytes, sizeof(T));
-    return value;
+  [[nodiscard]] const T& as() const {
+    return *reinterpret_cast<const T*>(bytes);
   }
 };
 
-/// Every lane's post, once all have made one. They must all name the same instruction.
-const Post* meet_warp(const char* instruction, const void* bytes, size_t count);
-
-template <class T>
-const Post* meet_warp(const char* instruction, const T& value) {
-  static_assert(sizeof(T) <= sizeof(Post::bytes));
-  return meet_warp(instruction, &value, sizeof(T));
-}
+/// The warp's posts for its next meeting.
+Post* next_posts();
+/// Returns once every lane has come. They must all name the same instruction.
+void wait_for_warp(const char* instruction);
 
 inline int lane() {
   return static_cast<int>(thread.x % kLanes);
+}
+
+/// Every lane's value.
+template <class T>
+const Post* meet_warp(const char* instruction, const T& value) {
+  static_assert(sizeof(T) <= sizeof(Post::bytes));
+  Post* posts = next_posts();
+  std::memcpy(posts[lane()].bytes, &value, sizeof(T));
+  wait_for_warp(instruction);
+  return posts;
 }
 
 }  // namespace emulator

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <utility>
@@ -89,6 +90,26 @@ inline int32_t dot4(int32_t a, int32_t b, int32_t sum) {
     sum = static_cast<int32_t>(static_cast<uint32_t>(sum) + product);
   }
   return sum;
+}
+
+/// The items of a matrix instruction's registers, with 16-bit floats as floats.
+template <class T, class Registers>
+auto widened(const Registers& registers) {
+  const auto items = std::bit_cast<std::array<T, sizeof(Registers) / sizeof(T)>>(registers);
+  std::array<std::conditional_t<std::is_integral_v<T>, T, float>, items.size()> wide;
+  std::copy(items.begin(), items.end(), wide.begin());
+  return wide;
+}
+
+/// A matrix instruction adds in more bits than it keeps, and its integers wrap.
+template <class T>
+auto rounded_sum(double sum) {
+  ++counts.matrix_instructions;
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<int32_t>(static_cast<int64_t>(sum));
+  } else {
+    return static_cast<float>(sum);
+  }
 }
 
 /// For an instruction that needs every lane.

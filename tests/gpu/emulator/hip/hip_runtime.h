@@ -23,24 +23,23 @@ void hipLaunchKernelGGL(void (*kernel)(Parameters...), dim3 blocks, dim3 threads
 
 namespace emulator {
 
-/// 16 x 16 x 16. Lane 16q + r holds places 4q to 4q + 3 along k, of A's row r and of B's column r.
-/// Of the result, it holds those rows of column r.
-template <class T, class Wide, class Operand, class Sums>
+/// 16 x 16, over a depth of 4 for each T in an operand. Lane 16q + r holds the qth part along k, of
+/// A's row r and of B's column r. Of the result, it holds rows 4q to 4q + 3 of column r.
+template <class T, class Operand, class Sums>
 Sums mfma(Operand a, Operand b, Sums sums) {
-  using Operands = std::array<std::array<T, 4>, 2>;
-  const Operand own[] = {a, b};
+  constexpr int kDepth = sizeof(Operand) / sizeof(T);
+  const auto own = widened<T>(std::array{a, b});
   const Post* posts = meet_whole_warp("mfma", own);
-  ++counts.matrix_instructions;
   for (int item = 0; item < 4; ++item) {
+    double sum = sums[item];
     for (int quarter = 0; quarter < 4; ++quarter) {
-      const auto left = posts[quarter * 16 + lane() / 16 * 4 + item].as<Operands>()[0];
-      const auto right = posts[quarter * 16 + lane() % 16].as<Operands>()[1];
-      Wide sum = sums[item];
-      for (int k = 0; k < 4; ++k) {
-        sum += static_cast<Wide>(left[k]) * right[k];
+      const auto& left = posts[quarter * 16 + lane() / 16 * 4 + item].as<decltype(own)>();
+      const auto& right = posts[quarter * 16 + lane() % 16].as<decltype(own)>();
+      for (int k = 0; k < kDepth; ++k) {
+        sum += static_cast<double>(left[k]) * right[kDepth + k];
       }
-      sums[item] = sum;
     }
+    sums[item] = rounded_sum<T>(sum);
   }
   return sums;
 }
@@ -60,10 +59,9 @@ inline uint64_t __ballot(int flag) {
 #define __builtin_amdgcn_fence(order, scope)
 #define __builtin_amdgcn_wave_barrier() emulator::meet_warp("a warp's barrier", 0)
 #define __builtin_amdgcn_sdot4(a, b, sum, clamps) emulator::dot4(a, b, sum)
-#define __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, sums, ...) \
-  emulator::mfma<oarlock::Float16, double>(a, b, sums)
+#define __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, sums, ...) \
+  emulator::mfma<float, float>(a, b, sums)
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, sums, ...) \
-  emulator::mfma<oarlock::BFloat16, double>(a, b, sums)
-#define __builtin_amdgcn_mfma_i32_16x16x16i8(a, b, sums, ...) \
-  emulator::mfma<int8_t, int64_t>(a, b, sums)
+  emulator::mfma<oarlock::BFloat16>(a, b, sums)
+#define __builtin_amdgcn_mfma_i32_16x16x16i8(a, b, sums, ...) emulator::mfma<int8_t>(a, b, sums)
 // NOLINTEND(bugprone-reserved-identifier)

@@ -1,0 +1,269 @@
+// Sparse attention: from a call to its passes.
+#include <cmath>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "backends/gpu/attention/finishing.h"
+#include "backends/gpu/attention/job.h"
+#include "backends/gpu/attention/panel_path.h"
+#include "backends/gpu/attention/row_path.h"
+#include "backends/gpu/kernels.h"
+#include "backends/gpu/queue.h"
+
+namespace oarlock::gpu {
+namespace attention {
+namespace {
+
+struct KeptPlan {
+  PlanView view;
+  std::shared_ptr<const void> memory;
+};
+
+/// The pattern's last dimensions but two and three, which are 1 where it has none.
+int64_t leading_size(const OarlockArgument& pattern, int from_end) {
+  return pattern.ndim >= from_end ? pattern.shape[pattern.ndim - from_end] : 1;
+}
+
+PatternRuns download_pattern(const Queue& queue, const OarlockArgument& pattern) {
+  const AnyView offsets(pattern.parts[0]);
+  const AnyView runs(pattern.parts[1]);
+  PatternRuns own{.heads = leading_size(pattern, 4) * leading_size(pattern, 3),
+                  .queries = leading_size(pattern, 2),
+                  .keys = leading_size(pattern, 1),
+                  .offsets = std::vector<int64_t>(offsets.size()),
+                  .runs = std::vector<Run>(runs.shape(0))};
+  queue.download(own.offsets.data(), offsets.handle(), offsets.size() * offsets.dtype().bytes());
+  queue.download(own.runs.data(), runs.handle(), runs.size() * runs.dtype().bytes());
+  return own;
+}
+
+template <class Place>
+PlanView view_of(const Plan& plan, Place place) {
+  return {place(plan.panel_tasks), place(plan.row_tasks),     place(plan.panel_rows),
+          place(plan.stretches),   place(plan.panel_columns), place(plan.masks),
+          place(plan.row_columns), place(plan.split_rows),    plan.partials};
+}
+
+/// In one copy, with the lists one after another.
+KeptPlan upload_plan(const Queue& queue, const Plan& plan) {
+  constexpr size_t kAlignment = 8;
+  std::vector<std::byte> bytes;
+  std::vector<size_t> starts;
+  view_of(plan, [&]<class Item>(const std::vector<Item>& items) {
+    starts.push_back(bytes.size());
+    const auto own = std::as_bytes(std::span(items));
+    bytes.insert(bytes.end(), own.begin(), own.end());
+    bytes.resize(ceil_div(bytes.size(), kAlignment) * kAlignment);
+    return List<Item>{};
+  });
+  KeptPlan kept{{}, queue.keep(bytes.data(), std::ssize(bytes))};
+  auto start = starts.begin();
+  kept.view = view_of(plan, [&]<class Item>(const std::vector<Item>& items) {
+    const std::byte* own = static_cast<const std::byte*>(kept.memory.get()) + *start++;
+    return List<Item>{reinterpret_cast<const Item*>(own), std::ssize(items)};
+  });
+  return kept;
+}
+
+PlanView plan_for(const Call& call, const Queue& queue, bool rows_are_keys, bool allows_panels) {
+  const auto make = [&] {
+    const PatternRuns pattern = download_pattern(queue, call.raw_input("pattern"));
+    return upload_plan(queue, make_plan(pattern, rows_are_keys, allows_panels));
+  };
+  return call.plan("pattern", (rows_are_keys ? 2 : 0) + (allows_panels ? 1 : 0), make).view;
+}
+
+template <class T>
+Matrices<T> matrices_of(const AnyView& view, int64_t heads) {
+  const bool has_columns = view.rank() == 4;
+  const int64_t width = has_columns ? view.shape(3) : 1;
+  bool is_packed = has_columns && view.stride(3) == 1 && width % Pack<T>::kCount == 0 &&
+                   is_aligned(view.handle());
+  for (int axis = 0; axis < 3; ++axis) {
+    is_packed = is_packed && (view.shape(axis) == 1 || view.stride(axis) % Pack<T>::kCount == 0);
+  }
+  return {.data = static_cast<const T*>(view.handle()),
+          .batch_stride = view.stride(0),
+          .head_stride = view.stride(1),
+          .row_stride = view.stride(2),
+          .column_stride = has_columns ? view.stride(3) : 1,
+          .group = static_cast<int32_t>(heads / view.shape(1)),
+          .width = static_cast<int32_t>(width),
+          .is_packed = is_packed};
+}
+
+/// Sets the job's mask, as a byte for each key.
+template <class T>
+void read_key_mask(const Call& call, const Queue& queue, Job<T>& job) {
+  const AnyView mask = call.input("key_mask");
+  const int64_t batch_stride = mask.shape(0) == 1 ? 0 : mask.stride(0);
+  if (mask.dtype().bytes() == 1 && mask.stride(1) == 1) {
+    job.key_mask = static_cast<const uint8_t*>(mask.handle());
+    job.mask_stride = batch_stride;
+    return;
+  }
+  auto* narrowed = scratch<uint8_t>(call, mask.size());
+  dispatch<uint8_t, uint16_t, uint32_t, uint64_t>(
+      {DType::Kind::kUInt, mask.dtype().bits}, [&]<class Flag>() {
+        queue.launch(narrow_mask<Flag>, threads_for(mask.size()),
+                     static_cast<const Flag*>(mask.handle()), batch_stride, mask.stride(1),
+                     mask.shape(1), mask.size(), narrowed);
+      });
+  job.key_mask = narrowed;
+  job.mask_stride = mask.shape(0) == 1 ? 0 : mask.shape(1);
+}
+
+/// With q for rows, and k and v for columns.
+template <class T>
+Job<T> start_job(const Call& call, const Queue& queue) {
+  const AnyView q = call.input("q");
+  const OarlockArgument& pattern = call.raw_input("pattern");
+  Job<T> job{};
+  job.heads = q.shape(1);
+  job.queries = job.row_count = q.shape(2);
+  job.rows[0] = matrices_of<T>(q, job.heads);
+  job.columns[0] = matrices_of<T>(call.input("k"), job.heads);
+  job.columns[1] = matrices_of<T>(call.input("v"), job.heads);
+  job.pattern_heads = static_cast<int32_t>(leading_size(pattern, 3));
+  job.pattern_has_batch = leading_size(pattern, 4) > 1;
+  job.copies = q.shape(0) / leading_size(pattern, 4) * (job.heads / job.pattern_heads);
+  job.scale =
+      static_cast<SumOf<T>>(call.has("scale") ? call.attribute<double>("scale")
+                                              : 1 / std::sqrt(larger<int64_t>(q.shape(3), 1)));
+  if (call.has("key_mask")) read_key_mask(call, queue, job);
+  return job;
+}
+
+template <class T>
+Results<T> results_in(const AnyView& output) {
+  return {static_cast<T*>(output.handle()), nullptr, nullptr,
+          static_cast<int32_t>(output.shape(3))};
+}
+
+template <class T>
+struct PanelKernel {
+  void (*function)(Job<T>) = nullptr;
+  int shared_bytes = 0;
+};
+
+/// It has no function where the heads are too wide for the registers or for shared memory.
+template <class T, Pass kPass>
+PanelKernel<T> panel_kernel_for(int width, const Chip& chip) {
+  PanelKernel<T> kernel;
+  if (width <= 64) kernel = {attend_panels<T, kPass, 64>, sizeof(Staged<T, kPass, 64>)};
+  if constexpr (sizeof(T) < sizeof(double)) {
+    if (width > 64 && width <= 128) {
+      kernel = {attend_panels<T, kPass, 128>, sizeof(Staged<T, kPass, 128>)};
+    }
+  }
+  return kernel.shared_bytes <= chip.shared_bytes ? kernel : PanelKernel<T>();
+}
+
+template <Pass kPass, class T>
+void run_pass(const Call& call, const Queue& queue, Job<T> job) {
+  using Sum = SumOf<T>;
+  const Chip chip = queue.chip();
+  const PanelKernel<T> panels = panel_kernel_for<T, kPass>(widest_of(job), chip);
+  const PlanView& plan = job.plan =
+      plan_for(call, queue, kPass == Pass::kKeys, panels.function != nullptr);
+  if (const int64_t partials = plan.partials * job.copies; partials > 0) {
+    if (kPass == Pass::kForward) job.partial_lse = scratch<Sum>(call, partials);
+    for (Results<T>& results : job.results) {
+      results.partial = scratch<Sum>(call, partials * results.width);
+    }
+  }
+  if (const int64_t blocks = plan.panel_tasks.size * job.copies; blocks > 0) {
+    job.spoiled = scratch<uint8_t>(call, blocks);
+    queue.launch(panels.function, {blocks, kPanelWarps * chip.warp, panels.shared_bytes}, job);
+  }
+  const auto warp_for_each = [&](int64_t items) {
+    return Grid{ceil_div(items * job.copies, kRowThreads / chip.warp), kRowThreads};
+  };
+  if (job.rows[0].is_packed && (kPass == Pass::kForward || job.rows[1].is_packed) &&
+      job.columns[0].is_packed && job.columns[1].is_packed && widest_of(job) <= kWarpWidth) {
+    queue.launch(attend_packed_rows<T, kPass>, warp_for_each(plan.row_tasks.size), job);
+    job.plan.row_tasks.size = 0;
+  }
+  queue.launch(attend_rows<T, kPass>, warp_for_each(row_items_of(job)), job);
+  queue.launch(join_pieces<T, kPass == Pass::kForward>,
+               {plan.split_rows.size * job.copies, kJoinThreads, kJoinThreads * sizeof(Sum)}, job);
+}
+
+template <class T>
+void forward(const Call& call) {
+  if (call.output("lse").size() == 0) return;
+  const Queue queue(call);
+  Job<T> job = start_job<T>(call, queue);
+  job.results[1] = results_in<T>(call.output("out"));
+  job.lse = call.output<SumOf<T>>("lse").data();
+  run_pass<Pass::kForward>(call, queue, job);
+}
+
+template <class T>
+const Summary<SumOf<T>>* summarise(const Call& call, const Queue& queue, const Job<T>& job) {
+  using Sum = SumOf<T>;
+  const int64_t count = call.input("lse").size();
+  const auto input = [&](const char* name) {
+    return call.has(name) ? matrices_of<Sum>(call.input(name), job.heads) : Matrices<Sum>{};
+  };
+  auto* summaries = scratch<Summary<Sum>>(call, count);
+  queue.launch(summarise_queries<T>, threads_for(count * team_for(job.rows[1].width)), job.rows[1],
+               matrices_of<T>(call.input("out"), job.heads), input("lse"), input("grad_lse"),
+               job.heads, job.queries, count, summaries);
+  return summaries;
+}
+
+/// `job` is that for the queries.
+template <class T>
+void run_pass_for_keys(const Call& call, const Queue& queue, Job<T> job) {
+  const AnyView outputs[] = {call.output("dk"), call.output("dv")};
+  const int64_t group = job.columns[0].group;
+  std::swap(job.rows, job.columns);
+  job.row_count = outputs[0].shape(2);
+  for (int which = 0; which < 2; ++which) {
+    Results<T>& results = job.results[which] = results_in<T>(outputs[which]);
+    if (group > 1) results.unrounded = scratch<SumOf<T>>(call, outputs[which].size() * group);
+  }
+  run_pass<Pass::kKeys>(call, queue, job);
+  for (int which = 0; which < 2 && group > 1; ++which) {
+    const Results<T>& results = job.results[which];
+    const int64_t count = outputs[which].size();
+    queue.launch(add_heads<T>, threads_for(count), results.unrounded, group,
+                 job.row_count * results.width, count, results.finished);
+  }
+}
+
+template <class T>
+void backward(const Call& call) {
+  const Queue queue(call);
+  if (call.input("lse").size() == 0) {
+    for (const AnyView& output : {call.output("dk"), call.output("dv")}) {
+      queue.fill(output.handle(), 0, output.size() * int64_t{sizeof(T)});
+    }
+    return;
+  }
+  Job<T> job = start_job<T>(call, queue);
+  job.rows[1] = matrices_of<T>(call.input("grad"), job.heads);
+  job.summaries = summarise(call, queue, job);
+  job.results[0] = results_in<T>(call.output("dq"));
+  run_pass<Pass::kQueries>(call, queue, job);
+  run_pass_for_keys(call, queue, job);
+}
+
+}  // namespace
+}  // namespace attention
+
+void add_attention_kernels(extension::Library& library) {
+  library.find("sparse_attention")
+      .kernel<float, double, Float16, BFloat16>(
+          kDeviceType, []<class T>(const Call& call) { attention::forward<T>(call); },
+          extension::kStrided);
+  library.find("sparse_attention_backward")
+      .kernel<float, double, Float16, BFloat16>(
+          kDeviceType, []<class T>(const Call& call) { attention::backward<T>(call); },
+          extension::kStrided);
+}
+
+}  // namespace oarlock::gpu

@@ -1,0 +1,107 @@
+// The small kernels that come before and after a pass.
+#pragma once
+
+#include "backends/gpu/attention/job.h"
+#include "backends/gpu/attention/slices.h"
+#include "backends/gpu/attention/softmax.h"
+
+namespace oarlock::gpu::attention {
+
+/// A team of lanes for each query. The last two inputs have a width of 1, and one may be missing.
+template <class T>
+__global__ void summarise_queries(Matrices<T> grad, Matrices<T> out, Matrices<SumOf<T>> lse,
+                                  Matrices<SumOf<T>> grad_lse, int64_t heads, int64_t queries,
+                                  int64_t count, Summary<SumOf<T>>* summaries) {
+  using Sum = SumOf<T>;
+  const int team = team_for(out.width);
+  const int teams = kWarp / team;
+  for (const int64_t work : items_of_warp(ceil_div(count, teams))) {
+    const int64_t place = smaller(work * teams + lane_index() / team, count - 1);
+    const Head head{place / queries / heads, place / queries % heads};
+    const auto query = static_cast<int32_t>(place % queries);
+    const Sum mean = sum_lanes(
+        share_of_dot(grad, grad.start(head), query, out, out.start(head), query, team), 1, team);
+    if (lane_index() % team != 0) continue;
+    const auto read = [&](const Matrices<Sum>& from) {
+      return from.data == nullptr ? 0 : from.start(head)[query * from.row_stride];
+    };
+    const Sum own = read(lse);
+    summaries[place] = {own == -infinity<Sum>() ? infinity<Sum>() : own, mean - read(grad_lse)};
+  }
+}
+
+inline constexpr int kJoinThreads = 256;
+
+/// A block adds up the pieces of a row that several tasks shared. Each warp takes some pieces.
+template <class T, bool kIsForward>
+__global__ void __launch_bounds__(kJoinThreads) join_pieces(const Job<T> job) {
+  using Sum = SumOf<T>;
+  constexpr int kWarps = kJoinThreads / kWarp;
+  Sum* shares = shared_memory<Sum>();
+  const int64_t splits = job.plan.split_rows.size;
+  for (const int64_t work : items_of_block(splits * job.copies)) {
+    const int64_t copy = work / splits;
+    const SplitRow split = job.plan.split_rows[work - copy * splits];
+    const auto place_of = [&](int64_t piece) {
+      return copy * job.plan.partials + split.first_partial + piece * split.partial_step;
+    };
+    const RowWriter<T> writer(job, job.head_of(split.head, copy), split.row, copy, -1);
+    // A piece's lse is its score in a softmax of the pieces.
+    Softmax<Sum> softmax;
+    if (kIsForward) {
+      for (int piece = lane_index(); piece < split.pieces; piece += kWarp) {
+        softmax.raise(job.partial_lse[place_of(piece)]);
+        softmax.add(job.partial_lse[place_of(piece)]);
+      }
+      softmax.join_lanes(1);
+      if (thread_index() == 0) writer.write_lse(softmax.lse());
+    }
+    OARLOCK_UNROLL
+    for (int which = 0; which < 2; ++which) {
+      const Results<T>& results = job.results[which];
+      for (int first = 0; first < results.width; first += kWarp) {
+        const int item = smaller(first + lane_index(), results.width - 1);
+        Sum sum[1] = {};
+        for (int piece = warp_index(); piece < split.pieces; piece += kWarps) {
+          const int64_t place = place_of(piece);
+          const Sum weight = kIsForward ? exponential(job.partial_lse[place] - softmax.top) : 1;
+          sum[0] = multiply_add(weight, results.partial[place * results.width + item], sum[0]);
+        }
+        shares[thread_index()] = sum[0];
+        __syncthreads();
+        if (warp_index() == 0) {
+          for (int warp = 1; warp < kWarps; ++warp) {
+            sum[0] += shares[warp * kWarp + lane_index()];
+          }
+          if (kIsForward) sum[0] *= softmax.factor();
+          writer.write(which, first + lane_index(), sum);
+        }
+        __syncthreads();
+      }
+    }
+  }
+}
+
+/// Adds up the gradients from the `group` heads of q that share a head of keys.
+template <class T>
+__global__ void add_heads(const SumOf<T>* parts, int64_t group, int64_t head_size, int64_t count,
+                          T* sums) {
+  for (const int64_t place : items_of_thread(count)) {
+    const SumOf<T>* own = parts + (place / head_size * group * head_size + place % head_size);
+    SumOf<T> sum = 0;
+    for (int64_t head = 0; head < group; ++head) {
+      sum += own[head * head_size];
+    }
+    sums[place] = narrow<T>(sum);
+  }
+}
+
+template <class Flag>
+__global__ void narrow_mask(const Flag* flags, int64_t batch_stride, int64_t key_stride,
+                            int64_t keys, int64_t count, uint8_t* narrowed) {
+  for (const int64_t place : items_of_thread(count)) {
+    narrowed[place] = flags[place / keys * batch_stride + place % keys * key_stride] != 0 ? 1 : 0;
+  }
+}
+
+}  // namespace oarlock::gpu::attention

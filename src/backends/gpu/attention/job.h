@@ -1,0 +1,194 @@
+// One pass over a plan, as its kernels see it.
+//
+// The three passes are one computation. Each row and each column has two vectors. The first ones'
+// product is the pair's score, and backward the second ones' is its weight's gradient. A row sums
+// its columns' first vectors by the scores' gradients, and their second ones by the weights.
+//
+//   pass       rows     columns   first sums   second sums
+//   kForward   q        k, v                   out
+//   kQueries   q, grad  k, v      dq
+//   kKeys      k, v     q, grad   dk           dv
+//
+// So each result has one writer, and gets its terms in one order.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/gpu/attention/plan.h"
+#include "backends/gpu/numbers.h"
+#include "backends/gpu/threads.h"
+
+namespace oarlock::gpu::attention {
+
+enum class Pass { kForward, kQueries, kKeys };
+
+struct Head {
+  int64_t batch;
+  int64_t index;
+};
+
+/// A [B, H, L, D] input, where `group` heads of q share each of its heads.
+template <class T>
+struct Matrices {
+  [[nodiscard]] OARLOCK_DEVICE const T* start(Head head) const {
+    return data + head.batch * batch_stride +
+           static_cast<uint32_t>(head.index) / static_cast<uint32_t>(group) * head_stride;
+  }
+
+  const T* data;
+  int64_t batch_stride;
+  int64_t head_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+  int32_t group;
+  int32_t width;
+  /// Whether each row is whole, aligned Packs.
+  bool is_packed;
+};
+
+/// Up to `count` values that are not a Pack in memory, and then zeros.
+template <class T>
+__device__ __noinline__ Pack<T> gather(const T* values, int64_t stride, int count) {
+  Pack<T> pack{};
+  OARLOCK_UNROLL
+  for (int item = 0; item < Pack<T>::kCount; ++item) {
+    if (item < count) pack.items[item] = values[item * stride];
+  }
+  return pack;
+}
+
+/// Rows of sums, for each head of q.
+template <class T>
+struct Results {
+  T* finished;
+  /// In its place, where heads of q are still to be added up.
+  SumOf<T>* unrounded;
+  /// For tasks that have only some of a row's columns.
+  SumOf<T>* partial;
+  int32_t width;
+};
+
+/// What the backward pass needs to know of a query.
+template <class Sum>
+struct alignas(2 * sizeof(Sum)) Summary {
+  /// +inf where no key has weight.
+  Sum lse;
+  /// Of the weights' gradients.
+  Sum mean;
+};
+
+template <class T>
+struct List {
+  OARLOCK_DEVICE const T& operator[](int64_t place) const { return data[place]; }
+
+  const T* data;
+  int64_t size;
+};
+
+/// A Plan, on the device.
+struct PlanView {
+  List<Task> panel_tasks;
+  List<Task> row_tasks;
+  List<int32_t> panel_rows;
+  List<Stretch> stretches;
+  List<int32_t> panel_columns;
+  List<uint64_t> masks;
+  List<int32_t> row_columns;
+  List<SplitRow> split_rows;
+  int64_t partials;
+};
+
+template <class T>
+struct Job {
+  using Sum = SumOf<T>;
+
+  /// Each task is done `copies` times, for the heads that share its head of the pattern.
+  [[nodiscard]] OARLOCK_DEVICE Head head_of(int32_t pattern_head, int64_t copy) const {
+    if (pattern_heads == 1) {
+      return pattern_has_batch ? Head{pattern_head, copy} : Head{copy / heads, copy % heads};
+    }
+    return {pattern_has_batch ? pattern_head / pattern_heads : copy, pattern_head % pattern_heads};
+  }
+
+  /// Counted through all the heads of q.
+  [[nodiscard]] OARLOCK_DEVICE int64_t place_of(Head head, int32_t index, int64_t length) const {
+    return (head.batch * heads + head.index) * length + index;
+  }
+
+  [[nodiscard]] OARLOCK_DEVICE bool hides(Head head, int32_t key) const {
+    return key_mask != nullptr && key_mask[head.batch * mask_stride + key] == 0;
+  }
+
+  PlanView plan;
+  Matrices<T> rows[2];
+  Matrices<T> columns[2];
+  Results<T> results[2];
+  Sum* lse;
+  Sum* partial_lse;
+  const Summary<Sum>* summaries;
+  const uint8_t* key_mask;
+  /// For each copy of each panel's task, whether the row path must do it again.
+  uint8_t* spoiled;
+  int64_t mask_stride;
+  int64_t heads;
+  int64_t queries;
+  int64_t row_count;
+  int64_t copies;
+  int32_t pattern_heads;
+  bool pattern_has_batch;
+  Sum scale;
+};
+
+/// Where one row's results go.
+template <class T>
+class RowWriter {
+ public:
+  using Sum = SumOf<T>;
+
+  /// `partial` is negative for finished results.
+  OARLOCK_DEVICE RowWriter(const Job<T>& job, Head head, int32_t row, int64_t copy, int64_t partial)
+      : job_(job),
+        is_partial_(partial >= 0),
+        place_(is_partial_ ? copy * job.plan.partials + partial
+                           : job.place_of(head, row, job.row_count)) {}
+
+  /// Neighbouring sums, from a multiple of their number on. Those past the row's end are left out.
+  template <int kCount>
+  OARLOCK_DEVICE void write(int which, int first, const Sum (&sums)[kCount]) const {
+    const Results<T>& results = job_.results[which];
+    if (Sum* wide = is_partial_ ? results.partial : results.unrounded; wide != nullptr) {
+      store(wide, results.width, first, sums);
+    } else {
+      store(results.finished, results.width, first, sums);
+    }
+  }
+
+  OARLOCK_DEVICE void write_lse(Sum lse) const {
+    (is_partial_ ? job_.partial_lse : job_.lse)[place_] = lse;
+  }
+
+ private:
+  template <class Stored, int kCount>
+  OARLOCK_DEVICE void store(Stored* all, int width, int first, const Sum (&sums)[kCount]) const {
+    constexpr int kBytes = smaller<int>(kCount * sizeof(Stored), 16);
+    using Piece = Pack<Stored, kBytes>;
+    Stored* to = all + place_ * width + first;
+    const bool is_whole = first + kCount <= width && is_aligned(to, kBytes);
+    OARLOCK_UNROLL
+    for (int done = 0; done < kCount; done += Piece::kCount) {
+      Piece piece;
+      OARLOCK_UNROLL
+      for (int item = 0; item < Piece::kCount; ++item) {
+        piece.items[item] = narrow<Stored>(sums[done + item]);
+        if (!is_whole && first + done + item < width) to[done + item] = piece.items[item];
+      }
+      if (is_whole) *reinterpret_cast<Piece*>(to + done) = piece;
+    }
+  }
+
+  const Job<T>& job_;
+  bool is_partial_;
+  int64_t place_;
+};
+
+}  // namespace oarlock::gpu::attention

@@ -1,0 +1,194 @@
+// The panel path: a block for 64 rows that share their columns, and a warp for each 16 of them.
+// Scores and weights never leave the registers.
+#pragma once
+
+#include "backends/gpu/attention/job.h"
+#include "backends/gpu/attention/softmax.h"
+#include "backends/gpu/attention/staging.h"
+#include "backends/gpu/attention/tiles.h"
+
+namespace oarlock::gpu::attention {
+
+/// One warp's share of a task.
+template <class T, Pass kPass, int kWidth>
+class PanelWorker {
+ public:
+  using Sum = SumOf<T>;
+  using Memory = Staged<T, kPass, kWidth>;
+
+  OARLOCK_DEVICE PanelWorker(const Job<T>& job, Head head, const int32_t* rows)
+      : job_(job), head_(head), rows_(rows + warp_index() * kTile) {
+    if constexpr (kPass == Pass::kQueries) {
+      OARLOCK_UNROLL
+      for (int item = 0; item < kItems; item += Tiles::kNeighbours) {
+        const int32_t row = larger(rows_[Tiles::row_of(item)], 0);
+        summaries_[Tiles::own_row_of(item)] = job.summaries[job.place_of(head, row, job.queries)];
+      }
+    }
+  }
+
+  OARLOCK_DEVICE void add(const Memory& memory, const typename Memory::Chunk& chunk,
+                          bool is_masked) {
+    if (rows_[0] < 0 || (is_masked && !has_any(chunk.masks[warp_index()]))) return;
+    Dots scores = {};
+    dot(0, memory, chunk, scores);
+    for_each(scores, [&](Sum& score, int, int) { score *= job_.scale; });
+    if (is_masked) {
+      for_each(scores, [&](Sum& score, int tile, int item) {
+        const int rows = chunk.masks[warp_index()][tile * kTile + Tiles::line_of(item)];
+        if ((rows >> Tiles::row_of(item) & 1) == 0) score = -infinity<Sum>();
+      });
+    }
+    if constexpr (kPass == Pass::kForward) {
+      weigh(scores);
+    } else {
+      Dots gradients = {};
+      dot(1, memory, chunk, gradients);
+      for_each(scores, [&](Sum& score, int tile, int item) {
+        differentiate(score, gradients[tile][item],
+                      kPass == Pass::kKeys ? chunk.summaries[tile * kTile + Tiles::line_of(item)]
+                                           : summaries_[Tiles::own_row_of(item)]);
+      });
+      Tiles::add(gradients, chunk.lines[0], job_.columns[0].width, sums_[0]);
+    }
+    if (kPass != Pass::kQueries)
+      Tiles::add(scores, chunk.lines[1], job_.columns[1].width, sums_[1]);
+  }
+
+  /// Whether all that this lane wrote is finite.
+  OARLOCK_DEVICE bool finish(int64_t copy, int64_t first_partial) {
+    Sum probe = 0;
+    OARLOCK_UNROLL
+    for (Softmax<Sum>& softmax : softmax_) {
+      if (kPass == Pass::kForward) softmax.total = sum_lanes(softmax.total, kMates, 4 * kMates);
+    }
+    OARLOCK_UNROLL
+    for (int item = 0; item < kItems; item += Tiles::kNeighbours) {
+      const int32_t row = rows_[Tiles::row_of(item)];
+      if (row < 0) continue;
+      const int64_t partial = first_partial + warp_index() * kTile + Tiles::row_of(item);
+      const RowWriter<T> writer(job_, head_, row, copy, first_partial < 0 ? -1 : partial);
+      if constexpr (kPass == Pass::kForward) {
+        const Softmax<Sum>& softmax = softmax_[Tiles::own_row_of(item)];
+        write(writer, 1, item, softmax.factor(), probe);
+        if (Tiles::column_of(item) == 0) writer.write_lse(softmax.lse());
+      } else {
+        const Sum keep = kPass == Pass::kKeys && job_.hides(head_, row) ? 0 : 1;
+        write(writer, 0, item, keep * job_.scale, probe);
+        if (kPass == Pass::kKeys) write(writer, 1, item, keep, probe);
+      }
+    }
+    return probe == 0;
+  }
+
+ private:
+  using Tiles = TilesFor<T, Memory::kStride>;
+  static constexpr int kItems = Tiles::kItems;
+  static constexpr int kMates = Tiles::kRowMateStep;
+  using Dots = Sum[Memory::kLines / kTile][kItems];
+
+  template <int kTiles, class Visit>
+  OARLOCK_DEVICE static void for_each(Sum (&tiles)[kTiles][kItems], Visit visit) {
+    OARLOCK_UNROLL
+    for (int tile = 0; tile < kTiles; ++tile) {
+      OARLOCK_UNROLL
+      for (int item = 0; item < kItems; ++item) {
+        visit(tiles[tile][item], tile, item);
+      }
+    }
+  }
+
+  OARLOCK_DEVICE static bool has_any(const uint16_t* masks) {
+    const int pair = lane_index() % (Memory::kLines / 2) * 2;
+    return ballot((masks[pair] | masks[pair + 1]) != 0) != 0;
+  }
+
+  OARLOCK_DEVICE void dot(int which, const Memory& memory, const typename Memory::Chunk& chunk,
+                          Dots& dots) const {
+    const T* rows = memory.rows[which] + warp_index() * kTile * Memory::kStride;
+    Tiles::template dot<kWidth>(rows, chunk.lines[which], job_.columns[which].width, dots);
+  }
+
+  /// Turns scores into weights. A row's lanes share its top, and each has a part of its total.
+  OARLOCK_DEVICE void weigh(Dots& scores) {
+    Sum tops[Tiles::kRowsPerLane];
+    Sum fades[Tiles::kRowsPerLane];
+    OARLOCK_UNROLL
+    for (int row = 0; row < Tiles::kRowsPerLane; ++row) {
+      tops[row] = softmax_[row].top;
+    }
+    for_each(scores, [&](Sum score, int, int item) {
+      tops[Tiles::own_row_of(item)] = highest(tops[Tiles::own_row_of(item)], score);
+    });
+    OARLOCK_UNROLL
+    for (int row = 0; row < Tiles::kRowsPerLane; ++row) {
+      fades[row] = softmax_[row].raise(highest_of_lanes(tops[row], kMates, 4 * kMates));
+    }
+    for_each(sums_[1], [&](Sum& sum, int, int item) { sum *= fades[Tiles::own_row_of(item)]; });
+    for_each(scores, [&](Sum& score, int, int item) {
+      score = softmax_[Tiles::own_row_of(item)].add(score);
+    });
+  }
+
+  /// `probe` becomes NaN if a sum is not finite.
+  OARLOCK_DEVICE void write(const RowWriter<T>& writer, int which, int first_item, Sum factor,
+                            Sum& probe) const {
+    OARLOCK_UNROLL
+    for (int tile = 0; tile < kWidth / kTile; ++tile) {
+      Sum sums[Tiles::kNeighbours];
+      OARLOCK_UNROLL
+      for (int item = 0; item < Tiles::kNeighbours; ++item) {
+        sums[item] = sums_[which][tile][first_item + item] * factor;
+        probe = multiply_add(sums[item], Sum{0}, probe);
+      }
+      writer.write(which, tile * kTile + Tiles::column_of(first_item), sums);
+    }
+  }
+
+  const Job<T>& job_;
+  Head head_;
+  const int32_t* rows_;
+  Softmax<Sum> softmax_[Tiles::kRowsPerLane];
+  Summary<Sum> summaries_[Tiles::kRowsPerLane];
+  Sum sums_[2][kWidth / kTile][kItems] = {};
+};
+
+template <class T, Pass kPass, int kWidth>
+__global__ void __launch_bounds__(kPanelWarps* kWarp) attend_panels(const Job<T> job) {
+  using Memory = Staged<T, kPass, kWidth>;
+  Memory& memory = *shared_memory<Memory>();
+  const int64_t tasks = job.plan.panel_tasks.size;
+  for (const int64_t work : items_of_block(tasks * job.copies)) {
+    const int64_t copy = work / tasks;
+    const Task task = job.plan.panel_tasks[work - copy * tasks];
+    const Head head = job.head_of(task.head, copy);
+    const int32_t* rows = &job.plan.panel_rows[task.owner * kPanelRows];
+    const auto row_at = [&](int line) {
+      const int32_t row = rows[line];
+      return kPass == Pass::kKeys && row >= 0 && job.hides(head, row) ? -1 : row;
+    };
+    OARLOCK_UNROLL
+    for (int which = 0; which < (kPass == Pass::kForward ? 1 : 2); ++which) {
+      stage_lines<kPanelRows, Memory::kStride>(job.rows[which], head, row_at, memory.rows[which]);
+    }
+
+    ChunkStager<T, kPass, kWidth> stager(job, task, head);
+    PanelWorker<T, kPass, kWidth> worker(job, head, rows);
+    // With two stages, a chunk is copied while the one before it is worked on.
+    constexpr int kAhead = Memory::kStages - 1;
+    for (int chunk = -kAhead; chunk < stager.chunks(); ++chunk) {
+      if (kAhead > 0 && chunk >= 0) finish_copies();
+      if (chunk + kAhead > 0) __syncthreads();
+      if (const int next = chunk + kAhead; next < stager.chunks()) {
+        stager.start(next, memory.chunks[next % Memory::kStages]);
+      }
+      if (kAhead == 0) __syncthreads();
+      if (chunk < 0) continue;
+      worker.add(memory, memory.chunks[chunk % Memory::kStages], stager.is_masked(chunk));
+    }
+    const bool is_spoiled = __syncthreads_or(worker.finish(copy, task.first_partial) ? 0 : 1) != 0;
+    if (thread_index() == 0) job.spoiled[work] = is_spoiled ? 1 : 0;
+  }
+}
+
+}  // namespace oarlock::gpu::attention

@@ -1,0 +1,248 @@
+#include "backends/gpu/attention/plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace oarlock::gpu::attention {
+namespace {
+
+// A panel's column costs about as much as 2 pairs on the row path with a matrix unit, and 6
+// without, going by an H100's peak rates.
+constexpr int64_t kLeastPairsPerColumn = 4;
+// Shorter intervals than this are counted column by column, which spares scattered ones a sort.
+constexpr int64_t kShortInterval = 4;
+
+/// When a task is cut: beyond `least` columns, if it is `times` the mean or a `share`th of all.
+struct Limit {
+  int64_t least;
+  int64_t times;
+  int64_t share;
+};
+constexpr Limit kPanelLimit{.least = 2048, .times = 4, .share = 32};
+constexpr Limit kRowLimit{.least = 256, .times = 8, .share = 1024};
+
+/// Columns that the same rows have.
+struct Shared {
+  Interval places;
+  uint64_t rows;
+};
+
+class HeadPlanner {
+ public:
+  HeadPlanner(Plan& plan, const Intervals& intervals, int32_t head, bool allows_panels)
+      : plan_(plan), intervals_(intervals), head_(head), allows_panels_(allows_panels) {}
+
+  void run() {
+    for (int64_t place = 0; place < intervals_.rows.places(); ++place) {
+      if (intervals_.rows.index_at(place) >= 0) places_.push_back(place);
+      if (places_.size() == kPanelRows) add_rows();
+    }
+    if (!places_.empty()) add_rows();
+  }
+
+ private:
+  void add_rows() {
+    if (allows_panels_ && share_columns()) {
+      add_panel();
+    } else {
+      for (const int64_t place : places_) {
+        add_row(place);
+      }
+    }
+    places_.clear();
+  }
+
+  /// Whether the rows share enough to be a panel. If so, `shared_` is their union.
+  bool share_columns() {
+    int64_t pairs = 0;
+    int64_t count = 0;
+    for (const int64_t place : places_) {
+      for (const Interval& interval : intervals_.of(place)) {
+        pairs += interval.end - interval.first;
+        ++count;
+      }
+    }
+    if (pairs == 0) return false;
+    if (pairs < kShortInterval * count && pairs < kLeastPairsPerColumn * estimate_union(pairs)) {
+      return false;
+    }
+    return pairs >= kLeastPairsPerColumn * find_union();
+  }
+
+  /// Never too high, since columns that meet in the table count once.
+  int64_t estimate_union(int64_t pairs) {
+    const uint64_t size = std::bit_ceil(static_cast<uint64_t>(pairs) * 4);
+    seen_.assign(size, false);
+    int64_t count = 0;
+    for (const int64_t place : places_) {
+      for (const Interval& interval : intervals_.of(place)) {
+        for (int64_t column = interval.first; column < interval.end; ++column) {
+          auto is_seen = seen_[column & (size - 1)];
+          count += is_seen ? 0 : 1;
+          is_seen = true;
+        }
+      }
+    }
+    return count;
+  }
+
+  /// Gives its size.
+  int64_t find_union() {
+    edges_.clear();
+    for (int row = 0; const int64_t place : places_) {
+      for (const Interval& interval : intervals_.of(place)) {
+        edges_.push_back(interval.first * kPanelRows + row);
+        edges_.push_back(interval.end * kPanelRows + row);
+      }
+      ++row;
+    }
+    std::ranges::sort(edges_);
+    shared_.clear();
+    int64_t count = 0;
+    int64_t first = 0;
+    uint64_t rows = 0;
+    for (const int64_t edge : edges_) {
+      const int64_t end = edge / kPanelRows;
+      if (rows != 0 && end > first) {
+        shared_.push_back({{first, end}, rows});
+        count += end - first;
+      }
+      first = end;
+      rows ^= uint64_t{1} << edge % kPanelRows;
+    }
+    return count;
+  }
+
+  void add_panel() {
+    Task task = start_task(std::ssize(plan_.panel_rows) / kPanelRows, plan_.panel_columns);
+    for (const int64_t place : places_) {
+      plan_.panel_rows.push_back(intervals_.rows.index_at(place));
+    }
+    plan_.panel_rows.resize((task.owner + 1) * kPanelRows, -1);
+    for (const auto& [places, rows] : shared_) {
+      const bool is_full = std::popcount(rows) == std::ssize(places_);
+      add_columns(task, places, is_full, plan_.panel_columns);
+      plan_.masks.resize(plan_.panel_columns.size(), rows);
+    }
+    plan_.panel_tasks.push_back(task);
+  }
+
+  void add_row(int64_t place) {
+    Task task = start_task(intervals_.rows.index_at(place), plan_.row_columns);
+    for (const Interval& places : intervals_.of(place)) {
+      add_columns(task, places, true, plan_.row_columns);
+    }
+    plan_.row_tasks.push_back(task);
+  }
+
+  [[nodiscard]] Task start_task(int64_t owner, const std::vector<int32_t>& list) const {
+    return {.first_stretch = std::ssize(plan_.stretches),
+            .first_listed = std::ssize(list),
+            .first_partial = -1,
+            .owner = owner,
+            .stretches = 0,
+            .listed = 0,
+            .head = head_,
+            .columns = 0};
+  }
+
+  void add_columns(Task& task, Interval places, bool is_full, std::vector<int32_t>& list) {
+    const auto count = static_cast<int32_t>(places.end - places.first);
+    const int32_t stretched = is_full ? count / kStretchUnit * kStretchUnit : 0;
+    const int32_t first = intervals_.columns.index_at(places.first);
+    const int32_t step = intervals_.columns.step();
+    if (stretched > 0) {
+      plan_.stretches.push_back({first, stretched, step});
+      ++task.stretches;
+    }
+    for (int32_t place = stretched; place < count; ++place) {
+      list.push_back(first + place * step);
+    }
+    task.listed += count - stretched;
+    task.columns += count;
+  }
+
+  Plan& plan_;
+  const Intervals& intervals_;
+  int32_t head_;
+  bool allows_panels_;
+  /// Those of the rows that wait to be planned.
+  std::vector<int64_t> places_;
+  std::vector<bool> seen_;
+  std::vector<int64_t> edges_;
+  std::vector<Shared> shared_;
+};
+
+/// Takes up to `most` columns from the front of `rest`, as a task of their own.
+Task take_piece(Task& rest, int32_t most, std::vector<Stretch>& stretches) {
+  Task piece = rest;
+  piece.first_stretch = std::ssize(stretches);
+  piece.stretches = piece.columns = 0;
+  for (; rest.stretches > 0 && piece.columns < most; ++piece.stretches) {
+    Stretch front = stretches[rest.first_stretch];
+    front.count = std::min(front.count, most - piece.columns);
+    piece.columns += front.count;
+    stretches.push_back(front);
+    if (Stretch& left = stretches[rest.first_stretch]; (left.count -= front.count) > 0) {
+      left.start += front.count * left.step;
+    } else {
+      ++rest.first_stretch;
+      --rest.stretches;
+    }
+  }
+  piece.listed = std::min(rest.listed, most - piece.columns);
+  piece.columns += piece.listed;
+  rest.first_listed += piece.listed;
+  rest.listed -= piece.listed;
+  rest.columns -= piece.columns;
+  return piece;
+}
+
+/// Cuts the heavy tasks, and puts heavier ones first, so that all processors finish together.
+void balance(Plan& plan, std::vector<Task>& tasks, Limit limit, int32_t rows) {
+  if (tasks.empty()) return;
+  int64_t total = 0;
+  for (const Task& task : tasks) {
+    total += task.columns;
+  }
+  const int64_t most =
+      std::max(limit.least, std::min(total / std::ssize(tasks) * limit.times, total / limit.share));
+  for (Task rest : std::exchange(tasks, {})) {
+    if (rest.columns <= most) {
+      tasks.push_back(rest);
+      continue;
+    }
+    const int64_t units = (rest.columns - 1) / ((rest.columns - 1) / most + 1) / kStretchUnit + 1;
+    SplitRow split{plan.partials, rows, 0, rest.head, static_cast<int32_t>(rest.owner)};
+    for (; rest.columns > 0; ++split.pieces, plan.partials += rows) {
+      tasks.push_back(take_piece(rest, static_cast<int32_t>(units * kStretchUnit), plan.stretches));
+      tasks.back().first_partial = plan.partials;
+    }
+    for (int32_t row = 0; row < rows; ++row, ++split.first_partial) {
+      if (rows > 1) split.row = plan.panel_rows[rest.owner * rows + row];
+      if (split.row >= 0) plan.split_rows.push_back(split);
+    }
+  }
+  // Only roughly, since neighbours share columns in the cache.
+  const auto weight = [&](const Task& task) { return task.columns / (limit.least / 4); };
+  std::ranges::stable_sort(tasks, std::greater(), weight);
+}
+
+}  // namespace
+
+Plan make_plan(const PatternRuns& pattern, bool rows_are_keys, bool allows_panels) {
+  Plan plan;
+  for (int32_t head = 0; head < pattern.heads; ++head) {
+    const auto offsets = std::span(pattern.offsets).subspan(head * pattern.queries);
+    Intervals intervals =
+        intervals_of(offsets.first(pattern.queries + 1), pattern.runs.data(), pattern.keys);
+    if (rows_are_keys) intervals = transposed(intervals);
+    HeadPlanner(plan, intervals, head, allows_panels).run();
+  }
+  balance(plan, plan.panel_tasks, kPanelLimit, kPanelRows);
+  balance(plan, plan.row_tasks, kRowLimit, 1);
+  return plan;
+}
+
+}  // namespace oarlock::gpu::attention

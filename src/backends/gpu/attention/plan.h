@@ -1,0 +1,68 @@
+// A pattern as tasks for the GPU. Rows are queries and columns keys, or else the reverse.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backends/gpu/attention/intervals.h"
+
+namespace oarlock::gpu::attention {
+
+/// A bit of a mask for each.
+inline constexpr int kPanelRows = 64;
+/// A stretch has a multiple of this many columns.
+inline constexpr int kStretchUnit = 64;
+
+/// Evenly spaced columns, which every row of a task has.
+using Stretch = Run;
+
+/// A panel or a single row, with all of its columns or, if that is too much work, some of them.
+struct Task {
+  int64_t first_stretch;
+  int64_t first_listed;
+  /// Where its rows' unfinished sums go. Negative if it has all the columns.
+  int64_t first_partial;
+  /// The number of the panel, or the row.
+  int64_t owner;
+  int32_t stretches;
+  int32_t listed;
+  int32_t head;
+  /// In the stretches and the list together.
+  int32_t columns;
+};
+
+/// A row that several tasks share.
+struct SplitRow {
+  int64_t first_partial;
+  int32_t partial_step;
+  int32_t pieces;
+  int32_t head;
+  int32_t row;
+};
+
+struct Plan {
+  std::vector<Task> panel_tasks;
+  std::vector<Task> row_tasks;
+  /// kPanelRows for each panel, filled up with -1.
+  std::vector<int32_t> panel_rows;
+  std::vector<Stretch> stretches;
+  /// The lists of the panels' tasks, with the rows that have each column.
+  std::vector<int32_t> panel_columns;
+  std::vector<uint64_t> masks;
+  std::vector<int32_t> row_columns;
+  std::vector<SplitRow> split_rows;
+  int64_t partials = 0;
+};
+
+/// A copy of what abi.h gives.
+struct PatternRuns {
+  int64_t heads;
+  int64_t queries;
+  int64_t keys;
+  std::vector<int64_t> offsets;
+  std::vector<Run> runs;
+};
+
+Plan make_plan(const PatternRuns& pattern, bool rows_are_keys, bool allows_panels);
+
+}  // namespace oarlock::gpu::attention
