@@ -66,9 +66,11 @@ OARLOCK_DEVICE int check_indices(const Lines& lines, int64_t first, Verdict* ver
 template <class Index>
 __global__ void check_lines(Lines lines, Verdict* verdict) {
   int64_t falls = 0;
+  OARLOCK_ROLLED
   for (const int64_t pack : items_of_thread(ceil_div(lines.entries, Pack<Index>::kCount))) {
     falls += check_indices<Index>(lines, pack * Pack<Index>::kCount, verdict);
   }
+  OARLOCK_ROLLED
   for (const int64_t line : items_of_thread(lines.count + 1)) {
     falls -= check_offset<Index>(lines, line, verdict);
   }

@@ -39,6 +39,7 @@ struct Walk {
 
   /// Moves to an element, which is numbered by the axes from `first` on.
   OARLOCK_DEVICE void advance(int first, uint64_t number, Place& x, Place& y) const {
+    OARLOCK_ROLLED
     for (int axis = first; number != 0; ++axis) {
       const uint64_t outer = axis + 1 == rank ? 0 : number / axes[axis].size;
       const auto steps = static_cast<int64_t>(number - outer * axes[axis].size);
@@ -54,6 +55,7 @@ struct Walk {
 
 template <class T>
 __global__ void convert_elements(Walk walk, Source source, bool negates, T* out, int64_t count) {
+  OARLOCK_ROLLED
   for (const int64_t item : items_of_thread(count)) {
     Place place;
     Place unused;
@@ -137,6 +139,7 @@ __global__ void combine_elements(Walk walk, Operation operation, Source x, Sourc
                                  int64_t lines) {
   const Walk::Axis inner = walk.axes[0];
   const auto packs = ceil_div<uint64_t>(inner.size, Pack<T>::kCount);
+  OARLOCK_ROLLED
   for (const uint64_t item : items_of_thread(static_cast<int64_t>(lines * packs))) {
     const uint64_t line = lines == 1 ? 0 : item / packs;
     const auto first = static_cast<int64_t>(item - line * packs) * Pack<T>::kCount;

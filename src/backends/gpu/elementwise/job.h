@@ -8,12 +8,20 @@
 #include "backends/gpu/queue.h"
 #include "backends/gpu/threads.h"
 
+/// For a loop that seldom goes round, which unrolling would only slow to compile and to enter.
+#if defined(OARLOCK_GPU_EMULATED)
+#define OARLOCK_ROLLED
+#else
+#define OARLOCK_ROLLED _Pragma("unroll 1")
+#endif
+
 namespace oarlock::gpu::elementwise {
 
 using extension::Shape;
 
 template <class Work>
 __global__ void for_each_item(int64_t count, Work work) {
+  OARLOCK_ROLLED
   for (const int64_t item : items_of_thread(count)) {
     work(item);
   }

@@ -70,6 +70,7 @@ __global__ void combine_at_entries(Operation operation, Lines lines, const T* ow
   constexpr int kCount = Pack<T>::kCount;
   const bool copies = copy.offsets.data != nullptr;
   const Index* offsets = lines.offsets.as<Index>();
+  OARLOCK_ROLLED
   for (const uint64_t pack : items_of_thread(ceil_div(lines.entries, kCount))) {
     const auto first = static_cast<Index>(pack * kCount);
     const int count = pack_length<T>(first, lines.entries);
@@ -94,6 +95,7 @@ __global__ void combine_at_entries(Operation operation, Lines lines, const T* ow
     if (copies) store_pack(copy.indices.as<Index>() + first, count, indices);
     store_pack(out + first, count, apply(operation, x, y));
   }
+  OARLOCK_ROLLED
   for (const int64_t line : items_of_thread(copies ? lines.count + 1 : 0)) {
     copy.offsets.as<Index>()[line] = offsets[line];
   }

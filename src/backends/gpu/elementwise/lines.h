@@ -85,9 +85,9 @@ struct Lines {
 };
 
 inline bool is_same_memory(const Lines& one, const Lines& other) {
-  return one.offsets.data == other.offsets.data && one.indices.data == other.indices.data &&
-         one.is_wide() == other.is_wide() && one.count == other.count &&
-         one.length == other.length && one.entries == other.entries;
+  return (one.count == 1 || one.offsets.data == other.offsets.data) &&
+         one.indices.data == other.indices.data && one.is_wide() == other.is_wide() &&
+         one.count == other.count && one.length == other.length && one.entries == other.entries;
 }
 
 template <class Visit>

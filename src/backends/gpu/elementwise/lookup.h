@@ -17,7 +17,9 @@ struct WriteDirectory {
     int64_t entry =
         lines.indices.lower_bound(lines.offsets[line], lines.offsets[line + 1], -origin);
     uint64_t stored = 0;
+    OARLOCK_ROLLED
     for (; line < lines.count && origin < DirectoryWord::kCells; ++line, origin += lines.length) {
+      OARLOCK_ROLLED
       for (const int64_t end = lines.offsets[line + 1]; entry < end; ++entry) {
         const int64_t bit = origin + lines.indices[entry];
         if (bit >= DirectoryWord::kCells) break;

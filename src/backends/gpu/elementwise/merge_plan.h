@@ -90,17 +90,12 @@ class MergeTile {
         a_(shared_memory<Index>() + kScanBytes / sizeof(Index)),
         b_(a_ + size_.a),
         starts_(reinterpret_cast<Start*>(b_ + size_.b)) {
-    const Index* a_indices = a.indices.as<Index>() + from.a;
-    const Index* b_indices = b.indices.as<Index>() + from.b;
-    stage(a_, size_.a + size_.b, [&](int place) {
-      return place < size_.a ? a_indices[place] : b_indices[place - size_.a];
-    });
-    const Index* a_ends = a.offsets.as<Index>() + from.line + 1;
-    const Index* b_ends = b.offsets.as<Index>() + from.line + 1;
-    stage(starts_ + 1, size_.line, [&](int line) {
-      return Start{static_cast<uint16_t>(a_ends[line] - from.a),
-                   static_cast<uint16_t>(b_ends[line] - from.b)};
-    });
+    stage(a.indices.as<Index>() + from.a, size_.a, [&](int at, Index index) { a_[at] = index; });
+    stage(b.indices.as<Index>() + from.b, size_.b, [&](int at, Index index) { b_[at] = index; });
+    stage(a.offsets.as<Index>() + from.line + 1, size_.line,
+          [&](int at, Index end) { starts_[at + 1].a = static_cast<uint16_t>(end - from.a); });
+    stage(b.offsets.as<Index>() + from.line + 1, size_.line,
+          [&](int at, Index end) { starts_[at + 1].b = static_cast<uint16_t>(end - from.b); });
     if (thread_index() == 0) {
       starts_[0] = {0, 0};
       starts_[size_.line + 1] = {static_cast<uint16_t>(size_.a), static_cast<uint16_t>(size_.b)};
@@ -121,45 +116,49 @@ class MergeTile {
     leg.a_before = static_cast<uint16_t>(at.a);
     leg.b_before = static_cast<uint16_t>(at.b);
     leg.extra_weight = static_cast<uint8_t>(at.weight() - weight);
-    Cut<int> end = start_of(at.line + 1);
-    // Past a list's end these are other items of the tile, and are not used.
-    Index x = a_[at.a];
-    Index y = b_[at.b];
     uint32_t step = 1;
+    // Without branches, since no two lanes would agree on them.
     for (; at.weight() < goal; step <<= 1) {
-      const bool has_a = at.a < end.a;
-      const bool has_b = at.b < end.b;
-      const bool takes_a = has_a && (!has_b || x <= y);
-      const bool takes_b = has_b && (!has_a || y <= x);
-      leg.takes_a |= takes_a ? step : 0;
-      leg.takes_b |= takes_b ? step : 0;
-      if (takes_a) x = a_[++at.a];
-      if (takes_b) y = b_[++at.b];
-      if (!has_a && !has_b) end = start_of(++at.line + 1);
+      const Cut<int> end = start_of(at.line + 1);
+      const Index x = at.a < end.a ? a_[at.a] : kNoIndex;
+      const Index y = at.b < end.b ? b_[at.b] : kNoIndex;
+      const Index least = smaller(smaller(x, y), kNoIndex - 1);
+      leg.takes_a |= x == least ? step : 0;
+      leg.takes_b |= y == least ? step : 0;
+      at.a += x == least ? 1 : 0;
+      at.b += y == least ? 1 : 0;
+      at.line += smaller(x, y) == kNoIndex ? 1 : 0;
     }
     leg.steps = static_cast<uint8_t>(count_bits(step - 1));
     return leg;
   }
 
  private:
+  /// Above every index, since a line's length fits their type.
+  static constexpr Index kNoIndex = sizeof(Index) == sizeof(int32_t) ? INT32_MAX : INT64_MAX;
+
   struct alignas(4) Start {
     uint16_t a;
     uint16_t b;
   };
 
   /// Several loads are under way before the first is stored.
-  template <class T, class Read>
-  static OARLOCK_DEVICE void stage(T* to, int count, const Read& read) {
+  template <class Keep>
+  static OARLOCK_DEVICE void stage(const Index* from, int count, const Keep& keep) {
     constexpr int kAtOnce = 8;
+    OARLOCK_ROLLED
     for (int first = thread_index(); first < count; first += kAtOnce * kLegsPerTile) {
-      T items[kAtOnce];
+      const Index* own = from + first;
+      Index items[kAtOnce];
       OARLOCK_UNROLL
       for (int item = 0; item < kAtOnce; ++item) {
-        items[item] = read(smaller(first + item * kLegsPerTile, count - 1));
+        const int place = item * kLegsPerTile;
+        items[item] = place < count - first ? own[place] : 0;
       }
       OARLOCK_UNROLL
       for (int item = 0; item < kAtOnce; ++item) {
-        if (first + item * kLegsPerTile < count) to[first + item * kLegsPerTile] = items[item];
+        const int place = item * kLegsPerTile;
+        if (place < count - first) keep(first + place, items[item]);
       }
     }
   }
@@ -186,6 +185,7 @@ struct MergePlan {
 
 template <class Index>
 __global__ void plan_tiles(Lines a, Lines b, MergePlan plan) {
+  OARLOCK_ROLLED
   for (const int64_t tile : items_of_block(plan.tiles)) {
     Leg leg = MergeTile<Index>(a, b, plan.cuts[tile], plan.cuts[tile + 1]).walk(thread_index());
     const Scanned<int> results = scan_block(count_bits(plan.results_of(leg)));

@@ -39,6 +39,7 @@ struct SortPass {
 static __global__ void count_digits(SortPass pass) {
   const int first_bin = warp_index() * kDigits;
   int* counts = shared_memory<int>() + first_bin;
+  OARLOCK_ROLLED
   for (const int64_t tile : items_of_warp(pass.tiles)) {
     for (int digit = lane_index(); digit < kDigits; digit += kWarp) {
       counts[digit] = 0;
@@ -68,6 +69,7 @@ OARLOCK_DEVICE uint64_t lanes_with_digit(int digit, bool has_key) {
 static __global__ void move_by_digit(SortPass pass, Keyed to) {
   const int first_bin = warp_index() * kDigits;
   int64_t* next = shared_memory<int64_t>() + first_bin;
+  OARLOCK_ROLLED
   for (const int64_t tile : items_of_warp(pass.tiles)) {
     for (int digit = lane_index(); digit < kDigits; digit += kWarp) {
       next[digit] = pass.bins[digit * pass.tiles + tile];

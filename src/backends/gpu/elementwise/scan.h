@@ -29,6 +29,7 @@ OARLOCK_DEVICE Scanned<Count> scan_block(Count own) {
   if (lane_index() == kWarp - 1) of_warps[warp_index()] = through;
   __syncthreads();
   Scanned<Count> sums{through - own, 0};
+  OARLOCK_ROLLED
   for (int warp = 0; warp < thread_count() / kWarp; ++warp) {
     if (warp < warp_index()) sums.before += of_warps[warp];
     sums.total += of_warps[warp];
@@ -42,6 +43,7 @@ inline constexpr int kScannedPerThread = 16;
 inline constexpr int kScanTile = kScanThreads * kScannedPerThread;
 
 static __global__ void scan_tiles(int64_t* counts, int64_t size, int64_t* totals, int64_t tiles) {
+  OARLOCK_ROLLED
   for (const int64_t tile : items_of_block(tiles)) {
     const int64_t first = (tile * kScanThreads + thread_index()) * kScannedPerThread;
     int64_t own[kScannedPerThread];

@@ -31,8 +31,18 @@ template <class T>
 struct Rows {
   template <class Sum>
   OARLOCK_DEVICE void add_to(Sum& sum, int64_t first, int64_t end, int64_t column) const {
-    for (int64_t row = first; row < end; ++row) {
-      sum += data[order[row] * width + column];
+    constexpr int kAtOnce = 4;
+    OARLOCK_ROLLED
+    for (; first < end; first += kAtOnce) {
+      T terms[kAtOnce];
+      OARLOCK_UNROLL
+      for (int item = 0; item < kAtOnce; ++item) {
+        terms[item] = data[order[smaller(first + item, end - 1)] * width + column];
+      }
+      OARLOCK_UNROLL
+      for (int item = 0; item < kAtOnce; ++item) {
+        if (first + item < end) sum += terms[item];
+      }
     }
   }
 
@@ -53,6 +63,7 @@ struct SumSegments {
     auto sum = static_cast<Sum>(first < end ? -0.0 : 0.0);
     Rows<Sum> level{tree, rows.count / kFanIn, rows.width};
     bool goes_on = add_ends(rows, levels > 0, first, end, column, sum);
+    OARLOCK_ROLLED
     for (int height = 1; goes_on; ++height) {
       goes_on = add_ends(level, height < levels, first, end, column, sum);
       level.data += level.count * level.width;
@@ -61,7 +72,7 @@ struct SumSegments {
     out[item] = sum;
   }
 
-  /// Adds what the level above does not cover. If it covers any, the bounds become that level's.
+  /// Adds what the level above does not cover. If it covers any, its bounds are left.
   template <class Term>
   static OARLOCK_DEVICE bool add_ends(const Rows<Term>& level, bool has_above, int64_t& first,
                                       int64_t& end, int64_t column, Sum& sum) {
@@ -69,11 +80,10 @@ struct SumSegments {
     const int64_t end_above = end / kFanIn;
     const bool covers = has_above && first_above < end_above;
     level.add_to(sum, first, covers ? first_above * kFanIn : end, column);
-    if (!covers) return false;
-    level.add_to(sum, end_above * kFanIn, end, column);
+    level.add_to(sum, covers ? end_above * kFanIn : end, end, column);
     first = first_above;
     end = end_above;
-    return true;
+    return covers;
   }
 
   Rows<T> rows;
