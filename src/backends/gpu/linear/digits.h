@@ -184,7 +184,7 @@ inline Digits round_to_digits(const Call& call, const Matrix& lines, Compute com
   const Queue queue(call);
   // Each line is read up to three times, which must not be across the grain.
   const Matrix along = lines.column_stride == 1 ? lines : with_packs(memory, lines, lines.format);
-  const Target target = target_for(memory, lines, value_type(compute, {}).bytes());
+  const Target target = target_for(memory, lines, value_type(compute, {}).bits / 8);
   auto* scales = memory.allocate<double>(lines.rows);
   const bool in_double = is_32_bit(compute) || lines.format == Format::kFloat64;
   queue.launch(in_double ? round_lines<double> : round_lines<float>, grid_for(lines, queue.chip()),

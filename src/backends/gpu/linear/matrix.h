@@ -104,6 +104,7 @@ OARLOCK_DEVICE Quad<Real> load_quad_of(const Matrix& matrix, Place place) {
   Quad<Real> quad;
   OARLOCK_UNROLL
   for (int item = 0; item < kQuad; ++item) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8_t is a number here.
     quad.items[item] = static_cast<Real>(widen(stored.items[item]));
   }
   return quad;

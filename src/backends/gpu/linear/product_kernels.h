@@ -106,7 +106,8 @@ template <class Tile>
 OARLOCK_DEVICE void write_tile(const Product& product, const Result& result, Place corner,
                                int64_t split, const TileSums<Tile>& sums) {
   using Sum = typename Tile::Sum;
-  constexpr int kBandRows = smaller<int>(Tile::kRows, kStages * 256 / sizeof(Sum));
+  // As many rows as fit where the stages were.
+  constexpr int kBandRows = smaller<int>(Tile::kRows, kStages * 256 / int{sizeof(Sum)});
   static_assert(kBandRows * Band<Sum>::kRowBytes <= kStages * Tile::kStageBytes);
 
   const int rows = at_most(Tile::kRows, product.rows - corner.row);

@@ -16,7 +16,8 @@ class MatrixUnitSums {
  public:
   OARLOCK_DEVICE void add_step(const char* stage, Extent extent) {
     if (first_row() >= extent.rows || first_column() >= extent.columns) return;
-    const char* left = stage + first_row() * kLeftStride;
+    const int first_byte = first_row() * kLeftStride;
+    const char* left = stage + first_byte;
     OARLOCK_UNROLL
     for (int byte = 0; byte < kStepBytes; byte += kSideBytes) {
       matrix::Operand rights[kAcross];
@@ -91,7 +92,7 @@ class PlainSums {
       OARLOCK_UNROLL
       for (int down = 0; down < kOwn; ++down) {
         // One row should not pay for sixteen.
-        if (Tile::kRows == kFlatRows && down * kLanesDown >= extent.rows) break;
+        if (Tile::kRows == kFlatRows && down * kLanesDown >= extent.rows) continue;
         const auto left =
             *reinterpret_cast<const Words*>(stage + (row_of(down) * Tile::Left::kStride + byte));
         add_products(left, rights, sums_[down]);
@@ -144,10 +145,11 @@ class PlainSums {
     OARLOCK_UNROLL
     for (int across = 0; across < kOwn; across += kRun) {
       if constexpr (Tile::kIsAcross) {
-        const char* first = right + (byte / kBytes * kStride + column_of(across) * kBytes);
+        const int first = byte / kBytes * kStride + column_of(across) * kBytes;
         OARLOCK_UNROLL
         for (int k = 0; k < Words::kCount; ++k) {
-          const auto run = *reinterpret_cast<const Pack<T, kRun * kBytes>*>(first + k * kStride);
+          const auto run =
+              *reinterpret_cast<const Pack<T, kRun * kBytes>*>(right + (first + k * kStride));
           OARLOCK_UNROLL
           for (int item = 0; item < kRun; ++item) {
             rights[across + item].items[k] = run.items[item];

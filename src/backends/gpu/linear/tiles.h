@@ -60,8 +60,8 @@ class Window {
       if constexpr (kStages == 2) {
         start_copy(own_pack(shared, turn * kLinesAtOnce), from, is_there);
       } else {
-        waiting_[turn] = Words{};
-        if (is_there) waiting_[turn] = *reinterpret_cast<const Words*>(from);
+        waiting_[turn] = uint4{0, 0, 0, 0};
+        if (is_there) waiting_[turn] = *reinterpret_cast<const uint4*>(from);
       }
     }
   }
@@ -73,7 +73,7 @@ class Window {
     } else {
       OARLOCK_UNROLL
       for (int turn = 0; turn < kTurns; ++turn) {
-        *reinterpret_cast<Words*>(own_pack(shared, turn * kLinesAtOnce)) = waiting_[turn];
+        *reinterpret_cast<uint4*>(own_pack(shared, turn * kLinesAtOnce)) = waiting_[turn];
       }
     }
   }
@@ -93,8 +93,6 @@ class Window {
   }
 
  private:
-  using Words = Pack<uint32_t>;
-
   static constexpr int kPacksInLine = kLength / Pack<T>::kCount;
   static constexpr int kLinesAtOnce = kThreads / kPacksInLine;
   static constexpr int kTurns = kLines / kLinesAtOnce;
@@ -111,7 +109,7 @@ class Window {
   const T* from_;
   int lines_;
   int length_;
-  Words waiting_[kTurns];
+  uint4 waiting_[kTurns];
 };
 
 /// The left operand's lines run along the depth. So do the right one's, unless it lies across.
@@ -124,8 +122,9 @@ struct Tile {
   static constexpr bool kIsAcross = kLiesAcross;
   static constexpr int kDepth = kStepBytes / sizeof(T);
   static constexpr int kThreads = kRows == kTallRows ? 256 : 128;
-  /// Two blocks on a processor hide each other's barriers, but doubles need all its registers.
-  static constexpr int kBlocksAtOnce = sizeof(T) == 8 ? 1 : 2;
+  /// Two blocks on a processor hide each other's barriers, unless one needs all its registers: for
+  /// doubles, or for the step that waits.
+  static constexpr int kBlocksAtOnce = sizeof(T) < 8 && kStages == 2 ? 2 : 1;
 
   using Left = Window<T, kRows, kDepth, kThreads, false>;
   using Right = std::conditional_t<kIsAcross, Window<T, kDepth, kTileColumns, kThreads, true>,
