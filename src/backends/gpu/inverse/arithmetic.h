@@ -63,6 +63,12 @@ OARLOCK_DEVICE T all_nan() {
   return from_parts<T>(not_a_number<RealOf<T>>(), not_a_number<RealOf<T>>());
 }
 
+/// Clang takes a struct that is only ever copied whole out of registers.
+template <class T>
+OARLOCK_DEVICE T by_parts(T value) {
+  return from_parts<T>(real_part(value), imaginary_part(value));
+}
+
 /// A choice between structs would be one between addresses, which takes arrays out of registers.
 template <class T>
 OARLOCK_DEVICE T choose(bool flag, T yes, T no) {

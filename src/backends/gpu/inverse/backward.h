@@ -106,7 +106,7 @@ __global__ __launch_bounds__(kPatchThreads<T>,
 
   for (const int64_t item : items_of_block(blocks)) {
     const int64_t first = item * per_block;
-    const int64_t start = first * (stack.n * stack.n);
+    const int64_t start = first * stack.n * stack.n;
     const auto matrices = static_cast<int>(smaller<int64_t>(per_block, problem.count - first));
     T y_share[kShare] = {};
     T grad_share[kShare] = {};

@@ -5,94 +5,34 @@
 #include <algorithm>
 #include <bit>
 
-#include "backends/gpu/inverse/padding.h"
-#include "backends/gpu/inverse/product.h"
+#include "backends/gpu/inverse/workspace.h"
 
 namespace oarlock::gpu::inversion {
 
-/// One tile wide. So a product can skip a panel, and the tile that reads a strip also writes it.
-template <class T>
-inline constexpr int kPanelWidth = Tiling<T>::kColumns;
-
-struct Columns {
-  [[nodiscard]] OARLOCK_ANYWHERE int end() const { return first + count; }
-
-  int first;
-  int count;
-};
-
-/// The padded matrices of a batch, and what their elimination keeps.
-template <class T>
-struct Workspace {
-  /// That of one matrix.
-  OARLOCK_DEVICE Workspace operator[](int64_t index) const {
-    const int64_t rows = index * order;
-    return {order,        entries + rows * order, factors + rows * kPanelWidth<T>,
-            steps + rows, pivots + rows,          findings + index};
-  }
-
-  [[nodiscard]] OARLOCK_DEVICE T& at(int row, int column) const {
-    return entries[int64_t{row} * order + column];
-  }
-
-  /// Moves an entry of a pivot row to the factors, as the product for the steps of `done` needs.
-  /// Their own columns get factors of zero.
-  OARLOCK_DEVICE void take_factor(Columns done, int step, int column) const {
-    T factor{};
-    if (column < done.first || column >= done.end()) {
-      T& entry = at(pivots[done.first + step], column);
-      factor = entry;
-      entry = T{};
-    }
-    factors[step * order + column] = factor;
-  }
-
-  int order;
-  T* entries;
-  /// A row for each step of a panel.
-  T* factors;
-  int* steps;
-  int* pivots;
-  Findings<RealOf<T>>* findings;
-};
-
-/// A block copies a band of columns, and several threads share each.
-inline constexpr int kBandWidth = 32;
-inline constexpr int kBandThreads = 256;
-
-/// From `a` to the workspace, or from there to `y`. It finds the norm on the way.
-template <class T, bool kIsLoad>
-__global__ __launch_bounds__(kBandThreads) void copy_bands(Problem<T> problem, Workspace<T> all) {
-  using Real = RealOf<T>;
-  constexpr int kSharers = kBandThreads / kBandWidth;
-  Real* const sums = shared_memory<Real>();
-  const int bands = ceil_div(all.order, kBandWidth);
-  const Strided<int> tops{thread_index() / kBandWidth * kStripWidth, all.order,
-                          kSharers * kStripWidth};
-  for (const int64_t item : items_of_block(problem.count * bands)) {
-    const int64_t index = item / bands;
-    const int column = static_cast<int>(item % bands) * kBandWidth + thread_index() % kBandWidth;
-    const Workspace<T> work = all[index];
-    Real sum = 0;
-    if constexpr (kIsLoad) {
-      if (column < work.order) sum = load_column(problem, index, column, tops, work);
-    } else if (column < problem.n) {
-      sum = store_column(problem, index, column, tops, work, work.findings->failure);
-    }
-    sums[thread_index()] = sum;
-    __syncthreads();
-    if (warp_index() == 0) {
-      JointNorm<Real>& norm = kIsLoad ? work.findings->a_norm : work.findings->y_norm;
-      norm.absorb(column_sum(sums + lane_index() % kBandWidth, kBandWidth, kSharers));
-    }
-    __syncthreads();
-  }
-}
-
-/// For a strip and its rows' steps.
+/// For a strip, with an odd stride, and for its rows' steps.
 template <class T>
 OARLOCK_ANYWHERE int staging_packs(int order) {
-  return order * int{sizeof(StripRow<T>) + sizeof(int)} / int{sizeof(Pack<T>)};
+  return (order + 1) * Strip<T>::kPacks + order / Pack<int>::kCount;
+}
+
+/// The block copies from(place) to to(place), with a few loads of each thread under way together.
+template <class From, class To>
+OARLOCK_DEVICE void copy_packs(int count, From from, To to) {
+  constexpr int kTogether = 4;
+  OARLOCK_ROLLED
+  for (int first = thread_index(); first < count; first += kTogether * thread_count()) {
+    uint4 packs[kTogether] = {};
+    OARLOCK_UNROLL
+    for (int own = 0; own < kTogether; ++own) {
+      const int place = first + own * thread_count();
+      if (place < count) packs[own] = *reinterpret_cast<const uint4*>(from(place));
+    }
+    OARLOCK_UNROLL
+    for (int own = 0; own < kTogether; ++own) {
+      const int place = first + own * thread_count();
+      if (place < count) *reinterpret_cast<uint4*>(to(place)) = packs[own];
+    }
+  }
 }
 
 /// The strip is staged in shared memory, or in `overflow` if there is one.
@@ -100,37 +40,44 @@ template <class T>
 __global__ __launch_bounds__(kMostStripThreads,
                              1) void eliminate_strips(Workspace<T> all, int64_t count,
                                                       Columns panel, int first, Pack<T>* overflow) {
+  constexpr int kPacks = Strip<T>::kPacks;
+  constexpr int kCount = Pack<T>::kCount;
   auto* const auction = shared_memory<Auction<T>>();
   const int order = all.order;
+  const int stride = order + 1;
   for (const int64_t index : items_of_block(count)) {
     const Workspace<T> work = all[index];
     Pack<T>* const packs = overflow != nullptr ? overflow + index * staging_packs<T>(order)
                                                : reinterpret_cast<Pack<T>*>(auction + 1);
-    int* const steps = reinterpret_cast<int*>(packs + order * Strip<T>::kPacks);
-    const Strip<T> strip{packs, order, order, first, steps, work.pivots};
-    const auto home_of = [&](int row) {
-      return reinterpret_cast<StripRow<T>*>(&work.at(row, first));
+    int* const steps = reinterpret_cast<int*>(packs + stride * kPacks);
+    const auto staged = [&](int place) {
+      return packs + (place % kPacks * stride + place / kPacks);
+    };
+    const auto home = [&](int place) {
+      return reinterpret_cast<Pack<T>*>(work.entries) +
+             (int64_t{place / kPacks} * (order / kCount) + first / kCount + place % kPacks);
     };
 
-    for (const int row : share_of_block(order)) {
-      const StripRow<T> values = *home_of(row);
-      steps[row] = work.steps[row];
-      strip.write(row, values);
-    }
+    copy_packs(order * kPacks, home, staged);
+    copy_packs(
+        order / Pack<int>::kCount,
+        [&](int place) { return reinterpret_cast<Pack<int>*>(work.steps) + place; },
+        [&](int place) { return reinterpret_cast<Pack<int>*>(steps) + place; });
     int failure = work.findings->failure;
-    eliminate_strip(strip, *auction, failure);
-    for (const int row : share_of_block(order)) {
-      *home_of(row) = strip.read(row);
-      work.steps[row] = steps[row];
-    }
+    __syncthreads();
+    eliminate_strip<T>({packs, stride, order, first, steps, work.pivots}, *auction, failure);
     __syncthreads();
 
+    copy_packs(order * kPacks, staged, home);
+    if (const int step = first + thread_index(); thread_index() < kStripWidth)
+      work.steps[work.pivots[step]] = step;
     if (thread_index() == 0) work.findings->failure = failure;
     OARLOCK_ROLLED
     for (const int place : share_of_block(kStripWidth * panel.count)) {
       work.take_factor({first, kStripWidth}, place / panel.count,
                        panel.first + place % panel.count);
     }
+    __syncthreads();
   }
 }
 

@@ -32,7 +32,7 @@ class LaneGroup {
     const T* entry = a + lane_;
     OARLOCK_UNROLL
     for (int row = 0; row < kWidth; ++row, entry += n_) {
-      if (row < n_ && has_row_) column[row] = *entry;
+      if (row < n_ && has_row_) column[row] = by_parts(*entry);
     }
     OARLOCK_UNROLL
     for (int row = 0; row < kWidth; ++row) {
@@ -74,10 +74,10 @@ class LaneGroup {
     Real sum = 0;
     if (has_row_) {
       // The rows have turned n times, so the last n places hold their entries.
-      const T* const column = tile_ + (kWidth - n_ + step_);
+      const int column = kWidth - n_ + step_;
       OARLOCK_ROLLED
       for (int row = 0; row < n_; ++row) {
-        const T entry = choose(failure == 0, column[row * kStride], all_nan<T>());
+        const T entry = choose(failure == 0, tile_[row * kStride + column], all_nan<T>());
         y[row * n_ + lane_] = entry;
         sum += magnitude(entry);
       }
@@ -100,7 +100,7 @@ __global__ __launch_bounds__(kMaxWarp) void invert_in_lanes(Problem<T> problem) 
   using Group = LaneGroup<T, kWidth>;
   for (const int64_t item : items_of_block(ceil_div(problem.count, Group::kPerBlock))) {
     const int64_t index = item * Group::kPerBlock + thread_index() / Group::kLanes;
-    const int64_t start = index * (problem.n * problem.n);
+    const int64_t start = index * problem.n * problem.n;
     Group group(problem.n, index < problem.count);
     const RealOf<T> a_norm = group.load(problem.a + start);
     const int failure = group.eliminate();

@@ -34,13 +34,13 @@ struct Product {
 };
 
 /// Each thread keeps 64 registers of sums. The wider types need more than 128 in all, so they have
-/// smaller blocks, of which three fit a processor.
+/// smaller blocks, of which three may fit a processor.
 template <class T>
 struct Tiling {
   static constexpr int kDown = sizeof(T) == 4 ? 16 : 8;
   static constexpr int kAcross = 16;
   static constexpr int kThreads = kDown * kAcross;
-  static constexpr int kResidentBlocks = sizeof(T) == 4 ? 2 : 3;
+  static constexpr int kResidentBlocks = std::is_same_v<T, double> ? 3 : 2;
   static constexpr int kOwnRows = sizeof(T) == 16 ? 4 : 8;
   static constexpr int kOwnColumns = sizeof(T) == 4 ? 8 : 4;
   static constexpr int kRows = kDown * kOwnRows;
@@ -82,10 +82,10 @@ class SliceLoader {
   }
 
   OARLOCK_DEVICE void deliver(Slice<T, kLines>& slice) const {
-    T* const to = reinterpret_cast<T*>(slice[depth_]) + line_;
+    T* const to = reinterpret_cast<T*>(slice[depth_]);
     OARLOCK_UNROLL
     for (int own = 0; own < kShare; ++own) {
-      to[own * kLineStep] = with_signs(fetched_[own], factor_.signs);
+      to[line_ + own * kLineStep] = with_signs(fetched_[own], factor_.signs);
     }
   }
 
@@ -120,7 +120,7 @@ class TileSums {
           const int row = place / kOwnColumns;
           const int column = place % kOwnColumns;
           T& sum = sums_[top + row][column];
-          sum = multiply_add(left.items[row], right[column * kAcross], sum);
+          sum = multiply_add(left.items[row], right[int64_t{column} * kAcross], sum);
         }
       }
     }
@@ -136,7 +136,7 @@ class TileSums {
       OARLOCK_UNROLL
       for (int column = 0; column < kOwnColumns; ++column) {
         if (column * kAcross < width) {
-          visit(sums_[row][column], entries[column * kAcross]);
+          visit(sums_[row][column], entries[int64_t{column} * kAcross]);
         }
       }
     }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "backends/gpu/inverse/arithmetic.h"
 #include "backends/gpu/threads.h"
 
 namespace oarlock::gpu::inversion {
@@ -22,7 +23,8 @@ class Stack {
 
   template <int kThreads, int kShare, class T>
   OARLOCK_DEVICE void fetch(const T* from, int matrices, T (&share)[kShare]) const {
-    for_each_entry<kThreads, kShare>(matrices, [&](int own, int flat) { share[own] = from[flat]; });
+    for_each_entry<kThreads, kShare>(matrices,
+                                     [&](int own, int flat) { share[own] = by_parts(from[flat]); });
   }
 
   template <int kThreads, int kShare, class T>

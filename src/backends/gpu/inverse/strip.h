@@ -35,7 +35,7 @@ struct Strip {
       const Pack<T> pack = packs[place * stride + row];
       OARLOCK_UNROLL
       for (int item = 0; item < Pack<T>::kCount; ++item) {
-        result.entries[place * Pack<T>::kCount + item] = pack.items[item];
+        result.entries[place * Pack<T>::kCount + item] = by_parts(pack.items[item]);
       }
     }
     return result;
@@ -47,7 +47,7 @@ struct Strip {
       Pack<T> pack;
       OARLOCK_UNROLL
       for (int item = 0; item < Pack<T>::kCount; ++item) {
-        pack.items[item] = from.entries[place * Pack<T>::kCount + item];
+        pack.items[item] = by_parts(from.entries[place * Pack<T>::kCount + item]);
       }
       packs[place * stride + row] = pack;
     }
