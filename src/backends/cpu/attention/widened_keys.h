@@ -66,7 +66,8 @@ class WidenedKeys {
  private:
   static constexpr int64_t kNoKey = -1;
   static constexpr int64_t kLeastSlots = std::bit_ceil(unsigned{KeyChunk::kCapacity});
-  static constexpr int64_t kMostBytes = 16 << 20;
+  /// With twice this, the threads' copies crowded a Zen 3's shared cache, and took twice the time.
+  static constexpr int64_t kMostBytes = 4 << 20;
   /// With fewer rows than this, a key is not read often enough to be worth keeping.
   static constexpr int64_t kLeastReaders = 64;
 
