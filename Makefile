@@ -5,14 +5,22 @@ VENV := $(CURDIR)/.venv
 # PyTorch is several gigabytes, so the frameworks and the race's peers live outside the checkout.
 PEERS ?= $(HOME)/.cache/oarlock/peers
 ACTIONLINT ?= $(HOME)/.cache/oarlock/actionlint
+OUTER_PATH := $(PATH)
 export PATH := $(VENV)/bin:$(PATH)
+# The GPU plug-in takes minutes to compile, so only the tasks that need it build it.
+export OARLOCK_BUILD_GPU ?= OFF
 
 PIP := "$(VENV)/bin/python" -m pip --quiet
 BUILD_PACKAGE := $(PIP) install --no-build-isolation --config-settings build-dir=build/python
+IN_FRAMEWORKS := PYTHONPATH="$(CURDIR)/build/frameworks" "$(PEERS)/bin/python" -m pytest -q
+EMULATED := $(CURDIR)/build/emulated/tests/gpu/emulator/emulated
+GPU_VARIABLES := PYTHONPATH="$(CURDIR)/build/gpu/site" OARLOCK_EXTENSIONS_DIR="$(CURDIR)/build/gpu/extensions"
+ON_GPU := $(GPU_VARIABLES) $(PYTHON)
 PACKAGE_SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src python -not -path '*__pycache__*')
 CXX_SOURCES := $(shell find bench examples include python src tests -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu' -o -name '*.h')
 
 .PHONY: help demo test test-cpp test-python test-frameworks test-portability test-installs
+.PHONY: test-gpu test-gpu-emulated bench-gpu emulators frameworks gpu-package
 .PHONY: lint lint-workflows format bench bench-race bench-frameworks bench-extension bench-kernels peers clean
 .PRECIOUS: .venv/has-%
 
@@ -32,11 +40,43 @@ test-cpp: .venv/has-build
 test-python: .venv/has-oarlock .venv/has-test
 	.venv/bin/pytest -q
 
-test-frameworks: .venv/has-oarlock ## Run the tests in PyTorch, JAX and Paddle, installed in PEERS
+frameworks: .venv/has-oarlock
 	test -x "$(PEERS)/bin/python" || $(PYTHON) -m venv "$(PEERS)"
 	$(PIP) --python "$(PEERS)/bin/python" install --no-compile --group frameworks
 	$(BUILD_PACKAGE) --no-deps --upgrade --target build/frameworks .
-	PYTHONPATH="$(CURDIR)/build/frameworks" "$(PEERS)/bin/python" -m pytest -q tests/frameworks $(ARGS)
+
+test-frameworks: frameworks ## Run the tests in PyTorch, JAX and Paddle, installed in PEERS
+	$(IN_FRAMEWORKS) tests/frameworks $(ARGS)
+
+emulators: .venv/has-build
+	.venv/bin/cmake --preset emulated --log-level=WARNING
+	.venv/bin/cmake --build build/emulated --target emulators
+
+test-gpu-emulated: emulators frameworks .venv/has-test ## Run the GPU kernels on the CPU, as three chips
+	for chip in sm80 gfx90a gfx1030; do \
+	  OARLOCK_TEST_GPU="$(EMULATED)_$$chip.so" .venv/bin/pytest -q tests/gpu/kernels $(ARGS) || exit; \
+	done
+	OARLOCK_TEST_GPU="$(EMULATED)_sm80.so" $(IN_FRAMEWORKS) tests/gpu/posing $(ARGS)
+
+# With PYTHON's own packages and no network, for the NVIDIA GPU that is there.
+gpu-package test-gpu bench-gpu: export PATH := $(OUTER_PATH)
+gpu-package:
+	cmake -B build/gpu --log-level=WARNING -DOARLOCK_BUILD_PYTHON=ON -DOARLOCK_BUILD_GPU=ON \
+	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" \
+	  -DOARLOCK_GPU_ARCHITECTURES="$$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader -i 0 | tr -d .)"
+	cmake --build build/gpu --parallel "$$(getconf _NPROCESSORS_ONLN)"
+	cmake --install build/gpu --prefix build/gpu/site >/dev/null
+	cp -r python/oarlock build/gpu/site
+
+test-gpu: gpu-package ## On a GPU: check the kernels, run their tests, and run compute-sanitizer
+	$(ON_GPU) -m oarlock check --device cuda
+	$(ON_GPU) -m pytest -q tests/gpu/kernels tests/gpu/hardware $(ARGS)
+	for tool in memcheck racecheck synccheck; do \
+	  $(GPU_VARIABLES) compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) tests/gpu/tour.py cuda || exit; \
+	done
+
+bench-gpu: gpu-package ## On a GPU: race PyTorch (ARGS=inverse, for one)
+	$(ON_GPU) bench/gpu_race.py $(ARGS)
 
 test-portability: .venv/has-oarlock ## Run the C++ tests on other platforms (see docs/platforms.md)
 	tests/portability.sh $(ARGS)
@@ -79,11 +119,12 @@ bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-frameworks
 	@$(MAKE) --no-print-directory bench-extension
 
-bench-kernels: .venv/has-oarlock ## Time the kernels against the machine's peak, and their scaling
+bench-kernels: .venv/has-oarlock .venv/has-test ## Time the kernels: share of peak, scaling, half precision
 	.venv/bin/cmake --preset bench --log-level=WARNING
 	.venv/bin/cmake --build build/bench
 	build/bench/bench/kernels/oarlock_bench --benchmark_counters_tabular=true $(ARGS)
 	.venv/bin/python bench/scaling.py
+	.venv/bin/python bench/half_precision.py
 
 peers: .venv/has-build
 	test -x "$(PEERS)/bin/python" || $(PYTHON) -m venv "$(PEERS)"

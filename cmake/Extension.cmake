@@ -3,6 +3,7 @@
 # definitions and include directories, and OARLOCK_GPU_FLAGS.
 set(OARLOCK_GPU "$ENV{OARLOCK_GPU}" CACHE STRING "What builds an extension's .cu files: cuda or hip")
 set(OARLOCK_GPU_FLAGS "" CACHE STRING "A list of more flags for nvcc or hipcc")
+set(OARLOCK_GPU_LAUNCHER "$ENV{OARLOCK_GPU_LAUNCHER}" CACHE STRING "What runs those, such as ccache")
 
 function(_oarlock_use_headers folder)
   set_property(GLOBAL PROPERTY OARLOCK_EXTENSION_HEADERS "${folder}")
@@ -74,7 +75,7 @@ function(_oarlock_add_gpu_sources name)
     string(SHA1 tag "${source}")
     set(object "${CMAKE_CURRENT_BINARY_DIR}/${name}.${tag}${CMAKE_CXX_OUTPUT_EXTENSION}")
     add_custom_command(OUTPUT "${object}" DEPENDS "${source}" DEPFILE "${object}.d"
-      COMMAND ${command} -std=c++20 -O3 ${OARLOCK_GPU_FLAGS} "-I$<JOIN:${folders},;-I>"
+      COMMAND ${OARLOCK_GPU_LAUNCHER} ${command} -std=c++20 -O3 ${OARLOCK_GPU_FLAGS} "-I$<JOIN:${folders},;-I>"
               "-D$<JOIN:$<TARGET_PROPERTY:${name},COMPILE_DEFINITIONS>,;-D>"
               -MD -MF "${object}.d" -c "${source}" -o "${object}"
       COMMAND_EXPAND_LISTS VERBATIM)

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -135,6 +135,14 @@ def evaluate(
 def exchange(
     operator: Operator, arguments: tuple[Any, ...], threads: HostThreads | None, /
 ) -> list[Any] | None: ...
+def with_loan(
+    device: str,
+    stream: int,
+    allocate: Callable[[str, tuple[int, ...]], int | str],
+    work: Callable[[], Any],
+    /,
+) -> Any: ...
+def locate(array: object, /) -> tuple[int, str, tuple[int, ...]]: ...
 def infer(
     operator: Operator, outlines: tuple[Any, ...], /
 ) -> list[tuple[str, tuple[int, ...], bool]]: ...

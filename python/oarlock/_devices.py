@@ -1,6 +1,7 @@
 """Moving arrays between devices, and finding the plug-ins that bring those."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from oarlock._scalars import text
 from oarlock._sparse import csr_parts, from_parts, is_sparse, sparse_parts
 
 ENTRY_POINTS = "oarlock.devices"
+# The GPU back end's devices, and the compilers that build it for them.
+GPU_COMPILERS = {"cuda": "nvcc", "hip": "hipcc"}
 
 
 def to_device(x: Any, device: str) -> Any:
-    """`x` on a device such as "opencl", "opencl:1" or "cpu". If it is there, it is not copied.
+    """`x` on a device such as "cuda", "hip:1" or "cpu". If it is there, it is not copied.
 
     A dense array becomes an `Array`, and comes back as NumPy's. A sparse one becomes a `Csr` or a
     `RowSparse` of `Array`s. Patterns and packed weights need no moving.
@@ -52,10 +55,10 @@ def find_device(who: str, device: str) -> str:
     name = text(who, "device", device)
     kind = name.partition(":")[0]
     if kind not in _core.backends_by_device():
-        for entry in installed_plugins():
-            if entry.name == kind:
-                _load_plugin(who, entry)
-                break
+        if entry := next((x for x in installed_plugins() if x.name == kind), None):
+            _load_plugin(who, entry)
+        elif kind in GPU_COMPILERS:
+            _load_gpu_plugin(who, kind)
     return _core.find_device(name)
 
 
@@ -75,6 +78,19 @@ def _load_plugin(who: str, entry: Any) -> None:
         raise _core.DeviceError(
             f"{who}: the plug-in for {entry.name!r}, {entry.value}, does not load: {error}"
         ) from error
+
+
+def _load_gpu_plugin(who: str, kind: str) -> None:
+    path = next(Path(_core.__file__).parent.glob(f"oarlock_{kind}.*"), None)
+    if path is None:
+        raise _core.DeviceError(
+            f"{who}: this Oarlock was built without {kind} kernels; with {GPU_COMPILERS[kind]} on "
+            f"PATH, install it again with OARLOCK_BUILD_GPU=ON and OARLOCK_GPU={kind}"
+        )
+    try:
+        _core.load_library(path)
+    except _core.BuildError as error:
+        raise _core.DeviceError(f"{who}: the {kind} kernels do not load: {error}") from error
 
 
 def _device_of(array: Any) -> str:

@@ -23,41 +23,47 @@ def has_coordinates(tensor: Any) -> bool:
     return bool(tensor.is_sparse and tensor.sparse_dim() > 1)
 
 
-def torch_parts(who: str, name: str, tensor: Any) -> Parts:
-    """CSR, CSC and row-sparse COO as they lie, and a COO matrix as CSR."""
+def torch_tensors(who: str, name: str, tensor: Any) -> tuple[int, Any, Any, Any]:
+    """The storage, offsets, indices and values. A COO matrix has its rows for offsets."""
     torch = sys.modules["torch"]
-    layout, shape = tensor.layout, tensor.shape
+    layout = tensor.layout
     if layout is torch.sparse_coo and tensor.sparse_dim() == 1:
         rows = tensor._indices()[0]
-        return read_parts(who, name, ROW_SPARSE, rows, rows, tensor._values(), shape)
+        return ROW_SPARSE, rows, rows, tensor._values()
     is_known = layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_coo)
     if not is_known or tensor.ndim != 2 or tensor.dense_dim() != 0:
         raise TypeError(
-            f"{who}: {name} is {layout} of {list(shape)}, but a sparse tensor must be "
+            f"{who}: {name} is {layout} of {list(tensor.shape)}, but a sparse tensor must be "
             "a CSR, CSC or COO matrix, or COO with one sparse dimension"
         )
     if layout is torch.sparse_coo:
-        rows, columns = as_array(who, f"{name}'s indices", tensor._indices())
-        values = as_array(who, f"{name}'s values", tensor._values())
-        return Parts(*_core.csr_from_coordinates(who, name, rows, columns, values, tuple(shape)))
+        return CSR, tensor._indices()[0], tensor._indices()[1], tensor._values()
     if layout is torch.sparse_csr:
-        storage, offsets, indices = CSR, tensor.crow_indices(), tensor.col_indices()
-    else:
-        storage, offsets, indices = CSC, tensor.ccol_indices(), tensor.row_indices()
-    return read_parts(who, name, storage, offsets, indices, tensor.values().detach(), shape)
+        return CSR, tensor.crow_indices(), tensor.col_indices(), tensor.values().detach()
+    return CSC, tensor.ccol_indices(), tensor.row_indices(), tensor.values().detach()
+
+
+def torch_parts(who: str, name: str, tensor: Any) -> Parts:
+    """CSR, CSC and row-sparse COO as they lie, and a COO matrix as CSR."""
+    storage, offsets, indices, values = torch_tensors(who, name, tensor)
+    if not has_coordinates(tensor):
+        return read_parts(who, name, storage, offsets, indices, values, tensor.shape)
+    rows, columns = (as_array(who, f"{name}'s indices", x) for x in (offsets, indices))
+    values = as_array(who, f"{name}'s values", values)
+    return Parts(*_core.csr_from_coordinates(who, name, rows, columns, values, tuple(tensor.shape)))
 
 
 def to_torch(parts: Parts, models: Sequence[Any]) -> Any:
-    """COO if it is row-sparse, or if all of `models` are COO."""
+    """From NumPy's arrays or from tensors. COO if it is row-sparse, or if all `models` are COO."""
     torch = sys.modules["torch"]
-    values = torch.from_numpy(parts.values)
+    offsets, indices, values = (
+        torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in parts[1:4]
+    )
+    options = {"check_invariants": False, "device": values.device}
     if parts.storage == ROW_SPARSE or len(parts.shape) == 1:
-        rows = torch.from_numpy(parts.indices).long()[None]
-        return torch.sparse_coo_tensor(
-            rows, values, parts.shape, is_coalesced=True, check_invariants=False, device="cpu"
-        )
-    index = np.promote_types(parts.offsets.dtype, parts.indices.dtype)
-    offsets, indices = (torch.from_numpy(x.astype(index, copy=False)) for x in parts[1:3])
+        rows = indices.long()[None]
+        return torch.sparse_coo_tensor(rows, values, parts.shape, is_coalesced=True, **options)
+    index = torch.promote_types(offsets.dtype, indices.dtype)
     make = torch.sparse_csr_tensor if parts.storage == CSR else torch.sparse_csc_tensor
-    tensor = make(offsets, indices, values, parts.shape, check_invariants=False, device="cpu")
+    tensor = make(offsets.to(index), indices.to(index), values, parts.shape, **options)
     return tensor.to_sparse_coo() if all(model.is_sparse for model in models) else tensor

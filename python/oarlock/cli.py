@@ -47,7 +47,8 @@ def _info(console: Console) -> int:
     table.add_row("machine", f"{platform.system()} {platform.machine()}")
     table.add_row("instruction set", oarlock.instruction_set())
     table.add_row("threads", str(oarlock.num_threads()))
-    names = [*_core.backends_by_device(), *(entry.name for entry in _devices.installed_plugins())]
+    installed = [entry.name for entry in _devices.installed_plugins()]
+    names = [*_core.backends_by_device(), *_devices.GPU_COMPILERS, *installed]
     table.add_row("devices", "\n".join(map(_describe_device, dict.fromkeys(names))))
     console.print(table)
     return 0
@@ -55,9 +56,9 @@ def _info(console: Console) -> int:
 
 def _describe_device(name: str) -> str:
     try:
-        _devices.find_device("oarlock info", name)
+        _devices.find_device(name, name)
     except oarlock.DeviceError as error:
-        return f"{name} is not usable: {error}"
+        return f"{name} is not usable: {str(error).removeprefix(f'{name}: ')}"
     return f"{name} ({', '.join(_core.backends_by_device()[name]) or 'no built-in operators'})"
 
 

@@ -84,8 +84,23 @@ struct ChosenStream {
 
 // A plain array, since MinGW runs the destructors of thread-local objects on freed memory.
 thread_local std::array<ChosenStream, 64> chosen_streams;
+thread_local const Loan* newest_loan = nullptr;
+
+const Loan* loan_for(Device device) {
+  return newest_loan != nullptr && newest_loan->device == device ? newest_loan : nullptr;
+}
 
 }  // namespace
+
+Loan::Loan(Device device, void* stream, Allocate allocate)
+    : device(device),
+      stream(stream),
+      allocate(std::move(allocate)),
+      outer_(std::exchange(newest_loan, this)) {}
+
+Loan::~Loan() {
+  newest_loan = outer_;
+}
 
 void add_driver(std::unique_ptr<const Driver> driver) {
   const DriverEntry* taken = find_entry([&](const Driver& other) {
@@ -152,11 +167,14 @@ bool survives(Device device) {
   return entry == nullptr || claim(*entry);
 }
 
-std::shared_ptr<void> allocate_on(Device device, int64_t count, int64_t item_bytes) {
+std::shared_ptr<void> allocate_on(Device device, DType dtype, const Dims& shape) {
   const DriverEntry& entry = usable_entry(device);
-  const int64_t bytes = std::max<int64_t>(bytes_for(count, item_bytes), 1);
+  const int64_t bytes = bytes_for(element_count(shape), dtype.bytes());
+  if (const Loan* loan = loan_for(device); loan != nullptr && loan->allocate && bytes > 0) {
+    return {std::shared_ptr<void>(), loan->allocate(dtype, shape)};
+  }
   void* stream = current_stream(device);
-  return {entry.driver->allocate(device.index, bytes, stream),
+  return {entry.driver->allocate(device.index, std::max<int64_t>(bytes, 1), stream),
           [&entry, device, stream](void* handle) {
             if (claim(entry)) entry.driver->release(device.index, handle, stream);
           }};
@@ -180,6 +198,9 @@ void set_stream(Device device, void* stream) {
 void* current_stream(Device device) {
   if (device.is_cpu()) return nullptr;
   const Driver& driver = *usable_entry(device).driver;
+  if (const Loan* loan = loan_for(device)) {
+    return loan->stream != nullptr ? loan->stream : driver.default_stream(device.index);
+  }
   for (const ChosenStream& chosen : chosen_streams) {
     if (chosen.device == device && chosen.stream != nullptr) return chosen.stream;
   }

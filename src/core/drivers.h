@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -44,8 +45,28 @@ bool handles_are_addresses(Device device);
 /// Whether this process may use the device, which a child of one that did may not.
 bool survives(Device device);
 
-/// Room for `count` items, off the CPU.
-std::shared_ptr<void> allocate_on(Device device, int64_t count, int64_t item_bytes);
+/// A framework's stream and memory, which serve this thread's calls on one device while it lives.
+class Loan {
+ public:
+  /// For a row-major tensor that is not empty. The lender frees it, after the call.
+  using Allocate = std::function<void*(DType dtype, const Dims& shape)>;
+
+  /// What is null is the driver's own.
+  Loan(Device device, void* stream, Allocate allocate);
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan();
+
+  const Device device;
+  void* const stream;
+  const Allocate allocate;
+
+ private:
+  const Loan* outer_;
+};
+
+/// Room for a row-major tensor, off the CPU.
+std::shared_ptr<void> allocate_on(Device device, DType dtype, const Dims& shape);
 
 /// Copies between views of one shape and type, with any strides, on one device.
 void copy_within_device(const TensorView& from, const MutableTensorView& to);

@@ -75,7 +75,7 @@ void check_readable_as(DType wanted, DType dtype, Device device) {
 
 Tensor::Tensor(DType dtype, const Dims& shape, Device device)
     : Tensor(device.is_cpu() ? allocate_shared(element_count(shape), dtype.bytes())
-                             : allocate_on(device, element_count(shape), dtype.bytes()),
+                             : allocate_on(device, dtype, shape),
              dtype, shape, device) {}
 
 }  // namespace oarlock

@@ -22,6 +22,8 @@ template <class Read>
 const DefiningTensors& kept_on(Device device, PlanCache& cache, Read read) {
   const PlanCache::Key key{"definition", {static_cast<int64_t>(device.kind), device.index}};
   return cache.find_or_make<DefiningTensors>(key, [&] {
+    // They outlast the caller's stream and memory.
+    const Loan none(device, nullptr, nullptr);
     const auto [first, second] = read();
     DefiningTensors copies{to_device(first, device), to_device(second, device)};
     // Later calls may come on other streams.

@@ -1,6 +1,7 @@
 // What the frameworks' bridges need of any operator: to run it on their tensors, to know its
 // outputs without running it, and to prepare it for a compiled program.
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <string>
@@ -8,6 +9,8 @@
 
 #include "base/message.h"
 #include "base/parallel.h"
+#include "core/drivers.h"
+#include "oarlock/device.h"
 #include "python/bindings.h"
 #include "python/bound_operator.h"
 #include "python/dlpack.h"
@@ -35,6 +38,34 @@ nb::object exchange(BoundOperator bound, const nb::tuple& values, HostThreads* t
   return capsules;
 }
 
+nb::tuple to_tuple(const Dims& shape) {
+  return nb::tuple(nb::cast(std::vector(shape.begin(), shape.end())));
+}
+
+void* to_pointer(uintptr_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): Python's form
+}
+
+/// `allocate` takes a type's name and a shape, and gives an address, or else says why it cannot.
+nb::object with_loan(std::string_view device, uintptr_t stream, const nb::callable& allocate,
+                     const nb::callable& work) {
+  const Loan loan(find_device(device), to_pointer(stream), [&](DType dtype, const Dims& shape) {
+    const nb::gil_scoped_acquire held;
+    const nb::object answer = allocate(to_string(dtype), to_tuple(shape));
+    if (nb::isinstance<nb::str>(answer)) throw MemoryError(nb::cast<std::string>(answer));
+    return to_pointer(nb::cast<uintptr_t>(answer));
+  });
+  return work();
+}
+
+/// The address, type and shape of a capsule or an Array.
+nb::tuple locate(nb::handle array) {
+  const std::optional<TensorView> exchanged = view_of_capsule(array);
+  const TensorView view = exchanged ? *exchanged : TensorView(nb::cast<const Tensor&>(array));
+  return nb::make_tuple(reinterpret_cast<uintptr_t>(view.handle()), to_string(view.dtype()),
+                        to_tuple(view.shape()));
+}
+
 Arguments read_outlines(const Operator& op, const nb::tuple& values) {
   PlainArguments arguments(PlainArguments::Arrays::kOutlines);
   if (!arguments.read(op, values)) fail<TypeError>(op.name, "an argument cannot be read");
@@ -49,8 +80,7 @@ nb::list infer(BoundOperator bound, const nb::tuple& values) {
   }
   nb::list types;
   for (const TensorType& type : infer_outputs(op, read_outlines(op, values))) {
-    const nb::tuple shape(nb::cast(std::vector(type.shape.begin(), type.shape.end())));
-    types.append(nb::make_tuple(to_string(type.dtype), shape, type.is_open));
+    types.append(nb::make_tuple(to_string(type.dtype), to_tuple(type.shape), type.is_open));
   }
   return types;
 }
@@ -77,6 +107,8 @@ void bind_frameworks(nb::module_& module) {
   nb::class_<PreparedCall>(module, "PreparedCall").def("__init__", prepare);
   module.attr("RUN_PREPARED_ADDRESS") = reinterpret_cast<uintptr_t>(&PreparedCall::run);
   module.def("exchange", exchange, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("with_loan", with_loan);
+  module.def("locate", locate);
   module.def("infer", infer);
 }
 

@@ -41,9 +41,9 @@ std::shared_ptr<const Preparation> find_preparation(uint64_t token) {
   fail("oarlock", "a compiled program runs only in the process that traced it");
 }
 
-Arguments with_memory(Arguments arguments, void* const* memory) {
-  const auto fill = [&memory](TensorView& view) {
-    view = TensorView(*memory++, 0, {}, view.dtype(), view.shape(), view.strides());
+Arguments with_memory(Arguments arguments, void* const* memory, Device device) {
+  const auto fill = [&](TensorView& view) {
+    view = TensorView(*memory++, 0, device, view.dtype(), view.shape(), view.strides());
   };
   for (Input& input : arguments.inputs) {
     if (auto* tensor = std::get_if<TensorView>(&input)) fill(*tensor);
@@ -54,24 +54,39 @@ Arguments with_memory(Arguments arguments, void* const* memory) {
 
 Tensor narrowed(const Operator& op, const Tensor& result, DType dtype) {
   if (result.dtype() == dtype) return result;
+  if (!result.device().is_cpu()) {
+    fail<TypeError>(op.name, "the result is ", result.dtype(), ", which on ", result.device(),
+                    " takes jax_enable_x64");
+  }
   if (dtype == kInt32) return plugins::with_index_type(op.name, "the result", result, dtype);
   return converted(result, dtype);
 }
 
-void run_prepared(const Preparation& prepared, void* const* inputs, void* const* outputs) {
+void run_prepared(const Preparation& prepared, void* const* inputs, void* const* outputs,
+                  Device device) {
   const auto& [registry, op] = prepared.bound;
-  const Arguments arguments = with_memory(prepared.outlines, inputs);
+  const Arguments arguments = with_memory(prepared.outlines, inputs, device);
   std::vector<MutableTensorView> views;
   for (const TensorType& type : prepared.outputs) {
-    views.emplace_back(*outputs++, 0, Device{}, type.dtype, type.shape,
+    views.emplace_back(*outputs++, 0, device, type.dtype, type.shape,
                        row_major_strides(type.shape));
-    advise_huge_pages(views.back().handle(), views.back().size() * type.dtype.bytes());
+    if (device.is_cpu())
+      advise_huge_pages(views.back().handle(), views.back().size() * type.dtype.bytes());
   }
   if (prepared.writes_in_place) return registry->call(op->name, arguments, views);
   const std::vector<Tensor> results = registry->call(op->name, arguments);
   for (size_t place = 0; place < views.size(); ++place) {
     copy_within_device(narrowed(*op, results[place], views[place].dtype()), views[place]);
   }
+}
+
+Loan::Allocate allocator_of(const ProgramPlace& place) {
+  return [&place](DType dtype, const Dims& shape) {
+    const int64_t bytes = element_count(shape) * dtype.bytes();
+    void* memory = place.allocate(place.context, bytes);
+    if (memory == nullptr) throw MemoryError(concat("cannot allocate ", bytes, " bytes"));
+    return memory;
+  };
 }
 
 }  // namespace
@@ -96,10 +111,13 @@ PreparedCall::~PreparedCall() {
   preparations().by_token.erase(token_);
 }
 
-const char* PreparedCall::run(uint64_t token, void* const* inputs, void* const* outputs) noexcept {
+const char* PreparedCall::run(uint64_t token, void* const* inputs, void* const* outputs,
+                              const ProgramPlace* place) noexcept {
   thread_local std::string message;
   try {
-    run_prepared(*find_preparation(token), inputs, outputs);
+    const Device device{static_cast<Device::Kind>(place->device.type), place->device.index};
+    const Loan loan(device, place->stream, allocator_of(*place));
+    run_prepared(*find_preparation(token), inputs, outputs, device);
     return nullptr;
   } catch (const std::exception& error) {
     message = error.what();

@@ -5,9 +5,19 @@
 #include <memory>
 #include <vector>
 
+#include "oarlock/abi.h"
 #include "python/bound_operator.h"
 
 namespace oarlock::python {
+
+/// Where a program runs. jax_shim.cc declares the same.
+struct ProgramPlace {
+  OarlockDevice device;
+  void* stream;
+  /// Null on the CPU. It gives memory for the length of the call, or else null.
+  void* (*allocate)(void* context, int64_t bytes);
+  void* context;
+};
 
 /// Programs name it by a token, so one that outlives it gets an error and no dangling pointer.
 class PreparedCall {
@@ -21,7 +31,8 @@ class PreparedCall {
 
   /// Takes row-major arrays, in the order of the definition. It returns null, or else an error's
   /// text, which lasts until this thread's next call.
-  static const char* run(uint64_t token, void* const* inputs, void* const* outputs) noexcept;
+  static const char* run(uint64_t token, void* const* inputs, void* const* outputs,
+                         const ProgramPlace* place) noexcept;
 
  private:
   uint64_t token_;

@@ -13,6 +13,7 @@
 #include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
+#include "python/dlpack.h"
 #include "python/gil.h"
 #include "python/host_threads.h"
 #include "python/plain_arguments.h"
@@ -23,6 +24,10 @@ namespace {
 class OperandReader {
  public:
   Elements elements(nb::handle array) {
+    if (const std::optional<TensorView> lent = view_of_capsule(array)) {
+      return MutableTensorView(const_cast<void*>(lent->handle()), lent->byte_offset(),
+                               lent->device(), lent->dtype(), lent->shape(), lent->strides());
+    }
     const std::optional<Elements> view = arrays_.view(array);
     if (!view) throw nb::type_error("an array does not hold aligned numbers");
     return *view;
@@ -43,7 +48,7 @@ class OperandReader {
 
 /// What is still the caller's memory is copied, so that every result owns its arrays.
 nb::object part_to_python(const Elements& elements) {
-  if (elements.owner() == nullptr) return part_to_python(converted(elements, elements.dtype()));
+  if (elements.owner() == nullptr) return part_to_python(to_device(elements, elements.device()));
   if (!elements.device().is_cpu()) return to_python(*elements.owner());
   return to_numpy(elements, *elements.owner());
 }

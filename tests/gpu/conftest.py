@@ -3,6 +3,7 @@
 import ctypes
 import os
 
+import numpy as np
 import pytest
 
 import oarlock as ol
@@ -11,7 +12,7 @@ from oarlock import _core
 LIBRARY = os.environ.get("OARLOCK_TEST_GPU")
 
 
-class Counts(ctypes.Structure):
+class State(ctypes.Structure):
     """As in emulator/machine.h."""
 
     _fields_ = (
@@ -22,6 +23,8 @@ class Counts(ctypes.Structure):
         ("live_allocations", ctypes.c_int64),
         ("matrix_instructions", ctypes.c_int64),
         ("stream", ctypes.c_void_p),
+        ("fails_launches", ctypes.c_bool),
+        ("shares_memory", ctypes.c_bool),
     )
 
 
@@ -34,10 +37,36 @@ def device():
 
 
 @pytest.fixture(scope="session")
-def counts(device):
-    """What the emulated GPU has done so far. It stays up to date."""
-    read = getattr(ctypes.CDLL(LIBRARY), "emulator_counts", None)
-    if read is None:
-        pytest.skip("only the emulator counts what it does")
-    read.restype = ctypes.POINTER(Counts)
+def is_emulated(device):
+    return hasattr(ctypes.CDLL(LIBRARY), "emulator_state")
+
+
+@pytest.fixture(scope="session")
+def emulator(is_emulated):
+    """What the emulated GPU has done so far, which stays up to date, and its switches."""
+    if not is_emulated:
+        pytest.skip("it looks inside the emulator")
+    read = ctypes.CDLL(LIBRARY).emulator_state
+    read.restype = ctypes.POINTER(State)
     return read().contents
+
+
+@pytest.fixture
+def run(device):
+    """Calls an operator on the GPU, with NumPy's arrays in and out."""
+
+    def move(value):
+        return ol.to_device(value, device) if isinstance(value, np.ndarray) else value
+
+    def call(function, *arguments, **options):
+        result = function(*map(move, arguments), **{k: move(v) for k, v in options.items()})
+        if isinstance(result, tuple):
+            return [ol.to_device(part, "cpu") for part in result]
+        return ol.to_device(result, "cpu")
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def has_matrix_unit(emulator):
+    return "gfx1030" not in os.path.basename(LIBRARY)

@@ -57,7 +57,7 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
     namespace = {}
     for code in blocks(page, "python"):
         exec(code, namespace)
-    if page.name != "frameworks.md":  # The frameworks' own tests run that one's.
+    if page.name not in ("frameworks.md", "gpu.md"):  # Their own folders of tests run those.
         run_doctest("\n".join(blocks(page, "pycon")), page.name, namespace)
     # Other tests build and run these files.
     paths = [*ROOT.glob("examples/*/*.*"), *ROOT.glob("tests/extensions/*")]

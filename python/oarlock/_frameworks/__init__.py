@@ -15,7 +15,8 @@ from oarlock._definitions import find
 # A child of this process has none of a framework's threads.
 FIRST_PROCESS = os.getpid()
 
-_TITLES = {"torch": "PyTorch", "jax": "JAX", "paddle": "Paddle"}
+_TITLES = {"torch": "PyTorch", "jax": "JAX", "paddle": "Paddle", "cupy": "CuPy"}
+_COMPANIONS = {"jaxlib": "jax", "cupyx": "cupy"}
 _FRAMEWORK_OF_TYPE: dict[type, str] = {}
 _BRIDGES: dict[str, ModuleType] = {}
 
@@ -51,6 +52,10 @@ def _import_bridge(framework: str) -> ModuleType:
         from oarlock._frameworks import jax_bridge
 
         return jax_bridge
+    if framework == "cupy":
+        from oarlock._frameworks import cupy_bridge
+
+        return cupy_bridge
     from oarlock._frameworks import paddle_bridge
 
     return paddle_bridge
@@ -73,10 +78,8 @@ def _framework_of(value: Any) -> str:
     kind = type(value)
     if kind not in _FRAMEWORK_OF_TYPE:
         packages = [str(base.__module__).partition(".")[0] for base in kind.__mro__]
-        is_array = hasattr(kind, "shape")
-        _FRAMEWORK_OF_TYPE[kind] = next(
-            (name for name in _TITLES if is_array and {name, f"{name}lib"} & {*packages}), ""
-        )
+        owners = [_COMPANIONS.get(name, name) for name in packages if hasattr(kind, "shape")]
+        _FRAMEWORK_OF_TYPE[kind] = next((name for name in _TITLES if name in owners), "")
     return _FRAMEWORK_OF_TYPE[kind]
 
 

@@ -120,6 +120,9 @@ def _run(*arrays: Any, call: Call) -> list[Any]:
     for name, array in zip(call.names(), arrays, strict=True):
         if len(array.devices()) > 1:
             raise _core.DeviceError(f"{call}: {name} is on several devices, which takes jit")
+    if any(map(_is_on_gpu, arrays)):
+        # Only a compiled program is told XLA's stream.
+        return _run_compiled(call, arrays)
     inputs = call.with_arrays(array.__dlpack__() for array in arrays).inputs
     capsules = _core.exchange(call.definition.operator, (*inputs, *call.attributes), None)
     if capsules is None:
@@ -132,6 +135,26 @@ def _run(*arrays: Any, call: Call) -> list[Any]:
     return [x if device in (None, x.device) else jax.device_put(x, device) for x in outputs]
 
 
+def _is_on_gpu(array: Any) -> bool:
+    return bool(array.device.platform != "cpu")
+
+
+def _run_compiled(call: Call, arrays: Sequence[Any]) -> list[Any]:
+    inputs = call.map(lambda _: 0).inputs
+    values = tuple(tuple(x) if isinstance(x, list) else x for x in (*inputs, *call.attributes))
+    return list(_program_for(call.definition.key, values)(*arrays))
+
+
+@functools.lru_cache(maxsize=64)
+def _program_for(key: str, values: tuple[Any, ...]) -> Any:
+    """`values` are a call's inputs, with 0 for each array, and its attributes."""
+    definition = find(key)
+    listed = [list(x) if isinstance(x, tuple) else x for x in values]
+    count = len(definition.inputs)
+    call = Call(definition, listed[:count], listed[count:])
+    return jax.jit(functools.partial(_primitive.bind, call=call))
+
+
 def _abstract_outputs(*avals: Any, call: Call) -> list[Any]:
     outputs = output_outlines(call.with_arrays(map(_outline_of, avals)))
     if any(output.is_open for output in outputs):
@@ -142,8 +165,9 @@ def _abstract_outputs(*avals: Any, call: Call) -> list[Any]:
     return [jax.core.ShapedArray(output.shape, _held_as(output.dtype)) for output in outputs]
 
 
-def _lower(context: Any, *operands: Any, call: Call) -> Any:
-    return jax_ffi.lower(context, call.with_arrays(map(_outline_of, context.avals_in)), *operands)
+def _lower(platform: str, context: Any, *operands: Any, call: Call) -> Any:
+    outlined = call.with_arrays(map(_outline_of, context.avals_in))
+    return jax_ffi.lower(platform, context, outlined, *operands)
 
 
 def _bind(call: Call) -> Sequence[Any]:
@@ -173,7 +197,8 @@ _primitive = jax.extend.core.Primitive("oarlock")
 _primitive.multiple_results = True
 _primitive.def_impl(_run)
 _primitive.def_abstract_eval(_abstract_outputs)
-mlir.register_lowering(_primitive, _lower, platform="cpu")
+for _platform in jax_ffi.PLATFORMS:
+    mlir.register_lowering(_primitive, functools.partial(_lower, _platform), platform=_platform)
 batching.primitive_batchers[_primitive] = _map
 
 

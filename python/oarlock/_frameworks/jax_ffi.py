@@ -11,10 +11,13 @@ import jax
 import numpy as np
 
 from oarlock import _core, extension
+from oarlock._devices import find_device
 from oarlock._frameworks.calls import Call
 from oarlock._frameworks.outlines import plain_values
 
 _TARGET = "oarlock"
+# For each of JAX's platforms, XLA's name and ours.
+PLATFORMS = {"cpu": ("cpu", "cpu"), "cuda": ("CUDA", "cuda"), "rocm": ("ROCM", "hip")}
 
 # JAX may drop a program while a run of it is still queued.
 _retired: list[_core.PreparedCall] = []
@@ -24,9 +27,9 @@ class _Lease:
     """It lives as long as the compiled program."""
 
 
-def lower(context: Any, call: Call, *operands: Any) -> Any:
+def lower(platform: str, context: Any, call: Call, *operands: Any) -> Any:
     """`call` has Outlines for arrays."""
-    _register_target()
+    _register_target(platform)
     _free_retired()
     token = int.from_bytes(os.urandom(7), "little")
     dtypes = [aval.dtype.name for aval in context.avals_out]
@@ -44,9 +47,12 @@ def _free_retired() -> None:
 
 
 @functools.cache
-def _register_target() -> None:
+def _register_target(platform: str) -> None:
+    in_xla, device = PLATFORMS[platform]
+    find_device("oarlock", device)
     source = Path(__file__).with_name("jax_shim.cc")
     path = extension.build("jax_shim", [source], extra_include_paths=[jax.ffi.include_dir()])
     shim = ctypes.CDLL(path)
     shim.oarlock_connect(ctypes.c_void_p(_core.RUN_PREPARED_ADDRESS))
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(shim.oarlock_handle), platform="cpu")
+    handler = jax.ffi.pycapsule(getattr(shim, f"oarlock_on_{device}"))
+    jax.ffi.register_ffi_target(_TARGET, handler, platform=in_xla)

@@ -3,11 +3,21 @@
 #include <oarlock/abi.h>
 #include <xla/ffi/api/c_api.h>
 
+#include <utility>
 #include <vector>
 
 namespace {
 
-using RunPrepared = const char* (*)(uint64_t token, void* const* inputs, void* const* outputs);
+/// As in prepared_call.h.
+struct ProgramPlace {
+  OarlockDevice device;
+  void* stream;
+  void* (*allocate)(void* context, int64_t bytes);
+  void* context;
+};
+
+using RunPrepared = const char* (*)(uint64_t token, void* const* inputs, void* const* outputs,
+                                    const ProgramPlace* place);
 
 RunPrepared run_prepared = nullptr;
 
@@ -29,21 +39,84 @@ bool answer_if_asked_for_version(const XLA_FFI_CallFrame& frame) {
   return true;
 }
 
-}  // namespace
+/// Memory from XLA's allocator, which goes back in the order of the stream.
+class Scratch {
+ public:
+  explicit Scratch(const XLA_FFI_CallFrame& frame) : frame_(frame) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
 
-extern "C" OARLOCK_ABI_EXPORT void oarlock_connect(RunPrepared run) {
-  run_prepared = run;
-}
+  ~Scratch() {
+    for (const auto& [memory, bytes] : taken_) {
+      XLA_FFI_DeviceMemory_Free_Args given{XLA_FFI_DeviceMemory_Free_Args_STRUCT_SIZE, nullptr,
+                                           frame_.ctx, bytes, memory};
+      failed(frame_.api->XLA_FFI_DeviceMemory_Free(&given));
+    }
+  }
+
+  static void* allocate(void* context, int64_t bytes) {
+    Scratch& own = *static_cast<Scratch*>(context);
+    XLA_FFI_DeviceMemory_Allocate_Args asked{XLA_FFI_DeviceMemory_Allocate_Args_STRUCT_SIZE,
+                                             nullptr,
+                                             own.frame_.ctx,
+                                             static_cast<size_t>(bytes),
+                                             /*alignment=*/16,
+                                             nullptr};
+    if (own.failed(own.frame_.api->XLA_FFI_DeviceMemory_Allocate(&asked))) return nullptr;
+    return own.taken_.emplace_back(asked.data, asked.size).first;
+  }
+
+ private:
+  bool failed(XLA_FFI_Error* error) const {
+    if (error == nullptr) return false;
+    XLA_FFI_Error_Destroy_Args done{XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, nullptr, error};
+    frame_.api->XLA_FFI_Error_Destroy(&done);
+    return true;
+  }
+
+  const XLA_FFI_CallFrame& frame_;
+  std::vector<std::pair<void*, size_t>> taken_;
+};
 
 /// The call's only attribute is its token.
-extern "C" OARLOCK_ABI_EXPORT XLA_FFI_Error* oarlock_handle(XLA_FFI_CallFrame* frame) {
-  if (answer_if_asked_for_version(*frame)) return nullptr;
-  const void* token = static_cast<const XLA_FFI_Scalar*>(frame->attrs.attrs[0])->value;
+XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const ProgramPlace& place) {
+  const void* token = static_cast<const XLA_FFI_Scalar*>(frame.attrs.attrs[0])->value;
   const char* message = run_prepared(*static_cast<const uint64_t*>(token),
-                                     memory_of(frame->args.args, frame->args.size).data(),
-                                     memory_of(frame->rets.rets, frame->rets.size).data());
+                                     memory_of(frame.args.args, frame.args.size).data(),
+                                     memory_of(frame.rets.rets, frame.rets.size).data(), &place);
   if (message == nullptr) return nullptr;
   XLA_FFI_Error_Create_Args error{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message,
                                   XLA_FFI_Error_Code_INVALID_ARGUMENT};
-  return frame->api->XLA_FFI_Error_Create(&error);
+  return frame.api->XLA_FFI_Error_Create(&error);
+}
+
+XLA_FFI_Error* handle(const XLA_FFI_CallFrame& frame, int32_t device_type) {
+  if (answer_if_asked_for_version(frame)) return nullptr;
+  if (device_type == OARLOCK_CPU) return run(frame, {{OARLOCK_CPU, 0}, nullptr, nullptr, nullptr});
+  XLA_FFI_Stream_Get_Args queue{XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame.ctx, nullptr};
+  if (XLA_FFI_Error* error = frame.api->XLA_FFI_Stream_Get(&queue)) return error;
+  XLA_FFI_DeviceOrdinal_Get_Args where{XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, nullptr,
+                                       frame.ctx, 0};
+  if (XLA_FFI_Error* error = frame.api->XLA_FFI_DeviceOrdinal_Get(&where)) return error;
+  Scratch scratch(frame);
+  return run(frame,
+             {{device_type, where.device_ordinal}, queue.stream, Scratch::allocate, &scratch});
+}
+
+}  // namespace
+
+extern "C" OARLOCK_ABI_EXPORT void oarlock_connect(RunPrepared given) {
+  run_prepared = given;
+}
+
+extern "C" OARLOCK_ABI_EXPORT XLA_FFI_Error* oarlock_on_cpu(XLA_FFI_CallFrame* frame) {
+  return handle(*frame, OARLOCK_CPU);
+}
+
+extern "C" OARLOCK_ABI_EXPORT XLA_FFI_Error* oarlock_on_cuda(XLA_FFI_CallFrame* frame) {
+  return handle(*frame, OARLOCK_CUDA);
+}
+
+extern "C" OARLOCK_ABI_EXPORT XLA_FFI_Error* oarlock_on_hip(XLA_FFI_CallFrame* frame) {
+  return handle(*frame, OARLOCK_HIP);
 }

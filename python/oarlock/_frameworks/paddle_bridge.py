@@ -11,6 +11,7 @@ from oarlock import _core
 from oarlock._any_arrays import evaluate
 from oarlock._definitions import find
 from oarlock._frameworks.calls import Call, read_constant
+from oarlock._frameworks.gpus import Gpu
 from oarlock._frameworks.gradients import Derivative
 from oarlock._frameworks.outlines import Outline, check_outline, without_numbers
 from oarlock._scalars import NUMBERS
@@ -33,7 +34,8 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
 
     read = Call.read(definition, arguments, read_array)
     read.require_one_device(lambda x: str(x.place) if isinstance(x, paddle.Tensor) else None)
-    read = without_numbers(read, _outline_of, lambda x, dtype: paddle.to_tensor(x, dtype, "cpu"))
+    place = next(x.place for x in read.arrays() if isinstance(x, paddle.Tensor))
+    read = without_numbers(read, _outline_of, lambda x, dtype: paddle.to_tensor(x, dtype, place))
     return read.group(_apply(read))
 
 
@@ -93,10 +95,31 @@ def _record(call: Call, outputs: Sequence[paddle.Tensor]) -> Sequence[paddle.Ten
 
 def _run(call: Call) -> list[paddle.Tensor]:
     values = (*call.map(to_dlpack).inputs, *call.attributes)
-    capsules = _core.exchange(call.definition.operator, values, None)
-    if capsules is None:
+    place = call.arrays()[0].place
+    if place.is_gpu_place():
+        outputs = PaddleGpu(place).exchange(call.definition, values)
+    else:
+        capsules = _core.exchange(call.definition.operator, values, None)
+        outputs = None if capsules is None else list(map(from_dlpack, capsules))
+    if outputs is None:
         raise TypeError(f"{call}: a tensor is misaligned, but must start on a whole element")
-    return list(map(from_dlpack, capsules))
+    return outputs
+
+
+class PaddleGpu(Gpu):
+    def __init__(self, place: Any) -> None:
+        self._name = f"gpu:{place.gpu_device_id()}"
+        stream = paddle.device.current_stream(self._name).stream_base.raw_stream
+        super().__init__(f"cuda:{place.gpu_device_id()}", stream)
+
+    def empty(self, dtype: str, shape: tuple[int, ...]) -> paddle.Tensor:
+        return paddle.empty(shape, dtype, device=self._name)
+
+    def address_of(self, array: Any) -> int:
+        return int(array.data_ptr())
+
+    def reshaped(self, array: Any, shape: tuple[int, ...]) -> paddle.Tensor:
+        return array.reshape(shape)
 
 
 class Tap(paddle.autograd.PyLayer):  # type: ignore[misc]

@@ -7,12 +7,21 @@ from typing import Any
 import torch
 
 from oarlock._any_arrays import evaluate
+from oarlock._arrays import resolved
 from oarlock._definitions import find
 from oarlock._frameworks.gradients import refuse_gradient
-from oarlock._arrays import resolved
-from oarlock._frameworks.torch_kernels import is_transformed, threads
+from oarlock._frameworks.torch_gpu import TorchGpu
+from oarlock._frameworks.torch_kernels import (
+    autocast_device,
+    gpu_of,
+    is_transformed,
+    threads,
+    to_capsule,
+)
+from oarlock._parts import Parts
 from oarlock._scalars import has_tangent
 from oarlock._sparse import is_sparse
+from oarlock._torch_sparse import has_coordinates, to_torch, torch_tensors
 from oarlock._untraced import untraced
 
 _NAMES = "a", "b", "grad"
@@ -21,7 +30,7 @@ _HALVES = torch.float16, torch.bfloat16
 
 @untraced
 def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
-    if torch.is_autocast_enabled("cpu"):
+    if autocast_device(operands):
         operands = [x.float() if getattr(x, "dtype", None) in _HALVES else x for x in operands]
     named = {**dict(zip(_NAMES, operands, strict=False)), "out": out}
     tensors = {name: x for name, x in named.items() if isinstance(x, torch.Tensor)}
@@ -52,10 +61,38 @@ def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
 def _evaluate(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     *inputs, target = [x.detach() if isinstance(x, torch.Tensor) else x for x in (*operands, out)]
     inputs = [resolved(x) if isinstance(x, torch.Tensor) else x for x in inputs]
-    results = evaluate(key, inputs, target, threads())
+    gpu = gpu_of([*inputs, target])
+    if gpu is None:
+        results = evaluate(key, inputs, target, threads())
+    else:
+        results = _evaluate_on(TorchGpu(gpu), key, inputs, target)
     if out is not None:
         return (out,)
-    return tuple(x if is_sparse(x) else torch.as_tensor(x, device="cpu") for x in results)
+    return tuple(x if is_sparse(x) else torch.as_tensor(x, device=gpu or "cpu") for x in results)
+
+
+def _evaluate_on(gpu: TorchGpu, key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
+    def export(who: str, name: str, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or not value.is_cuda:
+            raise gpu.refuse(who, name, value)
+        if name == "out" and (has_coordinates(value) or value.is_conj() or value.is_neg()):
+            raise TypeError(f"{who}: out is COO or a lazy view, but must be written where it lies")
+        if not is_sparse(value):
+            return to_capsule(value)
+        is_coo_matrix = has_coordinates(value) and value.ndim == 2
+        storage, *tensors = torch_tensors(
+            who, name, value.to_sparse_csr() if is_coo_matrix else value
+        )
+        offsets, indices, values = map(to_capsule, tensors)
+        return Parts(storage, offsets, indices, values, tuple(value.shape))
+
+    results = gpu.evaluate(key, operands, out, export)
+    # A gradient has its own operand's layout.
+    models = [[x] for x in operands] if len(results) > 1 else [list(filter(is_sparse, operands))]
+    return tuple(
+        to_torch(x, own) if isinstance(x, Parts) else x
+        for x, own in zip(results, models, strict=False)
+    )
 
 
 class SparseOperator(torch.autograd.Function):  # type: ignore[misc]

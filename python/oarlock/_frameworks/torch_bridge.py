@@ -10,7 +10,7 @@ from oarlock._definitions import Definition, find
 from oarlock._frameworks import torch_any_arrays
 from oarlock._frameworks.calls import OBJECTS, Call, Claim, map_value, read_constant
 from oarlock._frameworks.outlines import check_outline, without_numbers
-from oarlock._frameworks.torch_kernels import is_unobserved, try_directly
+from oarlock._frameworks.torch_kernels import autocast_device, is_unobserved, try_directly
 from oarlock._frameworks.torch_library import apply, guess_size, outline_of
 from oarlock._scalars import NUMBERS
 from oarlock._sparse import is_sparse
@@ -23,14 +23,14 @@ _WIDER = {"float32": "float64", "complex64": "complex128"}
 
 def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
     definition = find(key)
-    casts = torch.is_autocast_enabled("cpu")
+    casts = autocast_device(arguments)
     if not casts and is_unobserved() and (outputs := try_directly(definition, arguments)):
         return outputs
     read = _read(definition, arguments)
     packed = next((x[1].dtype for x in read.inputs if isinstance(x, Claim) and len(x) > 1), None)
-    results = apply(_without_numbers(_autocast(read, packed) if casts else read))
+    results = apply(_without_numbers(_autocast(read, packed, casts) if casts else read))
     if casts and packed:
-        results = [_cast(result, torch.get_autocast_dtype("cpu")) for result in results]
+        results = [_cast(result, torch.get_autocast_dtype(casts)) for result in results]
     return read.group(results)
 
 
@@ -91,9 +91,9 @@ def _without_numbers(call: Call) -> Call:
     return without_numbers(call, outline_of, make, guess_size)
 
 
-def _autocast(call: Call, packed: torch.dtype | None) -> Call:
+def _autocast(call: Call, packed: torch.dtype | None, device: str) -> Call:
     """To a packed weight's type, else to half precision if there are kernels, else to float32."""
-    low = torch.get_autocast_dtype("cpu")
+    low = torch.get_autocast_dtype(device)
     has_low = str(low).removeprefix("torch.") in call.definition.dtypes
     cast = functools.partial(_cast, dtype=packed or (low if has_low else torch.float32))
     inputs = [

@@ -13,7 +13,8 @@ from oarlock import _core
 from oarlock._arrays import resolved
 from oarlock._definitions import Definition
 from oarlock._frameworks import FIRST_PROCESS
-from oarlock._frameworks.calls import Call, Claim, map_value
+from oarlock._frameworks.calls import Call, Claim, flatten, map_value
+from oarlock._frameworks.torch_gpu import TorchGpu
 from oarlock._tickets import redeem
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -53,8 +54,11 @@ def try_directly(definition: Definition, arguments: Sequence[Any]) -> tuple[Any,
         return None
     records = torch.is_grad_enabled()
     values = []
+    gpu = None
     for value in arguments:
         if type(value) in PLAIN_TYPES:
+            if value.is_cuda:
+                gpu = value.device
             if (records and value.requires_grad) or value.is_neg() or value.is_conj():
                 return None
             try:
@@ -64,10 +68,8 @@ def try_directly(definition: Definition, arguments: Sequence[Any]) -> tuple[Any,
             except (BufferError, RuntimeError):  # It is sparse, say, or has no memory.
                 return None
         values.append(value)
-    capsules = _core.exchange(definition.operator, tuple(values), threads())
-    if capsules is None:
-        return None
-    return tuple(map(from_dlpack, capsules))
+    outputs = _exchange(definition, tuple(values), gpu)
+    return None if outputs is None else tuple(outputs)
 
 
 def run_kernel(call: Call) -> list[torch.Tensor]:
@@ -75,15 +77,37 @@ def run_kernel(call: Call) -> list[torch.Tensor]:
     inputs = [
         redeem(definition.name, operand.name, value[0].item())
         if isinstance(value, Claim)
-        else map_value(_capsule, value)
+        else map_value(to_capsule, value)
         for operand, value in zip(definition.inputs, call.inputs, strict=True)
     ]
-    capsules = _core.exchange(definition.operator, (*inputs, *call.attributes), threads())
-    if capsules is None:
+    outputs = _exchange(definition, (*inputs, *call.attributes), gpu_of(call.arrays()))
+    if outputs is None:
         raise TypeError(f"{definition.name}: a tensor's type or rank is none that it can take")
-    return list(map(from_dlpack, capsules))
+    return outputs
 
 
-def _capsule(tensor: torch.Tensor) -> Any:
+def gpu_of(values: Sequence[Any]) -> torch.device | None:
+    return next((x.device for x in values if isinstance(x, torch.Tensor) and x.is_cuda), None)
+
+
+def autocast_device(values: Sequence[Any]) -> str | None:
+    """The type of the tensors' device, if autocast is on for it."""
+    if not torch._C._is_any_autocast_enabled():
+        return None
+    gpu = gpu_of(flatten(values))
+    kind = gpu.type if gpu else "cpu"
+    return kind if torch.is_autocast_enabled(kind) else None
+
+
+def _exchange(
+    definition: Definition, values: tuple[Any, ...], gpu: torch.device | None
+) -> list[torch.Tensor] | None:
+    if gpu is not None:
+        return TorchGpu(gpu).exchange(definition, values)
+    capsules = _core.exchange(definition.operator, values, threads())
+    return None if capsules is None else list(map(from_dlpack, capsules))
+
+
+def to_capsule(tensor: torch.Tensor) -> Any:
     tensor = resolved(tensor)
     return to_dlpack(tensor.clone() if tensor.data_ptr() % tensor.itemsize else tensor)

@@ -15,6 +15,7 @@ from oarlock._frameworks.gradients import Derivative
 from oarlock._frameworks.outlines import Outline, output_outlines
 from oarlock._frameworks.torch_kernels import (
     PLAIN_TYPES,
+    autocast_device,
     has_memory,
     is_transformed,
     is_unobserved,
@@ -74,9 +75,9 @@ def _prepare_backward(
 
 
 def _gradients(ctx: Any, grads: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
-    if torch.is_autocast_enabled("cpu"):
+    if device := autocast_device(grads):
         # It would lower the products in a second derivative's formula.
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(device, enabled=False):
             return _gradients(ctx, grads, wanted)
 
     def zeros(place: int) -> torch.Tensor:
@@ -175,7 +176,13 @@ def _map(
     paired = from_schema(definition, with_axis(values, in_dims))
     mapped = [axis is not None for _, axis in paired.arrays()]
     call = paired.map(lambda pair: pair[0] if pair[1] is None else pair[0].movedim(pair[1], 0))
-    outputs = map_call(call, mapped, info.batch_size, _TORCH)
+    device = call.arrays()[mapped.index(True)].device
+
+    def empty(shape: Sequence[int], dtype: str) -> torch.Tensor:
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+
+    mapper = Mapper(_dispatch, outline_of, guess_size, torch.broadcast_to, empty, _loop)
+    outputs = map_call(call, mapped, info.batch_size, mapper)
     return as_returned(definition, outputs), 0
 
 
@@ -185,13 +192,3 @@ def _dispatch(call: Call) -> Sequence[torch.Tensor]:
 
 def _loop(run: Callable[..., Sequence[Any]], arrays: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return list(map(torch.stack, zip(*map(run, zip(*arrays, strict=True)), strict=True)))
-
-
-_TORCH = Mapper(
-    apply=_dispatch,
-    outline_of=outline_of,
-    guess=guess_size,
-    broadcast_to=torch.broadcast_to,
-    empty=lambda shape, dtype: torch.empty(shape, dtype=getattr(torch, dtype)),
-    loop=_loop,
-)

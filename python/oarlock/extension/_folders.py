@@ -5,8 +5,6 @@ import stat
 import sys
 from pathlib import Path
 
-import platformdirs
-
 from oarlock import _core
 
 _PACKAGE = Path(_core.__file__).parent
@@ -41,9 +39,11 @@ def get_build_directory() -> str:
     >>> os.path.isdir(ol.extension.get_build_directory())
     True
     """
-    chosen = os.environ.get("OARLOCK_EXTENSIONS_DIR")
-    default = platformdirs.user_cache_path("oarlock", appauthor=False) / "extensions"
-    return str(_make(Path(chosen) if chosen else default))
+    if chosen := os.environ.get("OARLOCK_EXTENSIONS_DIR"):
+        return str(_make(Path(chosen)))
+    import platformdirs  # Nothing else needs it.
+
+    return str(_make(platformdirs.user_cache_path("oarlock", appauthor=False) / "extensions"))
 
 
 def private_folder(root: Path, name: str) -> Path:

@@ -77,15 +77,11 @@ void Queue::upload(void* to, const void* from, int64_t bytes) const {
   synchronize();
 }
 
-std::shared_ptr<const void> Queue::keep(const void* from, int64_t bytes) const {
+std::shared_ptr<void> Queue::allocate_lasting(int64_t bytes) const {
   if (bytes == 0) return {};
   void* memory = nullptr;
   check(OARLOCK_GPU(Malloc)(&memory, bytes), "allocate a plan");
-  // Freeing this kind of memory waits for every stream.
-  std::shared_ptr<const void> kept(memory,
-                                   [](void* own) { static_cast<void>(OARLOCK_GPU(Free)(own)); });
-  upload(memory, from, bytes);
-  return kept;
+  return {memory, [](void* own) { static_cast<void>(OARLOCK_GPU(Free)(own)); }};
 }
 
 }  // namespace oarlock::gpu

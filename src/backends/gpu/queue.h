@@ -65,13 +65,14 @@ class Queue {
   void fill(void* to, uint8_t byte, int64_t bytes) const;
   void copy(void* to, const void* from, int64_t bytes) const;
 
+  /// Memory that outlasts the call, for any stream. Freeing it waits for them all.
+  [[nodiscard]] std::shared_ptr<void> allocate_lasting(int64_t bytes) const;
+
   // These wait for the stream.
 
   void synchronize() const;
   void download(void* to, const void* from, int64_t bytes) const;
   void upload(void* to, const void* from, int64_t bytes) const;
-  /// A copy that outlasts the call, for any stream to read.
-  [[nodiscard]] std::shared_ptr<const void> keep(const void* from, int64_t bytes) const;
 
   template <class T>
   [[nodiscard]] T download(const T* from) const {

@@ -25,8 +25,11 @@
 #define OARLOCK_ANYWHERE __host__ __device__ __forceinline__
 #if defined(OARLOCK_GPU_EMULATED)
 #define OARLOCK_UNROLL
+#define OARLOCK_ROLLED
 #else
 #define OARLOCK_UNROLL _Pragma("unroll")
+/// For a loop that is not worth the registers and the compile time that unrolling would take.
+#define OARLOCK_ROLLED _Pragma("unroll 1")
 #endif
 
 namespace oarlock::gpu {

@@ -76,8 +76,8 @@ Status allocate(void** memory, size_t bytes) {
     allocations.at(closed.front()).set_open(true);
     closed.pop_front();
   }
-  ++counts.allocations;
-  ++counts.live_allocations;
+  ++state.allocations;
+  ++state.live_allocations;
   return kSuccess;
 }
 
@@ -85,24 +85,24 @@ Status release(void* memory) {
   const std::lock_guard lock(mutex);
   if (allocations.erase(memory) == 0) return kInvalidValue;
   std::erase(closed, memory);
-  --counts.live_allocations;
+  --state.live_allocations;
   return kSuccess;
 }
 
 Status copy(void* to, const void* from, size_t bytes, Direction direction) {
   const Access access;
-  if (is_on_device(to, bytes) == (direction == kDeviceToHost) ||
-      is_on_device(from, bytes) == (direction == kHostToDevice)) {
+  if (!state.shares_memory && (is_on_device(to, bytes) == (direction == kDeviceToHost) ||
+                               is_on_device(from, bytes) == (direction == kHostToDevice))) {
     return kInvalidValue;
   }
-  if (direction == kHostToDevice) ++counts.uploads;
+  if (direction == kHostToDevice) ++state.uploads;
   std::memcpy(to, from, bytes);
   return kSuccess;
 }
 
 Status fill(void* to, int byte, size_t bytes) {
   const Access access;
-  if (!is_on_device(to, bytes)) return kInvalidValue;
+  if (!state.shares_memory && !is_on_device(to, bytes)) return kInvalidValue;
   std::memset(to, byte, bytes);
   return kSuccess;
 }

@@ -21,7 +21,7 @@ constexpr unsigned kMaxThreads = 1024;
 // Not a power of two, or the stacks' tops would fight over the same cache lines.
 constexpr size_t kStackBytes = (128 << 10) + 320;
 
-enum class State { kReady, kAtWarp, kAtBarrier, kDone };
+enum class Stage { kReady, kAtWarp, kAtBarrier, kDone };
 
 struct Copy {
   void* to;
@@ -31,7 +31,7 @@ struct Copy {
 
 struct Fibre {
   context::fcontext_t context;
-  State state;
+  Stage stage;
   const char* instruction;
   std::vector<Copy> copies;
 };
@@ -77,16 +77,16 @@ void hand_over(context::fcontext_t& own) {
   switch_to(machine.fibres[thread.x].context, own);
 }
 
-void pause(State state) {
+void pause(Stage stage) {
   Fibre& fibre = machine.fibres[thread.x];
-  fibre.state = state;
+  fibre.stage = stage;
   hand_over(fibre.context);
 }
 
 void start(context::transfer_t from) {
   *static_cast<context::fcontext_t*>(from.data) = from.fctx;
   (*machine.kernel)();
-  pause(State::kDone);
+  pause(Stage::kDone);
 }
 
 unsigned in_order(unsigned place, unsigned count) {
@@ -95,18 +95,18 @@ unsigned in_order(unsigned place, unsigned count) {
 
 /// Whether the lanes were waiting for each other, and may now go on.
 bool release_lanes(std::span<Fibre> lanes, Warp& warp) {
-  const auto waiting = std::ranges::find(lanes, State::kAtWarp, &Fibre::state);
+  const auto waiting = std::ranges::find(lanes, Stage::kAtWarp, &Fibre::stage);
   if (waiting == lanes.end()) return false;
   for (int lane = 0; Fibre & fibre : lanes) {
     Post& post = warp.posts[warp.turn][lane++];
-    post.is_present = fibre.state == State::kAtWarp;
-    if (fibre.state == State::kDone) {
+    post.is_present = fibre.stage == Stage::kAtWarp;
+    if (fibre.stage == Stage::kDone) {
       std::memset(post.bytes, 0xff, sizeof(post.bytes));
     } else if (!post.is_present || (fibre.instruction != waiting->instruction &&
                                     std::strcmp(fibre.instruction, waiting->instruction) != 0)) {
       machine.fault = std::string("only some of a warp reached ") + waiting->instruction;
     } else {
-      fibre.state = State::kReady;
+      fibre.stage = Stage::kReady;
     }
   }
   warp.turn ^= 1;
@@ -120,7 +120,7 @@ void run_warp(unsigned index) {
     unsigned* end = ready.data();
     for (unsigned place = 0; place < kLanes; ++place) {
       *end = first + in_order(place, kLanes);
-      if (machine.fibres[*end].state == State::kReady) ++end;
+      if (machine.fibres[*end].stage == Stage::kReady) ++end;
     }
     machine.ready = ready.data();
     machine.ready_end = end;
@@ -135,7 +135,7 @@ void run_block() {
   for (char* top = machine.stacks.begin(); Fibre & fibre : fibres) {
     top += kStackBytes;
     fibre.context = context::make_fcontext(top, kStackBytes, start);
-    fibre.state = State::kReady;
+    fibre.stage = Stage::kReady;
     fibre.copies.clear();
   }
   while (machine.fault.empty()) {
@@ -143,12 +143,12 @@ void run_block() {
     for (unsigned place = 0; place < threads.x / kLanes; ++place) {
       run_warp(in_order(place, threads.x / kLanes));
     }
-    const auto done = std::ranges::count(fibres, State::kDone, &Fibre::state);
+    const auto done = std::ranges::count(fibres, Stage::kDone, &Fibre::stage);
     if (done == threads.x || !machine.fault.empty()) return;
     if (done > 0) machine.fault = "only some of a block reached a barrier";
     machine.last_flags = machine.flags;
     for (Fibre& fibre : fibres) {
-      fibre.state = State::kReady;
+      fibre.stage = Stage::kReady;
     }
   }
 }
@@ -162,14 +162,14 @@ Status launch(unsigned block_count, unsigned thread_count, size_t shared, void* 
     return kInvalidLaunch;
   }
   const Access access;
-  ++counts.launches;
-  counts.stream = stream;
+  ++state.launches;
+  state.stream = stream;
   machine.kernel = &kernel;
   machine.shared_count = (shared + 15) / 16 * 16;
-  machine.fault = std::getenv("OARLOCK_EMULATOR_FAILS") != nullptr ? "the test asked for it" : "";
+  machine.fault = state.fails_launches ? "the test asked for it" : "";
   blocks.x = block_count;
   threads.x = thread_count;
-  const bool starts_backwards = counts.launches % 3 == 1;
+  const bool starts_backwards = state.launches % 3 == 1;
   for (unsigned place = 0; place < block_count && machine.fault.empty(); ++place) {
     machine.is_backwards = starts_backwards != (place % 2 == 1);
     block.x = starts_backwards ? block_count - 1 - place : place;
@@ -190,13 +190,13 @@ void* shared_bytes() {
 
 int wait_for_block(bool flag) {
   machine.flags += flag ? 1 : 0;
-  pause(State::kAtBarrier);
+  pause(Stage::kAtBarrier);
   return machine.last_flags;
 }
 
 void trap(const char* message) {
   machine.fault = message;
-  pause(State::kDone);
+  pause(Stage::kDone);
   std::abort();
 }
 
@@ -223,11 +223,11 @@ Post* next_posts() {
 
 void wait_for_warp(const char* instruction) {
   machine.fibres[thread.x].instruction = instruction;
-  pause(State::kAtWarp);
+  pause(Stage::kAtWarp);
 }
 
 }  // namespace emulator
 
-extern "C" [[gnu::visibility("default")]] const emulator::Counts* emulator_counts() {
-  return &emulator::counts;
+extern "C" [[gnu::visibility("default")]] emulator::State* emulator_state() {
+  return &emulator::state;
 }

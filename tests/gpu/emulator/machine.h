@@ -33,8 +33,8 @@ inline constexpr int kSharedBytes = 163 << 10;
 inline constexpr int kDevices = 2;
 inline constexpr int kMaxBlocks = 37;
 
-/// What tests may read, through emulator_counts().
-struct Counts {
+/// What tests may read and set, through emulator_state().
+struct State {
   int64_t launches = 0;
   int64_t synchronizations = 0;
   int64_t uploads = 0;
@@ -43,8 +43,11 @@ struct Counts {
   int64_t matrix_instructions = 0;
   /// That of the last launch.
   void* stream = nullptr;
+  bool fails_launches = false;
+  /// Whether the host's memory passes for the device's, as when a CPU's tensors pose as a GPU's.
+  bool shares_memory = false;
 };
-inline Counts counts;
+inline State state;
 
 // For the host.
 

@@ -104,7 +104,7 @@ auto widened(const Registers& registers) {
 /// A matrix instruction adds in more bits than it keeps, and its integers wrap.
 template <class T>
 auto rounded_sum(double sum) {
-  ++counts.matrix_instructions;
+  ++state.matrix_instructions;
   if constexpr (std::is_integral_v<T>) {
     return static_cast<int32_t>(static_cast<int64_t>(sum));
   } else {
@@ -168,7 +168,7 @@ inline emulator::Status EMULATED(DeviceGetAttribute)(int* value, emulator::Attri
   return emulator::kSuccess;
 }
 inline emulator::Status EMULATED(StreamSynchronize)(void* /*stream*/) {
-  ++emulator::counts.synchronizations;
+  ++emulator::state.synchronizations;
   return emulator::kSuccess;
 }
 inline emulator::Status EMULATED(MemPoolCreate)(EmulatedPool** /*pool*/, const void* /*kind*/) {

@@ -18,7 +18,7 @@ namespace {
 
 struct KeptPlan {
   PlanView view;
-  std::shared_ptr<const void> memory;
+  std::shared_ptr<void> memory;
 };
 
 /// The pattern's last dimensions but two and three, which are 1 where it has none.
@@ -58,7 +58,8 @@ KeptPlan upload_plan(const Queue& queue, const Plan& plan) {
     bytes.resize(ceil_div(bytes.size(), kAlignment) * kAlignment);
     return List<Item>{};
   });
-  KeptPlan kept{{}, queue.keep(bytes.data(), std::ssize(bytes))};
+  KeptPlan kept{{}, queue.allocate_lasting(std::ssize(bytes))};
+  queue.upload(kept.memory.get(), bytes.data(), std::ssize(bytes));
   auto start = starts.begin();
   kept.view = view_of(plan, [&]<class Item>(const std::vector<Item>& items) {
     const std::byte* own = static_cast<const std::byte*>(kept.memory.get()) + *start++;

@@ -8,13 +8,6 @@
 #include "backends/gpu/queue.h"
 #include "backends/gpu/threads.h"
 
-/// For a loop that seldom goes round, which unrolling would only slow to compile and to enter.
-#if defined(OARLOCK_GPU_EMULATED)
-#define OARLOCK_ROLLED
-#else
-#define OARLOCK_ROLLED _Pragma("unroll 1")
-#endif
-
 namespace oarlock::gpu::elementwise {
 
 using extension::Shape;

@@ -6,13 +6,6 @@
 
 #include "backends/gpu/numbers.h"
 
-// For a loop that is not worth the registers and the compile time that unrolling would take.
-#if defined(OARLOCK_GPU_EMULATED)
-#define OARLOCK_ROLLED
-#else
-#define OARLOCK_ROLLED _Pragma("unroll 1")
-#endif
-
 namespace oarlock::gpu::inversion {
 
 using gpu::multiply_add;

@@ -39,12 +39,7 @@ class Memory {
     const int64_t bytes = count * bytes_each;
     if (bytes == 0) return nullptr;
     if (keeper_ == nullptr) return scratch<uint8_t>(call_, bytes);
-    const Queue queue(call_);
-    void* memory = nullptr;
-    check(OARLOCK_GPU(Malloc)(&memory, bytes), "allocate a packed weight");
-    // Freeing this kind of memory waits for every stream.
-    keeper_->emplace_back(memory, [](void* own) { static_cast<void>(OARLOCK_GPU(Free)(own)); });
-    return memory;
+    return keeper_->emplace_back(Queue(call_).allocate_lasting(bytes)).get();
   }
 
   const Call& call_;

@@ -284,12 +284,12 @@ def test_bad_indices_are_refused_in_the_cpus_words(device, bad):
         ("add", ("rows", "rows"), 2),
     ],
 )
-def test_only_checks_and_sizes_wait(device, counts, name, storages, waits):
+def test_only_checks_and_sizes_wait(device, emulator, name, storages, waits):
     operands = [
         moved(stored_as(storage, (6, 7), seed) if storage else 2.5, device)
         for seed, storage in enumerate(storages)
     ]
-    before = counts.synchronizations, counts.uploads, counts.live_allocations
+    before = emulator.synchronizations, emulator.uploads, emulator.live_allocations
     getattr(ol, name)(*operands)
-    after = counts.synchronizations - waits, counts.uploads, counts.live_allocations
+    after = emulator.synchronizations - waits, emulator.uploads, emulator.live_allocations
     assert after == before

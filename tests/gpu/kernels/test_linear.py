@@ -1,8 +1,6 @@
 """Linear layers on a GPU, beyond the table of cases: each tiling, long sums, and a call's cost."""
 
-import ctypes
 import gc
-import os
 
 import ml_dtypes
 import numpy as np
@@ -16,9 +14,8 @@ EXACT_MODES = ["int8", "int16", "int32_ll"]
 
 
 @pytest.fixture(scope="module")
-def many_rows(device):
+def many_rows(is_emulated):
     """Enough for the tall tiles, which a product gets only if they fill the chip."""
-    is_emulated = hasattr(ctypes.CDLL(os.environ.get("OARLOCK_TEST_GPU")), "emulator_counts")
     return 131 if is_emulated else 20_003
 
 
@@ -144,35 +141,35 @@ def test_gradients_flow_through_a_wide_packed_weight(device, compute, dtype):
 
 
 @pytest.mark.parametrize("compute", ["float", "int8", "int16", "int32_ll"])
-def test_no_call_waits_once_a_weight_is_on_the_device(device, counts, compute):
+def test_no_call_waits_once_a_weight_is_on_the_device(device, emulator, compute):
     grad, x, w = random(np.float32, (2, 5), (2, 8), (8, 5))
     packed = ol.pack_weight(w, compute)
     grad, x, w = moved(device, grad, x, w)
     ol.linear(x, packed)
-    before = counts.synchronizations, counts.uploads
+    before = emulator.synchronizations, emulator.uploads
     for weight in (w, packed):
         ol.linear(x, weight, compute=compute)
         ol.linear_backward(grad, x, weight, compute=compute, activation="gelu")
-    assert (counts.synchronizations, counts.uploads) == before
+    assert (emulator.synchronizations, emulator.uploads) == before
 
 
-def test_a_packed_weights_layout_is_made_once_and_freed_with_it(device, counts):
+def test_a_packed_weights_layout_is_made_once_and_freed_with_it(device, emulator):
     x, w = random(np.float32, (2, 8), (8, 5))
     x = ol.to_device(x, device)
     gc.collect()
-    live = counts.live_allocations
+    live = emulator.live_allocations
     packed = ol.pack_weight(w, "int16")
     ol.linear(x, packed)
-    launches = counts.launches
+    launches = emulator.launches
     ol.linear(x, packed)
-    assert counts.launches - launches == 2, "one to round x, and one to multiply"
+    assert emulator.launches - launches == 2, "one to round x, and one to multiply"
     del packed
-    assert counts.live_allocations == live
+    assert emulator.live_allocations == live
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_a_plain_weight_is_read_where_it_lies(device, counts, dtype):
+def test_a_plain_weight_is_read_where_it_lies(device, emulator, dtype):
     x, w = moved(device, *random(dtype, (2, 8), (8, 5)))
-    launches = counts.launches
+    launches = emulator.launches
     ol.linear(x, w)
-    assert counts.launches - launches == 1
+    assert emulator.launches - launches == 1

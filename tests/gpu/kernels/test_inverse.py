@@ -1,8 +1,5 @@
 """The inverse on a GPU, where the table of cases does not reach."""
 
-import ctypes
-import os
-
 import numpy as np
 import pytest
 
@@ -14,19 +11,6 @@ SMALL_ORDERS = [3, 7, 35]
 SMALL_CASES = [(n, dtype) for dtype in TYPES for n in SMALL_ORDERS]
 # No chip's shared memory holds these.
 BLOCKED_CASES = [(243, np.float32), (123, np.complex128)]
-
-
-@pytest.fixture
-def run(device):
-    """Calls an operator on the GPU, with NumPy's arrays in and out."""
-
-    def call(function, *arrays):
-        result = function(*(ol.to_device(array, device) for array in arrays))
-        if isinstance(result, tuple):
-            return [ol.to_device(part, "cpu") for part in result]
-        return ol.to_device(result, "cpu")
-
-    return call
 
 
 def gaussian(shape, dtype):
@@ -79,8 +63,7 @@ def test_both_sides_of_shared_memorys_limit(run, n):
         assert_inverts(a, *run(ol.inverse_ex, a))
 
 
-def test_a_strip_too_tall_for_shared_memory(run, device):
-    is_emulated = hasattr(ctypes.CDLL(os.environ.get("OARLOCK_TEST_GPU")), "emulator_counts")
+def test_a_strip_too_tall_for_shared_memory(run, device, is_emulated):
     if is_emulated and device == "cuda":
         pytest.skip("with so much shared memory, this takes too long to emulate")
     n = 470 if is_emulated else 2100
@@ -138,10 +121,10 @@ def test_the_gradient_is_the_cpus(run, count, n, dtype):
 
 
 @pytest.mark.parametrize("n", [*SMALL_ORDERS, 123])
-def test_only_inverse_waits_and_only_once(device, counts, n):
+def test_only_inverse_waits_and_only_once(device, emulator, n):
     a = ol.to_device(gaussian((n, n), np.complex128), device)
-    before = counts.synchronizations
+    before = emulator.synchronizations
     ol.inverse_backward(a, ol.inverse_ex(a).inverse)
-    assert counts.synchronizations == before
+    assert emulator.synchronizations == before
     ol.inverse(a)
-    assert counts.synchronizations == before + 1
+    assert emulator.synchronizations == before + 1

@@ -1,0 +1,93 @@
+"""CuPy, whose arrays are all on GPUs, and have no gradients."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+
+from oarlock._definitions import find
+from oarlock._frameworks.calls import Call
+from oarlock._frameworks.gpus import Gpu
+from oarlock._parts import CSC, CSR, Parts
+from oarlock._scalars import NUMBERS
+
+_STORAGES = {"csr": CSR, "csc": CSC}
+
+
+class _CupyGpu(Gpu):
+    def __init__(self, values: Sequence[Any]) -> None:
+        self._place = next(_device_in(values))
+        kind = "hip" if cupy.cuda.runtime.is_hip else "cuda"
+        with self._place:
+            super().__init__(f"{kind}:{self._place.id}", cupy.cuda.get_current_stream().ptr)
+
+    def empty(self, dtype: str, shape: tuple[int, ...]) -> Any:
+        with self._place:
+            return cupy.empty(shape, dtype)
+
+    def address_of(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def reshaped(self, array: Any, shape: tuple[int, ...]) -> Any:
+        return array.reshape(shape)
+
+    def export(self, who: str, name: str, value: Any) -> Any:
+        if not isinstance(value, cupy.ndarray):
+            raise self.refuse(who, name, value)
+        # The work goes on CuPy's own stream, so there is nothing to wait for.
+        return value.__dlpack__(stream=-1)
+
+    def export_any(self, who: str, name: str, value: Any) -> Any:
+        if not _is_sparse(value):
+            return self.export(who, name, value)
+        if value.format not in _STORAGES:
+            raise TypeError(
+                f"{who}: {name} is in {value.format.upper()} format, but must be CSR or CSC"
+            )
+        offsets, indices, values = (
+            self.export(who, name, x) for x in (value.indptr, value.indices, value.data)
+        )
+        return Parts(_STORAGES[value.format], offsets, indices, values, value.shape)
+
+
+def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    gpu = _CupyGpu(arguments)
+    definition = find(key)
+
+    def read_array(who: str, name: str, value: Any) -> Any:
+        is_number = definition.broadcasts and type(value) in NUMBERS
+        return value if is_number else gpu.export(who, name, value)
+
+    read = Call.read(definition, arguments, read_array)
+    outputs = gpu.exchange(definition, (*read.inputs, *read.attributes))
+    if outputs is None:
+        raise TypeError(f"{read}: an array's type or rank is none that it can take")
+    return read.group(outputs)
+
+
+def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
+    gpu = _CupyGpu([*operands, out])
+    results = gpu.evaluate(key, operands, out, gpu.export_any)
+    return tuple(map(_from_parts, results)) if out is None else (out,)
+
+
+def _is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("cupyx.scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
+
+
+def _device_in(values: Sequence[Any]) -> Any:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _device_in(value)
+        elif isinstance(value, cupy.ndarray) or _is_sparse(value):
+            yield value.device
+
+
+def _from_parts(result: Any) -> Any:
+    if not isinstance(result, Parts):
+        return result
+    sparse = sys.modules["cupyx.scipy.sparse"]
+    make = sparse.csr_matrix if result.storage == CSR else sparse.csc_matrix
+    return make((result.values, result.indices, result.offsets), shape=result.shape)

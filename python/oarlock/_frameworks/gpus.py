@@ -1,0 +1,86 @@
+"""Calls on a library's GPU arrays, which run on its current stream and in memory of its own."""
+
+import abc
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oarlock import _core
+from oarlock._definitions import Definition
+from oarlock._devices import find_device
+from oarlock._parts import Parts
+from oarlock._scalars import NUMBERS, in_range
+
+_find_device = functools.cache(find_device)
+
+
+class Gpu(abc.ABC):
+    """One library's view of one GPU, for the length of a call."""
+
+    def __init__(self, device: str, stream: int) -> None:
+        self.device = device
+        self.stream = stream
+
+    @abc.abstractmethod
+    def empty(self, dtype: str, shape: tuple[int, ...]) -> Any: ...
+
+    @abc.abstractmethod
+    def address_of(self, array: Any) -> int: ...
+
+    @abc.abstractmethod
+    def reshaped(self, array: Any, shape: tuple[int, ...]) -> Any:
+        """Nothing else refers to `array`."""
+
+    def exchange(self, definition: Definition, values: tuple[Any, ...]) -> list[Any] | None:
+        """As `_core.exchange`, but it gives the library's arrays."""
+        return self._run(definition.name, lambda: _core.exchange(definition.operator, values, None))
+
+    def evaluate(
+        self, who: str, operands: Sequence[Any], out: Any, export: Callable[[str, str, Any], Any]
+    ) -> list[Any]:
+        """An element-wise call. `export` makes an array a capsule, or Parts of capsules."""
+        dtypes = [str(getattr(x, "dtype", type(x).__name__)) for x in operands]
+        are_whole = all("int" in dtype or "bool" in dtype for dtype in dtypes)
+
+        def read(name: str, value: Any) -> Any:
+            if type(value) is int:
+                return in_range(who, name, value, are_whole)
+            return value if type(value) in NUMBERS else export(who, name, value)
+
+        inputs = list(map(read, ("a", "b", "grad"), operands))
+        outputs = [] if out is None else [export(who, "out", out)]
+        return self._run(who, lambda: _core.evaluate(who, inputs, outputs, None)) or []
+
+    def refuse(self, who: str, name: str, value: Any) -> Exception:
+        came = f"{type(value).__module__.partition('.')[0]}'s {type(value).__name__}"
+        return _core.DeviceError(
+            f"{who}: {name} is {came} on {getattr(value, 'device', 'cpu')}, "
+            f"but must be a number, or an array of the library whose array is on {self.device}"
+        )
+
+    def _run(self, who: str, work: Callable[[], list[Any] | None]) -> list[Any] | None:
+        # What is no result goes back to the library on return, which its stream makes safe.
+        lent: dict[int, Any] = {}
+
+        def allocate(dtype: str, shape: tuple[int, ...]) -> int | str:
+            try:
+                array = self.empty(dtype, shape)
+            except Exception as error:  # Each library has its own for a lack of memory.
+                return f"cannot allocate {list(shape)} of {dtype} on {self.device}: {error}"
+            address = self.address_of(array)
+            lent[address] = array
+            return address
+
+        def claim(result: Any) -> Any:
+            if isinstance(result, tuple):
+                storage, *arrays, shape = result
+                offsets, indices, values = map(claim, arrays)
+                return Parts(storage, offsets, indices, values, shape)
+            address, dtype, shape = _core.locate(result)
+            if 0 in shape:
+                return self.empty(dtype, shape)
+            array = lent[address]
+            return array if tuple(array.shape) == shape else self.reshaped(array, shape)
+
+        results = _core.with_loan(_find_device(who, self.device), self.stream, allocate, work)
+        return None if results is None else list(map(claim, results))

@@ -1,0 +1,24 @@
+"""PyTorch's tensors on a GPU."""
+
+from typing import Any
+
+import torch
+
+from oarlock._frameworks.gpus import Gpu
+
+
+class TorchGpu(Gpu):
+    def __init__(self, place: torch.device) -> None:
+        self._place = place
+        kind = "hip" if torch.version.hip else "cuda"
+        super().__init__(f"{kind}:{place.index or 0}", torch.cuda.current_stream(place).cuda_stream)
+
+    def empty(self, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=self._place)
+
+    def address_of(self, array: Any) -> int:
+        return int(array.data_ptr())
+
+    def reshaped(self, array: Any, shape: tuple[int, ...]) -> torch.Tensor:
+        # Autograd would not let a view that an operator returns be changed in place.
+        return array.resize_(shape)

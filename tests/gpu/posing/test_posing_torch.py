@@ -1,0 +1,80 @@
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import oarlock as ol
+from oarlock._frameworks import torch_kernels
+from torch_calls import CALLS, PATTERN, result_and_gradient
+
+STREAM = 0x5700
+
+
+@pytest.fixture
+def pose(monkeypatch, as_cuda):
+    def start():
+        export = torch_kernels.to_dlpack
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+        monkeypatch.setattr(torch_kernels, "to_dlpack", lambda x: as_cuda(export(x)))
+        stream = SimpleNamespace(cuda_stream=STREAM)
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream)
+
+    return start
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_results_and_gradients_are_the_cpus(pose, emulator, name):
+    expected = result_and_gradient(name, "cpu")
+    pose()
+    emulator.stream = None
+    torch.testing.assert_close(result_and_gradient(name, "cpu"), expected, rtol=1e-4, atol=1e-4)
+    assert emulator.stream == (None if name == "inverse of nothing" else STREAM)
+
+
+def test_memory_is_pytorchs_and_nothing_waits(pose, emulator):
+    pose()
+    x = torch.rand(70, 8, requires_grad=True)
+
+    def step():
+        out = ol.sparse_attention(x, x, ol.linear(x, x[:8]), PATTERN)
+        out.sum().backward()
+        return out
+
+    step()
+    before = emulator.allocations, emulator.synchronizations
+    assert step().untyped_storage().resizable()
+    assert (emulator.allocations, emulator.synchronizations) == before
+
+
+def test_a_lack_of_memory_has_pytorchs_message(pose):
+    pose()
+    x = torch.ones(1)
+    with pytest.raises(
+        MemoryError, match=r"add: .*cannot allocate .* of float32 on cuda:0: .*alloc"
+    ):
+        ol.add(x.expand(1 << 22, 1), x.expand(1 << 22))
+
+
+def test_indices_are_checked(pose):
+    pose()
+    broken = torch.sparse_csr_tensor([0, 1], [9], [1.0], (1, 2), check_invariants=False)
+    with pytest.raises(ValueError, match=r"multiply: a's columns\[0\] is 9"):
+        ol.multiply(broken, 2)
+
+
+def test_nothing_moves_silently(pose):
+    pose()
+    with pytest.raises(ol.DeviceError, match="b is numpy's ndarray on cpu, but must be a number"):
+        ol.multiply(torch.eye(2).to_sparse_csr(), np.ones(2))
+
+
+def test_the_race_runs():
+    script = Path(__file__).parents[3] / "bench/gpu_race.py"
+    done = subprocess.run([sys.executable, script, "--trial"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "WRONG" not in done.stdout
+    assert all(word in done.stdout for word in ("window", "graph", "n = 4", "csr + csr", "int8"))

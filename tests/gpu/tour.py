@@ -1,0 +1,66 @@
+"""Each family of kernels on each of its paths, in few enough launches for compute-sanitizer."""
+
+import sys
+
+import numpy as np
+
+import oarlock as ol
+
+rng = np.random.default_rng(0)
+
+
+def random(dtype, *shape):
+    return rng.standard_normal(shape).astype(dtype)
+
+
+def attention(move):
+    edges = rng.integers(0, 300, (2, 900))
+    patterns = [
+        ol.Pattern.window(300, 130, 2) | ol.Pattern.global_tokens(300, [0]),
+        ol.Pattern.from_edges(*edges, 300),
+        ol.Pattern.causal((1, 600)),
+    ]
+    for dtype, size in [(np.float16, 64), (np.float16, 72), (np.float32, 24), (np.float64, 5)]:
+        for pattern in patterns:
+            q = move(random(dtype, 2, pattern.shape[0], size))
+            k = move(random(dtype, 1, pattern.shape[1], size))
+            out, lse = ol.sparse_attention(q, k, k, pattern, return_lse=True)
+            yield from ol.sparse_attention_backward(q, q, k, k, out, lse, pattern)
+
+
+def inverse(move):
+    for order in (3, 7, 20, 50, 250):
+        a = move(random(np.float32, 2, order, order) + order * np.eye(order, dtype=np.float32))
+        yield ol.inverse_backward(a, ol.inverse(a))
+
+
+def linear(move):
+    for dtype in (np.float16, np.float32):
+        x, w = move(random(dtype, 20, 300)), move(random(dtype, 300, 70))
+        for compute in ("float", "int8", "int16", "int32_ll"):
+            y = ol.linear(x, w, compute=compute, activation="gelu")
+            yield y
+        yield from ol.linear_backward(y, x, w, activation="gelu")
+
+
+def elementwise(move):
+    dense = random(np.float32, 60, 90)
+    a, b = (move(ol.Csr.from_dense(dense * (rng.random(dense.shape) < 0.3))) for _ in range(2))
+    for other in (b, move(dense), move(dense[0])):
+        for result in (ol.add(a, other), ol.multiply(a, other)):
+            yield getattr(result, "values", result)
+        yield ol.multiply_backward(result, a, other)[0].values
+
+
+def count_finite_results(device):
+    results = [
+        ol.to_device(result, "cpu")
+        for family in (attention, inverse, linear, elementwise)
+        for result in family(lambda array: ol.to_device(array, device))
+    ]
+    assert all(np.isfinite(result).all() for result in results)
+    return len(results)
+
+
+if __name__ == "__main__":
+    print(count_finite_results(sys.argv[1]), "results")
