@@ -22,6 +22,7 @@ class State(ctypes.Structure):
         ("allocations", ctypes.c_int64),
         ("live_allocations", ctypes.c_int64),
         ("matrix_instructions", ctypes.c_int64),
+        ("meetings", ctypes.c_int64),
         ("stream", ctypes.c_void_p),
         ("fails_launches", ctypes.c_bool),
         ("shares_memory", ctypes.c_bool),

@@ -89,6 +89,11 @@ void start(context::transfer_t from) {
   pause(Stage::kDone);
 }
 
+/// A NaN in every float or else a large number, since a kernel may recover from a NaN.
+int junk() {
+  return (block.x + state.launches) % 2 == 0 ? 0xff : 0x4b;
+}
+
 unsigned in_order(unsigned place, unsigned count) {
   return machine.is_backwards ? count - 1 - place : place;
 }
@@ -110,6 +115,7 @@ bool release_lanes(std::span<Fibre> lanes, Warp& warp) {
     }
   }
   warp.turn ^= 1;
+  ++state.meetings;
   return machine.fault.empty();
 }
 
@@ -130,7 +136,7 @@ void run_warp(unsigned index) {
 }
 
 void run_block() {
-  std::memset(shared_bytes(), 0xff, machine.shared_count);
+  std::memset(shared_bytes(), junk(), machine.shared_count);
   const std::span fibres(machine.fibres.data(), threads.x);
   for (char* top = machine.stacks.begin(); Fibre & fibre : fibres) {
     top += kStackBytes;
@@ -164,6 +170,7 @@ Status launch(unsigned block_count, unsigned thread_count, size_t shared, void* 
   const Access access;
   ++state.launches;
   state.stream = stream;
+  state.meetings = 0;
   machine.kernel = &kernel;
   machine.shared_count = (shared + 15) / 16 * 16;
   machine.fault = state.fails_launches ? "the test asked for it" : "";
@@ -204,7 +211,7 @@ void copy_later(void* to, const void* from, int bytes) {
   if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 != 0) {
     trap("misaligned address");
   }
-  std::memset(to, 0xff, 16);
+  std::memset(to, junk(), 16);
   machine.fibres[thread.x].copies.push_back({to, from, bytes});
 }
 

@@ -2,7 +2,7 @@
 //
 // - Each thread is a fibre that runs until it must wait, and each warp until a barrier. Blocks,
 //   warps and lanes go forwards and backwards in turn. So a missing barrier gives a wrong answer.
-// - New memory, global or shared, holds NaN, and ends at a page that faults.
+// - New memory, global or shared, holds junk, and ends at a page that faults.
 // - Only kernels and copies can touch the newest of the device's allocations.
 // - A background copy lands only when it is waited for.
 // - A launch gets few blocks, so kernels must loop.
@@ -41,7 +41,8 @@ struct State {
   int64_t allocations = 0;
   int64_t live_allocations = 0;
   int64_t matrix_instructions = 0;
-  /// That of the last launch.
+  // These two are of the last launch.
+  int64_t meetings = 0;
   void* stream = nullptr;
   bool fails_launches = false;
   /// Whether the host's memory passes for the device's, as when a CPU's tensors pose as a GPU's.

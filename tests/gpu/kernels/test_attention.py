@@ -125,3 +125,18 @@ def test_dense_stretches_take_the_matrix_unit(run, emulator, has_matrix_unit, dt
         before = emulator.matrix_instructions
         run(both_ways, *inputs(pattern, dtype), pattern)
         assert (emulator.matrix_instructions > before) == (is_dense and has_matrix_unit)
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float16, np.float32])
+@pytest.mark.parametrize("sizes", [(3, 64), (40, 17)])
+def test_only_a_nan_makes_the_row_path_do_a_panel_again(run, emulator, dtype, sizes):
+    """That is a pass's last launch, and its lanes meet only if it has work."""
+    pattern = Pattern.window(100, 70)
+    q, k, v, grad = inputs(pattern, dtype, *sizes, kv_heads=2)
+    run(both_ways, q, k, v, grad, pattern, np.arange(100) % 3 > 0)
+    assert emulator.meetings == 0
+    run(ol.sparse_attention, q, k, v, pattern)
+    assert emulator.meetings == 0
+    v[0, 0, 99, 0] = np.nan
+    run(ol.sparse_attention, q, k, v, pattern)
+    assert emulator.meetings > 0
