@@ -6,7 +6,7 @@ import math
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +20,7 @@ Call = Callable[[], Any]
 class Heat(NamedTuple):
     name: str
     ours: Call
-    peers: dict[str, Call]
+    peers: Mapping[str, Call]
     tolerance: float
     # What it must read and write, where memory is the limit.
     least_bytes: int = 0
@@ -119,7 +119,7 @@ def inverse(track: Track) -> Iterator[Heat]:
     for order in (2, 4, 8, 16, 32, 64, 256, 1024 // track.shrink):
         count = max(16_000_000 // track.shrink**2 // order**2, 1)
         a = track.random(count, order, order) + 3 * order * torch.eye(order, device=track.device)
-        peers: dict[str, Call] = {"torch.linalg.inv": functools.partial(torch.linalg.inv, a)}
+        peers = {"torch.linalg.inv": functools.partial(torch.linalg.inv, a)}
         yield Heat(f"n = {order}", functools.partial(ol.inverse, a), peers, 1e-4, 2 * a.nbytes)
 
 
@@ -160,7 +160,7 @@ def linear(track: Track) -> Iterator[Heat]:
         for compute, dtype in modes:
             x, w = track.random(rows, side, dtype=dtype), track.random(side, side, dtype=dtype)
             packed = ol.pack_weight(w.cpu(), "int8" if compute == "int8" else "float")
-            peers: dict[str, Call] = {"torch.matmul": functools.partial(torch.matmul, x, w)}
+            peers = {"torch.matmul": functools.partial(torch.matmul, x, w)}
             name = f"{rows} rows of {str(dtype).removeprefix('torch.')}, {compute}"
             yield Heat(name, functools.partial(ol.linear, x, packed), peers, 0.05)
 

@@ -5,6 +5,7 @@
 #define EMULATED(name) cuda##name
 
 #include <array>
+#include <tuple>
 
 #include "oarlock/half.h"
 #include "runtime.h"
@@ -24,7 +25,7 @@ cudaError_t cudaFuncSetAttribute(Kernel* /*kernel*/, int /*attribute*/, int byte
 template <class... Parameters>
 cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 blocks, dim3 threads,
                              void** addresses, size_t shared, cudaStream_t stream) {
-  static_assert((sizeof(Parameters) + ...) <= 4096, "a kernel's arguments are too large");
+  static_assert(sizeof(std::tuple<Parameters...>) <= 4096, "a kernel's arguments are too large");
   const auto run = [&]<size_t... kPlaces>(std::index_sequence<kPlaces...>) {
     kernel(*static_cast<Parameters*>(addresses[kPlaces])...);
   };

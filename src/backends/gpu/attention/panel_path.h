@@ -17,7 +17,7 @@ class PanelWorker {
   using Memory = Staged<T, kPass, kWidth>;
 
   OARLOCK_DEVICE PanelWorker(const Job<T>& job, Head head, const int32_t* rows)
-      : job_(job), head_(head), rows_(rows + warp_index() * kTile) {
+      : job_(job), head_(head), rows_(rows + first_row()) {
     if constexpr (kPass == Pass::kQueries) {
       OARLOCK_UNROLL
       for (int item = 0; item < kItems; item += Tiles::kNeighbours) {
@@ -66,7 +66,7 @@ class PanelWorker {
     for (int item = 0; item < kItems; item += Tiles::kNeighbours) {
       const int32_t row = rows_[Tiles::row_of(item)];
       if (row < 0) continue;
-      const int64_t partial = first_partial + warp_index() * kTile + Tiles::row_of(item);
+      const int64_t partial = first_partial + first_row() + Tiles::row_of(item);
       const RowWriter<T> writer(job_, head_, row, copy, first_partial < 0 ? -1 : partial);
       if constexpr (kPass == Pass::kForward) {
         const Softmax<Sum>& softmax = softmax_[Tiles::own_row_of(item)];
@@ -87,6 +87,8 @@ class PanelWorker {
   static constexpr int kMates = Tiles::kRowMateStep;
   using Dots = Sum[Memory::kLines / kTile][kItems];
 
+  OARLOCK_DEVICE static int first_row() { return warp_index() * kTile; }
+
   template <int kTiles, class Visit>
   OARLOCK_DEVICE static void for_each(Sum (&tiles)[kTiles][kItems], Visit visit) {
     OARLOCK_UNROLL
@@ -105,7 +107,7 @@ class PanelWorker {
 
   OARLOCK_DEVICE void dot(int which, const Memory& memory, const typename Memory::Chunk& chunk,
                           Dots& dots) const {
-    const T* rows = memory.rows[which] + warp_index() * kTile * Memory::kStride;
+    const T* rows = &memory.rows[which][first_row() * Memory::kStride];
     Tiles::template dot<kWidth>(rows, chunk.lines[which], job_.columns[which].width, dots);
   }
 
