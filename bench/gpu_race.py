@@ -199,9 +199,13 @@ def main() -> None:
     track = Track("cpu", 64) if options.trial else Track("cuda", 1)
     block = track.random((1 << 27) // track.shrink)
     speed = 2 * block.nbytes / track.milliseconds(block.clone)
+    wrong = 0
     for name in [options.operator] if options.operator else SUITES:
         for heat in SUITES[name](track):
-            print(report(track, heat, speed), flush=True)
+            print(line := report(track, heat, speed), flush=True)
+            wrong += line.endswith("WRONG")
+    if wrong:
+        parser.exit(1, f"{wrong} answers differ from the peers'\n")
 
 
 if __name__ == "__main__":

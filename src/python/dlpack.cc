@@ -70,10 +70,12 @@ std::optional<TensorView> view_of_capsule(nb::handle value) {
   // Memory that is pinned for CUDA or for HIP is the CPU's.
   const bool is_host =
       given.device.type == OARLOCK_CPU || given.device.type == 3 || given.device.type == 11;
+  // And CUDA's managed memory is its device's.
+  const int32_t type = given.device.type == 13 ? OARLOCK_CUDA : given.device.type;
   return TensorView(
       given.data, static_cast<int64_t>(given.byte_offset),
-      is_host ? Device{} : Device{static_cast<Device::Kind>(given.device.type), given.device.index},
-      dtype, shape,
+      is_host ? Device{} : Device{static_cast<Device::Kind>(type), given.device.index}, dtype,
+      shape,
       given.strides != nullptr ? Dims(std::span(given.strides, given.ndim))
                                : row_major_strides(shape));
 }

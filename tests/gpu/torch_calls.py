@@ -1,5 +1,6 @@
 """Calls in PyTorch that must give on a GPU what they give on the CPU."""
 
+import numpy as np
 import torch
 
 import oarlock as ol
@@ -37,6 +38,8 @@ CALLS = {
     "packed": lambda x, y: ol.linear(x, ol.pack_weight(y.detach().cpu().numpy(), "int16")),
     "vmap": lambda x, y: torch.vmap(ol.multiply)(x, y),
     "number": lambda x, y: ol.divide(2, x + 1),
+    "NumPy's number": lambda x, y: ol.multiply(x, np.float64(0.5)),
+    "csr by NumPy's number": lambda x, y: ol.multiply(x.to_sparse_csr(), np.float32(2)).to_dense(),
     "csr": lambda x, y: ol.add(banded(x).to_sparse_csr(), banded(y, 1).to_sparse_csr()).to_dense(),
     "csc": lambda x, y: ol.multiply(banded(x).to_sparse_csc(), y[0].detach()).to_dense(),
     "coo": lambda x, y: ol.multiply(banded(x).to_sparse(), 3).to_dense(),

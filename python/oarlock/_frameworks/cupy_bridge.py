@@ -26,6 +26,10 @@ class _CupyGpu(Gpu):
         with self._place:
             return cupy.empty(shape, dtype)
 
+    def scalar(self, value: Any) -> Any:
+        with self._place:
+            return cupy.full((), value, value.dtype)
+
     def address_of(self, array: Any) -> int:
         return int(array.data.ptr)
 

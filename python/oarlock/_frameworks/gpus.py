@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from oarlock import _core
 from oarlock._definitions import Definition
 from oarlock._devices import find_device
@@ -23,6 +25,10 @@ class Gpu(abc.ABC):
 
     @abc.abstractmethod
     def empty(self, dtype: str, shape: tuple[int, ...]) -> Any: ...
+
+    @abc.abstractmethod
+    def scalar(self, value: np.generic) -> Any:
+        """In its own type, which unlike a Python number's counts in promotion."""
 
     @abc.abstractmethod
     def address_of(self, array: Any) -> int: ...
@@ -45,6 +51,8 @@ class Gpu(abc.ABC):
         def read(name: str, value: Any) -> Any:
             if type(value) is int:
                 return in_range(who, name, value, are_whole)
+            if isinstance(value, np.generic):
+                value = self.scalar(value)
             return value if type(value) in NUMBERS else export(who, name, value)
 
         inputs = list(map(read, ("a", "b", "grad"), operands))

@@ -18,6 +18,7 @@ from oarlock._frameworks import jax_ffi
 from oarlock._frameworks.batching import Mapper, map_call
 from oarlock._frameworks.calls import Call, read_constant
 from oarlock._frameworks.gradients import Derivative
+from oarlock._frameworks.jax_programs import run_compiled
 from oarlock._frameworks.outlines import Outline, check_outline, output_outlines, without_numbers
 from oarlock._scalars import NUMBERS
 from oarlock._sparse import is_sparse
@@ -121,8 +122,7 @@ def _run(*arrays: Any, call: Call) -> list[Any]:
         if len(array.devices()) > 1:
             raise _core.DeviceError(f"{call}: {name} is on several devices, which takes jit")
     if any(map(_is_on_gpu, arrays)):
-        # Only a compiled program is told XLA's stream.
-        return _run_compiled(call, arrays)
+        return run_compiled(_primitive.bind, call, arrays)
     inputs = call.with_arrays(array.__dlpack__() for array in arrays).inputs
     capsules = _core.exchange(call.definition.operator, (*inputs, *call.attributes), None)
     if capsules is None:
@@ -137,22 +137,6 @@ def _run(*arrays: Any, call: Call) -> list[Any]:
 
 def _is_on_gpu(array: Any) -> bool:
     return bool(array.device.platform != "cpu")
-
-
-def _run_compiled(call: Call, arrays: Sequence[Any]) -> list[Any]:
-    inputs = call.map(lambda _: 0).inputs
-    values = tuple(tuple(x) if isinstance(x, list) else x for x in (*inputs, *call.attributes))
-    return list(_program_for(call.definition.key, values)(*arrays))
-
-
-@functools.lru_cache(maxsize=64)
-def _program_for(key: str, values: tuple[Any, ...]) -> Any:
-    """`values` are a call's inputs, with 0 for each array, and its attributes."""
-    definition = find(key)
-    listed = [list(x) if isinstance(x, tuple) else x for x in values]
-    count = len(definition.inputs)
-    call = Call(definition, listed[:count], listed[count:])
-    return jax.jit(functools.partial(_primitive.bind, call=call))
 
 
 def _abstract_outputs(*avals: Any, call: Call) -> list[Any]:

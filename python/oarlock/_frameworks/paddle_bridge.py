@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle.jit.marker import force_dynamic
 from paddle.utils.dlpack import from_dlpack, to_dlpack
@@ -21,10 +22,13 @@ from oarlock._sparse import is_sparse
 @force_dynamic  # type: ignore[untyped-decorator]
 def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
     definition = find(key)
+    place = next((x.place for x in arguments if isinstance(x, paddle.Tensor)), None)
 
     def read_array(who: str, name: str, value: Any) -> Any:
         if definition.broadcasts and type(value) in NUMBERS:
             return value
+        if isinstance(value, np.generic) and place is not None and place.is_gpu_place():
+            return PaddleGpu(place).scalar(value)
         _refuse_all_but_dense(who, name, value)
         if not isinstance(value, paddle.Tensor):
             _refuse_variables(who, name, value, "in a list")
@@ -34,7 +38,6 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
 
     read = Call.read(definition, arguments, read_array)
     read.require_one_device(lambda x: str(x.place) if isinstance(x, paddle.Tensor) else None)
-    place = next(x.place for x in read.arrays() if isinstance(x, paddle.Tensor))
     read = without_numbers(read, _outline_of, lambda x, dtype: paddle.to_tensor(x, dtype, place))
     return read.group(_apply(read))
 
@@ -114,6 +117,9 @@ class PaddleGpu(Gpu):
 
     def empty(self, dtype: str, shape: tuple[int, ...]) -> paddle.Tensor:
         return paddle.empty(shape, dtype, device=self._name)
+
+    def scalar(self, value: Any) -> paddle.Tensor:
+        return paddle.full([], value.item(), value.dtype.name, device=self._name)
 
     def address_of(self, array: Any) -> int:
         return int(array.data_ptr())

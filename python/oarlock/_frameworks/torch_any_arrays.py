@@ -21,7 +21,7 @@ from oarlock._frameworks.torch_kernels import (
 from oarlock._parts import Parts
 from oarlock._scalars import has_tangent
 from oarlock._sparse import is_sparse
-from oarlock._torch_sparse import has_coordinates, to_torch, torch_tensors
+from oarlock._torch_sparse import has_coordinates, to_torch, torch_parts, torch_tensors
 from oarlock._untraced import untraced
 
 _NAMES = "a", "b", "grad"
@@ -79,10 +79,9 @@ def _evaluate_on(gpu: TorchGpu, key: str, operands: Sequence[Any], out: Any) -> 
             raise TypeError(f"{who}: out is COO or a lazy view, but must be written where it lies")
         if not is_sparse(value):
             return to_capsule(value)
-        is_coo_matrix = has_coordinates(value) and value.ndim == 2
-        storage, *tensors = torch_tensors(
-            who, name, value.to_sparse_csr() if is_coo_matrix else value
-        )
+        if has_coordinates(value) and value.ndim == 2:
+            value = _compressed(who, name, value)
+        storage, *tensors = torch_tensors(who, name, value)
         offsets, indices, values = map(to_capsule, tensors)
         return Parts(storage, offsets, indices, values, tuple(value.shape))
 
@@ -93,6 +92,15 @@ def _evaluate_on(gpu: TorchGpu, key: str, operands: Sequence[Any], out: Any) -> 
         to_torch(x, own) if isinstance(x, Parts) else x
         for x, own in zip(results, models, strict=False)
     )
+
+
+def _compressed(who: str, name: str, matrix: torch.Tensor) -> torch.Tensor:
+    """PyTorch would fold an index that is out of range into another cell."""
+    rows, columns = matrix._indices()
+    height, width = matrix.shape
+    if ((rows < 0) | (rows >= height) | (columns < 0) | (columns >= width)).any():
+        torch_parts(who, name, matrix.cpu())  # It raises, in the CPU's words.
+    return matrix.to_sparse_csr()
 
 
 class SparseOperator(torch.autograd.Function):  # type: ignore[misc]

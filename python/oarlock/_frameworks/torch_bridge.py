@@ -4,13 +4,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from oarlock._definitions import Definition, find
 from oarlock._frameworks import torch_any_arrays
 from oarlock._frameworks.calls import OBJECTS, Call, Claim, map_value, read_constant
 from oarlock._frameworks.outlines import check_outline, without_numbers
-from oarlock._frameworks.torch_kernels import autocast_device, is_unobserved, try_directly
+from oarlock._frameworks.torch_kernels import autocast_device, gpu_of, is_unobserved, try_directly
 from oarlock._frameworks.torch_library import apply, guess_size, outline_of
 from oarlock._scalars import NUMBERS
 from oarlock._sparse import is_sparse
@@ -44,6 +45,9 @@ def _read(definition: Definition, arguments: Sequence[Any]) -> Call:
     def read_array(who: str, name: str, value: Any) -> Any:
         if definition.broadcasts and type(value) in NUMBERS:
             return value
+        if isinstance(value, np.generic) and (gpu := gpu_of(arguments)):
+            dtype = getattr(torch, read_constant(who, name, value, "torch").dtype.name)
+            value = torch.full((), value.item(), dtype=dtype, device=gpu)
         if not isinstance(value, torch.Tensor):
             array = read_constant(who, name, value, "torch")
             # PyTorch has neither read-only tensors nor negative strides.

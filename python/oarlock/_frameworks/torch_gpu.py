@@ -16,6 +16,9 @@ class TorchGpu(Gpu):
     def empty(self, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=self._place)
 
+    def scalar(self, value: Any) -> torch.Tensor:
+        return self.empty(value.dtype.name, ()).fill_(value.item())
+
     def address_of(self, array: Any) -> int:
         return int(array.data_ptr())
 

@@ -139,7 +139,10 @@ def _register(definition: Definition) -> None:
         return (*values[:count], *[None] * (len(values) - count))[: len(ctx.needs_input_grad)]
 
     name = f"oarlock::{definition.key}"
-    LIBRARY.define(schema(definition), tags=torch.Tag.pt2_compliant_tag)
+    # A kernel may wait for its stream, and a replayed graph would not see a new pattern's token.
+    LIBRARY.define(
+        schema(definition), tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
+    )
     LIBRARY.impl(definition.key, of_call(run_kernel), "CompositeExplicitAutograd")
     torch.library.register_fake(name, of_call(_fake_outputs), lib=LIBRARY)
     torch.library.register_autograd(name, backward, setup_context=setup_context, lib=LIBRARY)

@@ -44,7 +44,9 @@ def test_a_users_own_kernel():
 def test_jax(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
-    x = jax.device_put(X, jax.devices("gpu")[0])
+    if jax.default_backend() == "cpu":
+        pytest.skip("this JAX is for CPUs")
+    x = jax.numpy.asarray(X)
     for function in (attend, jax.jit(attend)):
         np.testing.assert_allclose(function(x), attend(X), atol=1e-5)
 

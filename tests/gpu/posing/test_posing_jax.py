@@ -1,14 +1,16 @@
 """XLA cannot pose as a GPU, so the steps of such a call are tried one by one."""
 
 import ctypes
+import gc
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import oarlock as ol
 from oarlock import _core
-from oarlock._frameworks import jax_bridge
+from oarlock._frameworks import jax_bridge, jax_ffi, jax_programs
 
 Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
@@ -27,14 +29,33 @@ def test_a_call_lowers_for_cuda():
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @oarlock") == 2
 
 
-def test_an_eager_call_becomes_one_program(monkeypatch):
-    x, pattern = jnp.arange(6.0).reshape(3, 2), ol.Pattern.causal(3)
-    expected = ol.sparse_attention(x, x, x, pattern, scale=0.5)
+@pytest.fixture
+def compiles(monkeypatch):
+    """Eager calls take the GPU's way. The list gets an item for each program."""
+    lowered, lower = [], jax_ffi.lower
     monkeypatch.setattr(jax_bridge, "_is_on_gpu", lambda _: True)
-    jax_bridge._program_for.cache_clear()
-    for _ in range(2):
-        assert (ol.sparse_attention(x, x, x, pattern, scale=0.5) == expected).all()
-    assert jax_bridge._program_for.cache_info()[:2] == (1, 1)
+    monkeypatch.setattr(jax_ffi, "lower", lambda *x: lowered.append(1) or lower(*x))
+    return lowered
+
+
+def test_an_eager_call_is_compiled_once_and_goes_with_its_pattern(compiles):
+    x, pattern = np.arange(6, dtype=np.float32).reshape(3, 2), ol.Pattern.causal(3)
+    for scale in (0.5, 0.5, 0.25):
+        got = ol.sparse_attention(jnp.asarray(x), x, x, pattern, scale=scale)
+        assert (got == ol.sparse_attention(x, x, x, pattern, scale=scale)).all()
+    assert (len(compiles), len(jax_programs._OF_TICKET)) == (2, 1)
+    del pattern
+    gc.collect()
+    assert not jax_programs._OF_TICKET
+
+
+@pytest.mark.usefixtures("compiles")
+def test_jaxs_debugging_modes_work():
+    with jax.disable_jit():
+        assert ol.inverse(jnp.array([[4.0]])).tolist() == [[0.25]]
+    zero = jnp.zeros(1)
+    with jax.debug_nans(), pytest.raises(FloatingPointError):
+        ol.divide(zero, zero)
 
 
 def test_a_program_lends_its_stream_and_memory(emulator):

@@ -64,6 +64,9 @@ def test_indices_are_checked(pose):
     broken = torch.sparse_csr_tensor([0, 1], [9], [1.0], (1, 2), check_invariants=False)
     with pytest.raises(ValueError, match=r"multiply: a's columns\[0\] is 9"):
         ol.multiply(broken, 2)
+    folded = torch.sparse_coo_tensor([[1, 0], [1, 5]], [1.0, 2.0], (4, 4), check_invariants=False)
+    with pytest.raises(ValueError, match="is 5"):
+        ol.multiply(folded, 2)
 
 
 def test_nothing_moves_silently(pose):
