@@ -32,12 +32,15 @@ const DefiningTensors& kept_on(Device device, PlanCache& cache, Read read) {
   });
 }
 
-const void* plan_in(PlanCache& cache, Device device, int32_t kind, const OarlockPlanner& planner) {
+/// The plan goes before the tensors that it was made from, so its release can wait for their
+/// readers.
+const void* plan_in(PlanCache& cache, const DefiningTensors& source, Device device, int32_t kind,
+                    const OarlockPlanner& planner) {
   const int64_t place = int64_t{static_cast<int32_t>(device.kind)} << 32 | device.index;
   const auto make = [&] {
     void* made = nullptr;
     pass_on(planner.make(planner.context, &made));
-    std::shared_ptr<void> owned(made, [device, release = planner.release](void* plan) {
+    std::shared_ptr<void> owned(made, [source, device, release = planner.release](void* plan) {
       if (survives(device)) release(plan);
     });
     synchronize(device);
@@ -82,12 +85,14 @@ const DefiningTensors& defining_tensors(const PackedWeight& weight, Device devic
 
 const void* plan_of(const Pattern& pattern, Device device, int32_t kind,
                     const OarlockPlanner& planner) {
-  return plan_in(PatternStorage::of(pattern).plans, device, kind, planner);
+  return plan_in(PatternStorage::of(pattern).plans, defining_tensors(pattern, device), device, kind,
+                 planner);
 }
 
 const void* plan_of(const PackedWeight& weight, Device device, int32_t kind,
                     const OarlockPlanner& planner) {
-  return plan_in(*WeightStorage::of(weight).plans, device, kind, planner);
+  return plan_in(*WeightStorage::of(weight).plans, defining_tensors(weight, device), device, kind,
+                 planner);
 }
 
 void write_into(std::string_view who, const AnyArray& result, const AnyArray& given) {

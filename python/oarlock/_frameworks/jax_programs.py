@@ -29,12 +29,12 @@ def run_compiled(bind: Callable[..., Any], call: Call, arrays: Sequence[Any]) ->
     program = programs.get(key)
     if program is None:
         outline.inputs = [_stand_in(x) if isinstance(x, OBJECTS) else x for x in outline.inputs]
-        # Plain `jit` would come back here under `debug_nans`.
         program = jax.jit(functools.partial(bind, call=outline)).lower(*arrays).compile()
         if len(programs) >= _MOST_PROGRAMS:
             programs.clear()
         programs[key] = program
-    with jax.disable_jit(False):
+    # As on the CPU, these see only the operations that follow.
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
         return list(program(*arrays))
 
 

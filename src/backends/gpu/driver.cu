@@ -105,11 +105,9 @@ struct Driver {
   }
 
   static void release(int index, void* handle, void* stream) {
-    try {
-      check(OARLOCK_GPU(FreeAsync)(handle, Queue(index, stream).stream()), "free");
-    } catch (const Error&) {
-      // The runtime is shutting down, or has failed in a way that the next call reports.
-    }
+    release_on(index, stream, [handle](const Queue& queue) {
+      return OARLOCK_GPU(FreeAsync)(handle, queue.stream());
+    });
   }
 
   static void* default_stream(int /*index*/) { return nullptr; }

@@ -81,7 +81,9 @@ std::shared_ptr<void> Queue::allocate_lasting(int64_t bytes) const {
   if (bytes == 0) return {};
   void* memory = nullptr;
   check(OARLOCK_GPU(Malloc)(&memory, bytes), "allocate a plan");
-  return {memory, [](void* own) { static_cast<void>(OARLOCK_GPU(Free)(own)); }};
+  return {memory, [device = device_](void* own) {
+            release_on(device, nullptr, [own](const Queue&) { return OARLOCK_GPU(Free)(own); });
+          }};
 }
 
 }  // namespace oarlock::gpu

@@ -87,6 +87,17 @@ class Queue {
   OARLOCK_GPU(Stream_t) stream_;
 };
 
+/// Calls `free(queue)`. It fails only if the runtime is shutting down, or in a way that the next
+/// call reports.
+template <class Free>
+void release_on(int device, void* stream, Free free) noexcept {
+  try {
+    check(free(Queue(device, stream)), "free");
+  } catch (const Error&) {
+    return;
+  }
+}
+
 /// Room for any type, at a multiple of 16 bytes, until the work that the call queues is done.
 template <class T>
 T* scratch(const Call& call, int64_t count) {

@@ -81,7 +81,13 @@ OARLOCK_DEVICE uint32_t round_to_bfloat16(float value) {
 
 inline constexpr const char* kDeviceName = "hip";
 inline constexpr int32_t kDeviceType = OARLOCK_HIP;
+#if defined(__AMDGCN_WAVEFRONT_SIZE)  // Later compilers lack it.
 inline constexpr int kWarp = __AMDGCN_WAVEFRONT_SIZE;
+#elif defined(__GFX9__) || !defined(__HIP_DEVICE_COMPILE__)
+inline constexpr int kWarp = 64;
+#else
+inline constexpr int kWarp = 32;
+#endif
 inline constexpr bool kCopiesInBackground = false;
 #if defined(__gfx90a__) || defined(__gfx942__)
 #define OARLOCK_MATRIX_UNIT 1

@@ -185,6 +185,7 @@ inline emulator::Status EMULATED(MallocFromPoolAsync)(void** memory, size_t byte
   return emulator::allocate(memory, bytes);
 }
 inline emulator::Status EMULATED(Free)(void* memory) {
+  ++emulator::state.waiting_releases;
   return emulator::release(memory);
 }
 inline emulator::Status EMULATED(FreeAsync)(void* memory, void* /*stream*/) {

@@ -103,6 +103,14 @@ def test_a_nan_in_a_split_panel_reaches_only_its_rows(run, dtype):
     assert np.argwhere(spoiled[0, 0]).tolist() == [[7, 0], [8, 0]]
 
 
+def test_float16_keeps_the_small_weights_beside_a_sink(run):
+    q, k, v = np.ones((8, 1), np.float16), np.zeros((2048, 1), np.float16), np.full((2048, 1), 100)
+    k[0], v[0] = 17.5, 0
+    arguments = q, k, v.astype(np.float16), Pattern.window((8, 2048), 2048, 2048)
+    expected = ol.sparse_attention(*arguments)
+    np.testing.assert_allclose(run(ol.sparse_attention, *arguments), expected, rtol=1e-3)
+
+
 def test_the_bits_never_change(run):
     pattern = hub(300) | Pattern.window(300, 20)
     arrays = inputs(pattern, np.float32)

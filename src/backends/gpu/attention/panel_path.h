@@ -51,8 +51,10 @@ class PanelWorker {
       });
       Tiles::add(gradients, chunk.lines[0], job_.columns[0].width, sums_[0]);
     }
-    if (kPass != Pass::kQueries)
+    if constexpr (kPass != Pass::kQueries) {
+      for_each(scores, [](Sum& weight, int, int) { weight *= Tiles::kWeightScale; });
       Tiles::add(scores, chunk.lines[1], job_.columns[1].width, sums_[1]);
+    }
   }
 
   /// Whether all that this lane wrote is finite.
@@ -70,12 +72,12 @@ class PanelWorker {
       const RowWriter<T> writer(job_, head_, row, copy, first_partial < 0 ? -1 : partial);
       if constexpr (kPass == Pass::kForward) {
         const Softmax<Sum>& softmax = softmax_[Tiles::own_row_of(item)];
-        write(writer, 1, item, softmax.factor(), probe);
+        write(writer, 1, item, softmax.factor() / Tiles::kWeightScale, probe);
         if (Tiles::column_of(item) == 0) writer.write_lse(softmax.lse());
       } else {
         const Sum keep = kPass == Pass::kKeys && job_.hides(head_, row) ? 0 : 1;
         write(writer, 0, item, keep * job_.scale, probe);
-        if (kPass == Pass::kKeys) write(writer, 1, item, keep, probe);
+        if (kPass == Pass::kKeys) write(writer, 1, item, keep / Tiles::kWeightScale, probe);
       }
     }
     return probe == 0;
@@ -169,9 +171,10 @@ __global__ void __launch_bounds__(kPanelWarps* kWarp) attend_panels(const Job<T>
       const int32_t row = rows[line];
       return kPass == Pass::kKeys && row >= 0 && job.hides(head, row) ? -1 : row;
     };
+    const LineCopier<T, kPanelRows, kWidth> copier(row_at);
     OARLOCK_UNROLL
     for (int which = 0; which < (kPass == Pass::kForward ? 1 : 2); ++which) {
-      stage_lines<kPanelRows, Memory::kStride>(job.rows[which], head, row_at, memory.rows[which]);
+      copier.start(job.rows[which], head, memory.rows[which]);
     }
 
     ChunkStager<T, kPass, kWidth> stager(job, task, head);

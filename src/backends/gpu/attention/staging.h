@@ -8,17 +8,16 @@ namespace oarlock::gpu::attention {
 
 inline constexpr int kPanelWarps = kPanelRows / kTile;
 
+// 16 more bytes put eight neighbouring lines on different banks.
+template <class T, int kWidth>
+inline constexpr int kLineStride = kWidth + Pack<T>::kCount;
+
 /// A block's shared memory, for heads of up to kWidth.
 template <class T, Pass kPass, int kWidth>
 struct Staged {
-  // 16 more bytes put eight neighbouring lines on different banks.
-  static constexpr int kStride = kWidth + Pack<T>::kCount;
-  static constexpr int kBytesPerLine = kWidth * sizeof(T);
-  // As many as registers allow. Chips that do not copy in the background have less shared memory.
-  static constexpr int kLines =
-      kIsHalf<T> && (kWidth == 64 || (kPass == Pass::kForward && kCopiesInBackground)) ? 64
-      : kBytesPerLine <= 256 || kCopiesInBackground                                    ? 32
-                                                                                       : 16;
+  static constexpr int kStride = kLineStride<T, kWidth>;
+  // 8 KB of each operand lets a processor hold three blocks or more.
+  static constexpr int kLines = 8192 / (kWidth * sizeof(T));
   static constexpr int kStages = kCopiesInBackground ? 2 : 1;
 
   struct alignas(16) Chunk {
@@ -32,30 +31,53 @@ struct Staged {
   Chunk chunks[kStages];
 };
 
-/// Starts to copy the vectors `index_at(0)` and on, with zeros for -1 and up to a whole tile.
-template <int kLines, int kStride, class T, class IndexAt>
-OARLOCK_DEVICE void stage_lines(const Matrices<T>& from, Head head, IndexAt index_at, T* to) {
-  constexpr int kPerPack = Pack<T>::kCount;
-  constexpr int kPacks = kStride / kPerPack - 1;
-  constexpr int kLinesAtOnce = kPanelWarps * kWarp / kPacks;
-  const int first = thread_index() % kPacks * kPerPack;
-  if (first >= ceil_div(from.width, kTile) * kTile) return;
-  const T* start = from.start(head);
-  OARLOCK_UNROLL
-  for (int done = 0; done < kLines; done += kLinesAtOnce) {
-    const int line = done + thread_index() / kPacks;
-    const int32_t index = index_at(line);
-    const int count = index < 0 ? 0 : from.width - first;
-    const T* values =
-        count > 0 ? start + index * from.row_stride + first * from.column_stride : start;
-    T* place = to + (line * kStride + first);
-    if (from.is_packed) {
-      start_copy(place, values, count > 0);
-    } else {
-      *reinterpret_cast<Pack<T>*>(place) = gather(values, from.column_stride, count);
+/// One thread's share of copying the vectors `index_at(0)` and on, with zeros for -1.
+template <class T, int kLines, int kWidth>
+class LineCopier {
+ public:
+  /// All the indices are loaded at once, so that their waits overlap.
+  template <class IndexAt>
+  OARLOCK_DEVICE explicit LineCopier(IndexAt index_at) {
+    OARLOCK_UNROLL
+    for (int step = 0; step < kSteps; ++step) {
+      indices_[step] = index_at(line_at(step));
     }
   }
-}
+
+  OARLOCK_DEVICE void start(const Matrices<T>& from, Head head, T* to) const {
+    const int first = thread_index() % kPacks * Pack<T>::kCount;
+    if (first >= kWidth / 2 && stops_at<kWidth>(kWidth / 2, from.width)) return;
+    const T* start = from.start(head);
+    const auto for_each_line = [&](auto copy) {
+      OARLOCK_UNROLL
+      for (int step = 0; step < kSteps; ++step) {
+        const int count = indices_[step] < 0 ? 0 : from.width - first;
+        const int64_t offset = indices_[step] * from.row_stride + first * from.column_stride;
+        copy(&to[line_at(step) * kLineStride<T, kWidth> + first], start + (count > 0 ? offset : 0),
+             count);
+      }
+    };
+    if (from.is_packed) {
+      for_each_line(
+          [](T* place, const T* values, int count) { start_copy(place, values, count > 0); });
+    } else {
+      for_each_line([&](T* place, const T* values, int count) {
+        *reinterpret_cast<Pack<T>*>(place) = gather(values, from.column_stride, count);
+      });
+    }
+  }
+
+ private:
+  static constexpr int kPacks = kWidth / Pack<T>::kCount;
+  static constexpr int kLinesAtOnce = kPanelWarps * kWarp / kPacks;
+  static constexpr int kSteps = kLines / kLinesAtOnce;
+
+  OARLOCK_DEVICE static int line_at(int step) {
+    return step * kLinesAtOnce + thread_index() / kPacks;
+  }
+
+  int32_t indices_[kSteps];
+};
 
 /// Walks a task's stretches, and then its list.
 template <class T, Pass kPass, int kWidth>
@@ -85,8 +107,9 @@ class ChunkStager {
                                  : job_.plan.panel_columns[task_.first_listed + listed + line];
       return kPass != Pass::kKeys && job_.hides(head_, column) ? -1 : column;
     };
-    stage_lines<kLines, Memory::kStride>(job_.columns[0], head_, column_at, to.lines[0]);
-    stage_lines<kLines, Memory::kStride>(job_.columns[1], head_, column_at, to.lines[1]);
+    const LineCopier<T, kLines, kWidth> copier(column_at);
+    copier.start(job_.columns[0], head_, to.lines[0]);
+    copier.start(job_.columns[1], head_, to.lines[1]);
     if (const int line = thread_index();
         line < kLines && (kPass == Pass::kKeys || is_masked(chunk))) {
       const int32_t column = column_at(line);

@@ -11,6 +11,13 @@ namespace oarlock::gpu::attention {
 
 inline constexpr int kTile = 16;
 
+/// Whether a loop along kWidth may stop at `place`. It may only halfway, since every branch keeps
+/// loads from being issued early. Operands have zeros up to there, or to the end.
+template <int kWidth>
+OARLOCK_DEVICE bool stops_at(int place, int width) {
+  return place == kWidth / 2 && width <= place;
+}
+
 template <class T, int kStride>
 struct MatrixTiles {
   static constexpr int kItems = matrix::kItems;
@@ -18,6 +25,8 @@ struct MatrixTiles {
   static constexpr int kRowMateStep = matrix::kRowMateStep;
   /// So many items in a row are neighbours in a row of the tile.
   static constexpr int kNeighbours = 2;
+  /// For weights, which are at most 1. Float16 would otherwise lose those below 2^-25.
+  static constexpr float kWeightScale = std::is_same_v<T, Float16> ? 0x1p15F : 1;
   static constexpr int kStrideBytes = kStride * sizeof(T);
 
   OARLOCK_DEVICE static constexpr int own_row_of(int item) { return matrix::own_row_of(item); }
@@ -31,7 +40,7 @@ struct MatrixTiles {
                                  float (&dots)[kLineTiles][kItems]) {
     OARLOCK_UNROLL
     for (int first = 0; first < kWidth; first += kTile) {
-      if (first >= width) break;
+      if (stops_at<kWidth>(first, width)) break;
       const matrix::Operand left = matrix::load_left(rows + first, kStrideBytes);
       OARLOCK_UNROLL
       for (int tile = 0; tile < kLineTiles; ++tile) {
@@ -51,7 +60,7 @@ struct MatrixTiles {
       split(weights[tile], terms);
       OARLOCK_UNROLL
       for (int part = 0; part < kWidthTiles; ++part) {
-        if (part * kTile >= width) break;
+        if (stops_at<kWidthTiles * kTile>(part * kTile, width)) break;
         const matrix::Operand right =
             matrix::load_right_transposed(lines + (tile * kStride + part) * kTile, kStrideBytes);
         OARLOCK_UNROLL
@@ -90,6 +99,7 @@ struct LaneTiles {
   using Sum = SumOf<T>;
 
   static constexpr int kNeighbours = 4;
+  static constexpr Sum kWeightScale = 1;
   static constexpr int kItems = kTile * kTile / kWarp;
   static constexpr int kRowsPerLane = kItems / 4;
   static constexpr int kRowMateStep = 1;
@@ -134,7 +144,7 @@ struct LaneTiles {
         own = shuffle(own, (lane_index() & ~3) + mate);
         OARLOCK_UNROLL
         for (int part = 0; part < kWidthTiles; ++part) {
-          if (part * kTile >= width) break;
+          if (stops_at<kWidthTiles * kTile>(part * kTile, width)) break;
           const Four right = four_at(lines, line * 4 + mate, part * kTile + column_of(0));
           OARLOCK_UNROLL
           for (int item = 0; item < kItems; ++item) {

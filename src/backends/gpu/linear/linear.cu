@@ -36,7 +36,8 @@ Layout kept_with_weight(const Call& call, const Make& make) {
     Layout layout;
   };
   const auto make_kept = [&] {
-    Kept kept{};
+    // There is always some, since freeing it waits for the streams that still read the weight.
+    Kept kept{{Queue(call).allocate_lasting(1)}, {}};
     kept.layout = make(Memory(call, &kept.memory));
     return kept;
   };
@@ -83,9 +84,10 @@ class Layer {
   }
 
   [[nodiscard]] Matrix float_weight() const {
-    if (!is_packed_ || w_.has_packs()) return w_;
-    return kept_with_weight(
-        call_, [this](const Memory& memory) { return with_packs(memory, w_, w_.format); });
+    if (!is_packed_) return w_;
+    return kept_with_weight(call_, [this](const Memory& memory) {
+      return w_.has_packs() ? w_ : with_packs(memory, w_, w_.format);
+    });
   }
 
   [[nodiscard]] Digits weight_digits() const {
@@ -97,6 +99,7 @@ class Layer {
   }
 
   [[nodiscard]] Matrix unpacked_weight() const {
+    static_cast<void>(weight_digits());  // For the plan, which guards the weight's memory.
     const Matrix floats = Memory(call_).matrix(sum_format(x_.format), w_.rows, w_.columns);
     Queue(call_).launch(is_double() ? unpack<double> : unpack<float>,
                         threads_for(count_quads(floats)), w_, packed_scales(), floats);
