@@ -1,3 +1,4 @@
+import ast
 import doctest
 import importlib.resources
 import re
@@ -72,8 +73,12 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
 def test_the_installed_stubs_name_all_that_the_extension_has():
     package = importlib.resources.files("oarlock")
     assert (package / "py.typed").is_file()
-    stubs = (package / "_core.pyi").read_text()
-    declared = set(re.findall(r"(?:def |class |^ *)([A-Za-z]\w*)(?:\(|:)", stubs, re.MULTILINE))
+    nodes = ast.walk(ast.parse((package / "_core.pyi").read_text()))
+    declared = {
+        node.target.id if isinstance(node, ast.AnnAssign) else node.name
+        for node in nodes
+        if isinstance(node, ast.AnnAssign | ast.ClassDef | ast.FunctionDef)
+    }
     names = (
         *dir(_core),
         *dir(_core.Pattern),
@@ -82,4 +87,4 @@ def test_the_installed_stubs_name_all_that_the_extension_has():
         *dir(_core.Operator),
         *dir(_core.Operand),
     )
-    assert declared == {name for name in names if name[0] != "_"}
+    assert {name for name in declared ^ set(names) if name[0] != "_"} == set()
