@@ -105,7 +105,9 @@ def test_the_tour_names_every_function_that_the_headers_declare():
     public = re.sub(r"//.*|#.*|namespace detail \{[^}]*\}| private:(.|\n)*?\n\};", "", headers)
     # A declaration is a type and then a name, where a call has an operator or `return` before it.
     declared = set(
-        re.findall(r"(?<!return)(?<!constexpr)(?<=[\w>&*]) (?!sizeof)([a-z_]+)\(", public)
+        re.findall(
+            r"(?<!return)(?<!constexpr)(?<!operator)(?<=[\w>&*]) (?!sizeof)([a-z_]+)\(", public
+        )
     )
     tour = (ROOT / "examples/cpp/tour.cc").read_text()
     assert len(declared) > 40
