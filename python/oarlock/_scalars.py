@@ -2,8 +2,9 @@
 
 import numbers
 import operator
-import sys
 from typing import Any
+
+from oarlock._versions import loaded_torch
 
 NUMBERS = (bool, int, float, complex)
 
@@ -64,7 +65,7 @@ def text(who: str, name: str, value: Any) -> str:
 
 def has_tangent(value: Any) -> bool:
     """Whether it is PyTorch's, and carries a forward-mode derivative."""
-    torch = sys.modules.get("torch")
+    torch = loaded_torch()
     if torch is None or not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
         return False
     return torch.autograd.forward_ad.unpack_dual(value).tangent is not None

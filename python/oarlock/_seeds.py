@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock._scalars import integer, real
+from oarlock._versions import loaded_torch
 
 
 def read_seed(who: str, seed: Any, dropout: Any, model: Any) -> tuple[int | None, Any]:
@@ -35,8 +36,8 @@ def read_seed(who: str, seed: Any, dropout: Any, model: Any) -> tuple[int | None
 
 
 def _draw(who: str, model: Any) -> tuple[int, Any]:
-    if _is_of(model, "torch", "Tensor"):
-        return 0, sys.modules["torch"].randint(2**62, (), device=model.device)
+    if (torch := loaded_torch()) is not None and isinstance(model, torch.Tensor):
+        return 0, torch.randint(2**62, (), device=model.device)
     if _is_of(model, "paddle", "Tensor"):
         return sys.modules["paddle"].randint(2**31 - 1).item(), None
     if _is_of(model, "jax", "Array"):

@@ -1,6 +1,5 @@
 """PyTorch's sparse tensors, in and out."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +8,11 @@ import numpy as np
 from oarlock import _core
 from oarlock._arrays import as_array
 from oarlock._parts import CSC, CSR, ROW_SPARSE, Parts, read_parts
+from oarlock._versions import loaded_torch
 
 
 def is_torch_sparse(value: Any) -> bool:
-    torch = sys.modules.get("torch")
+    torch = loaded_torch()
     return (
         torch is not None and isinstance(value, torch.Tensor) and value.layout is not torch.strided
     )
@@ -25,7 +25,7 @@ def has_coordinates(tensor: Any) -> bool:
 
 def torch_tensors(who: str, name: str, tensor: Any) -> tuple[int, Any, Any, Any]:
     """The storage, offsets, indices and values. A COO matrix has its rows for offsets."""
-    torch = sys.modules["torch"]
+    torch = loaded_torch()
     layout = tensor.layout
     if layout is torch.sparse_coo and tensor.sparse_dim() == 1:
         rows = tensor._indices()[0]
@@ -55,7 +55,7 @@ def torch_parts(who: str, name: str, tensor: Any) -> Parts:
 
 def to_torch(parts: Parts, models: Sequence[Any]) -> Any:
     """From NumPy's arrays or from tensors. COO if it is row-sparse, or if all `models` are COO."""
-    torch = sys.modules["torch"]
+    torch = loaded_torch()
     offsets, indices, values = (
         torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in parts[1:4]
     )

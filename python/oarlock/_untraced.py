@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from oarlock._versions import loaded_torch
+
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
@@ -15,10 +17,10 @@ def untraced(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
 
     @functools.wraps(function)
     def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        if "torch._dynamo" not in sys.modules:
+        if "torch._dynamo" not in sys.modules or (torch := loaded_torch()) is None:
             return function(*args, **kwargs)
         if not shielded:
-            shielded.append(sys.modules["torch"].compiler.disable(function))
+            shielded.append(torch.compiler.disable(function))
         return shielded[0](*args, **kwargs)
 
     return run

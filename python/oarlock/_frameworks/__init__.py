@@ -5,12 +5,12 @@ operand or `out`, `combine(key, operands, out)`.
 """
 
 import os
-import sys
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 from oarlock._definitions import find
+from oarlock._versions import OLDEST, loaded_torch, require_version
 
 # A child of this process has none of a framework's threads.
 FIRST_PROCESS = os.getpid()
@@ -22,7 +22,7 @@ _BRIDGES: dict[str, ModuleType] = {}
 
 
 def bridge_for(key: str, arguments: Sequence[Any], out: Any = None) -> ModuleType | None:
-    torch = sys.modules.get("torch")
+    torch = loaded_torch()
     is_compiling = torch is not None and torch.compiler.is_dynamo_compiling()
     if is_compiling and _compile_bridge().has_tensor([*arguments, out]):
         return _compile_bridge()
@@ -44,6 +44,8 @@ def bridge_for(key: str, arguments: Sequence[Any], out: Any = None) -> ModuleTyp
 
 
 def _import_bridge(framework: str) -> ModuleType:
+    if framework in OLDEST:
+        require_version(framework)
     if framework == "torch":
         from oarlock._frameworks import torch_bridge
 

@@ -16,6 +16,9 @@ from oarlock._frameworks import FIRST_PROCESS
 from oarlock._frameworks.calls import Call, Claim, flatten, map_value
 from oarlock._frameworks.torch_gpu import TorchGpu
 from oarlock._tickets import redeem
+from oarlock._versions import require_version
+
+require_version("torch")
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
