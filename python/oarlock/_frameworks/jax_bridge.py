@@ -85,10 +85,7 @@ def _apply(call: Call) -> Sequence[Any]:
     arrays = call.arrays()
     if not any(isinstance(array, jax.core.Tracer) for array in arrays):
         return _run(*arrays, call=call)
-    derivative = Derivative(call)
-    arrays = _varying_like(arrays, arrays)
-    outputs = zip(_differentiable(derivative, *arrays), derivative.constant_outputs(), strict=True)
-    return [jax.lax.stop_gradient(x) if is_constant else x for x, is_constant in outputs]
+    return _differentiable(Derivative(call), *_varying_like(arrays, arrays))
 
 
 def _varying_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
@@ -196,12 +193,16 @@ def _backward(derivative: Derivative, residuals: Any, cotangents: Sequence[Any])
     # JAX's complex gradients are the conjugates of PyTorch's, which the kernels follow.
     gradients = derivative.gradients(
         saved,
-        [None if isinstance(x, SymbolicZero) else x.conj() for x in cotangents],
+        [None if _is_absent(x) else x.conj() for x in cotangents],
         [each is not None for each in wanted],
         lambda place: jnp.zeros(cotangents[place].shape, cotangents[place].dtype),
         _apply,
     )
     return tuple(None if gradient is None else gradient.conj() for gradient in gradients)
+
+
+def _is_absent(cotangent: Any) -> bool:
+    return isinstance(cotangent, SymbolicZero) or cotangent.dtype == jax.dtypes.float0
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

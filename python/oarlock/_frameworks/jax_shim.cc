@@ -30,7 +30,8 @@ std::vector<void*> memory_of(void* const* buffers, int64_t count) {
 }
 
 bool answer_if_asked_for_version(const XLA_FFI_CallFrame& frame) {
-  XLA_FFI_Extension_Base* extension = frame.extension_start;
+  // The name of its type differs between releases of XLA.
+  auto* extension = frame.extension_start;
   if (extension == nullptr || extension->type != XLA_FFI_Extension_Metadata) return false;
   XLA_FFI_Metadata& metadata = *reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
   metadata.api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,

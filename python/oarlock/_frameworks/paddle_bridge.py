@@ -152,9 +152,8 @@ class Operator(paddle.autograd.PyLayer):  # type: ignore[misc]
         ctx.wanted = [not tensor.stop_gradient for tensor in call.arrays()]
         ctx.derivative, ctx.gradients = Derivative(call), gradients
         ctx.set_materialize_grads(False)
-        pairs = zip(results, ctx.derivative.constant_outputs(), strict=True)
         ctx.mark_non_differentiable(
-            *(x for x, own in pairs if own or not (x.is_floating_point() or x.is_complex()))
+            *(x for x in results if not (x.is_floating_point() or x.is_complex()))
         )
         return results
 
