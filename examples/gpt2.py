@@ -198,6 +198,8 @@ def main(arguments: list[str] | None = None) -> int:
         text = options.file.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         parser.error(f"cannot read {options.file} as UTF-8 text: {error}")
+    if not text:
+        parser.error(f"{options.file} has no text")
 
     model = Gpt2()
     everything = np.array(model.tokenizer.encode(text).ids)

@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 
+import needs
 import window_perplexity
 from models import assert_same_outputs, fine_tune, greedy
 
@@ -14,6 +15,11 @@ TEXTS = [
     "The river was",
     "Twelve crews set out at dawn, and by noon only",
 ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _weights():
+    needs.models(GPT2, MINILM)
 
 
 def trained(auto, name, **options):

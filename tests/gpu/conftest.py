@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 
+import needs
 import oarlock as ol
 from oarlock import _core
 
@@ -38,7 +39,16 @@ def device():
     """Its name, cuda or hip."""
     if LIBRARY:
         ol.extension.load_library(LIBRARY)
-    return "hip" if "hip" in _core.backends_by_device() else "cuda"
+        return "hip" if "hip" in _core.backends_by_device() else "cuda"
+    reasons = []
+    for name in ("cuda", "hip"):
+        try:
+            ol.synchronize(name)
+        except ol.DeviceError as error:
+            reasons.append(str(error))
+        else:
+            return name
+    return needs.missing(f"there is neither a GPU nor OARLOCK_TEST_GPU: {'; '.join(reasons)}")
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import needs
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -30,6 +32,9 @@ def run(work):
 @pytest.fixture(scope="session")
 def source(work, run):
     """The working tree, as a repository of its own."""
+    needs.programs("git", "cmake", "ninja")
+    if not (ROOT / ".git").exists():
+        needs.missing("these sources are no checkout of git")
     copy = work / "source"
     for name in run("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
         (copy / name).parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
+import needs
 import oarlock as ol
 
 PIP = sys.executable, "-m", "pip", "--quiet"
@@ -40,6 +41,7 @@ def project(work, source, name, gpu="CUDA"):
 
 
 def test_a_wheel_runs_with_no_compiler_and_an_editable_install_does_too(work, run, source):
+    needs.gpu_toolkit("cuda")
     folder = project(work, source, "a package's é")
     (folder / "mine").mkdir()
     (folder / "mine/__init__.py").touch()
@@ -72,6 +74,7 @@ def test_a_wheel_runs_with_no_compiler_and_an_editable_install_does_too(work, ru
 
 
 def test_a_wheel_does_not_search_the_folders_that_it_was_linked_from(work, run, source):
+    needs.programs("ar", "readelf")
     folder = project(work, source, "linked")
     (folder / "setup.py").write_text("""
 from setuptools import setup
@@ -89,6 +92,7 @@ setup(name="ops", version="1", py_modules=[], ext_modules=[ops],
 
 @pytest.mark.parametrize("gpu", ["cuda", "hip"])
 def test_cmake_builds_a_mixed_extension_from_the_python_package(work, run, source, gpu):
+    needs.gpu_toolkit(gpu)
     folder = project(work, source, f"by cmake {gpu}", gpu.upper())
     with (folder / "CMakeLists.txt").open("w") as file:
         file.write("""cmake_minimum_required(VERSION 3.21)
@@ -107,6 +111,7 @@ def test_cmake_builds_a_mixed_extension_from_the_python_package(work, run, sourc
 
 
 def test_cmake_refuses_a_gpu_source_whose_path_a_shell_would_read(work, run, source):
+    needs.gpu_toolkit("cuda")
     folder = project(work, source, "by cmake `touch ran`")
     (folder / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.21)
         project(mine LANGUAGES CXX)
@@ -118,6 +123,7 @@ def test_cmake_refuses_a_gpu_source_whose_path_a_shell_would_read(work, run, sou
 
 
 def test_the_opencl_plugin_installs_and_is_found_by_its_entry_point(work, run, source):
+    needs.opencl()
     shutil.copytree(source / "examples/opencl_device", work / "plugin")
     target = work / "plugin-site"
     run(*PIP, "install", "--no-build-isolation", "--no-deps", "--target", target, work / "plugin")
@@ -128,6 +134,7 @@ def test_the_opencl_plugin_installs_and_is_found_by_its_entry_point(work, run, s
 
 
 def test_cmake_builds_the_opencl_plugin(work, run, source):
+    needs.opencl()
     folder = work / "plugin-build"
     found = f"-Doarlock_DIR={ol.extension.get_cmake_dir()}"
     run("cmake", "-S", source / "examples/opencl_device", "-B", folder, "-G", "Ninja", found)

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+import needs
+
 REGISTERED = """
 import ctypes, json, os, sys
 import oarlock as ol
@@ -30,6 +32,7 @@ def install(work, run, source, name, **variables):
     [("cuda", "", ["sm_80", "sm_90"]), ("hip", "hip", ["gfx90a", "gfx1030"])],
 )
 def test_it_builds_and_has_every_operator_and_type(work, run, source, vendor, choice, chips):
+    needs.gpu_toolkit(vendor)
     python = install(work, run, source, vendor, OARLOCK_BUILD_GPU="AUTO", OARLOCK_GPU=choice)
     commands = (source / f"build/{vendor}/build.ninja").read_text()
     assert all(word in commands for word in [*chips, "--no-undefined"])
@@ -43,6 +46,7 @@ def test_it_builds_and_has_every_operator_and_type(work, run, source, vendor, ch
 
 
 def test_a_toolkit_that_does_not_work_is_an_error_only_if_it_was_asked_for(work, run, source):
+    needs.gpu_toolkit("cuda")
     broken = {"OARLOCK_GPU_ARCHITECTURES": "1"}
     python = install(work, run, source, "auto", OARLOCK_BUILD_GPU="AUTO", **broken)
     assert "cuda is not usable: this Oarlock was built without" in python("-m", "oarlock", "info")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import needs
 import oarlock as ol
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +27,7 @@ def exported(run, library):
 
 
 def symbols(run, which, binary):
+    needs.programs("nm")
     return set(
         run("nm", "--dynamic", "--demangle", "--format=just-symbols", which, binary).splitlines()
     )
@@ -33,6 +35,7 @@ def symbols(run, which, binary):
 
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
 def test_pip_installs(work, run, source, form):
+    needs.package_index()
     pip = sys.executable, "-m", "pip"
     made = work / f"{form}-made"
     if form == "wheel":

@@ -1,19 +1,11 @@
 """Extensions for the tests to build."""
 
-import ctypes.util
-import os
-import shutil
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[2]
 EXTENSIONS = ROOT / "tests/extensions"
 LEAKY_RELU = [ROOT / "examples/custom_op" / name for name in ("leaky_relu.cc", "leaky_relu.cu")]
 AWKWARD = 'it\'s a "$(touch ran)" `touch ran` é,#; $HOME'
-NEEDS_OPENCL = pytest.mark.skipif(
-    not ctypes.util.find_library("OpenCL"), reason="OpenCL is not installed (see docs/devices.md)"
-)
 
 # C and C++ alike, and quick to compile. `constant()` returns the macro VALUE.
 CONSTANT = """
@@ -42,8 +34,3 @@ def write(path, text):
 
 def constant(path, preamble):
     return write(path, f"{preamble}\n{CONSTANT}")
-
-
-def needs(program):
-    found = shutil.which(program, path=f"{os.environ['PATH']}{os.pathsep}/usr/local/cuda/bin")
-    return pytest.mark.skipif(not found, reason=f"{program} is not installed")

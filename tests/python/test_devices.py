@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import needs
 import oarlock as ol
 from oarlock.cli import main
-from sources import EXTENSIONS, NEEDS_OPENCL, ROOT, write
-
-pytestmark = NEEDS_OPENCL
+from sources import EXTENSIONS, ROOT, write
 
 RANDOM = np.random.default_rng(0)
 
 
 @pytest.fixture(scope="module", autouse=True)
 def plugin():
+    needs.opencl()
     sources = sorted((ROOT / "examples/opencl_device").glob("*.cc"))
     return ol.extension.load("opencl", sources, extra_ldflags=["-lOpenCL"]).__file__
 

@@ -8,19 +8,44 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
+import needs
 import oarlock as ol
 from oarlock import _core
-from sources import NEEDS_OPENCL, ROOT, needs
+from sources import ROOT, write
 
-NEEDS = {"devices.md": NEEDS_OPENCL, "extensions.md": needs("nvcc")}
+NEEDS = {"devices.md": needs.opencl, "extensions.md": lambda: needs.gpu_toolkit("cuda")}
 # By the tests that have the frameworks, or a GPU.
 RUN_ELSEWHERE = "frameworks.md", "models.md", "distributed.md", "gpu.md"
 BUILT = ".cc", ".cu", ".h", ".py", ".txt"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def without_blocks(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them: a heading's text without punctuation, and a number if it repeats."""
+    found = []
+    for heading in re.findall(r"(?m)^#{1,6} +(.*?)[ #]*$", without_blocks(page)):
+        text = re.sub(r"\]\([^)]*\)", "", heading).lower()
+        found.append(re.sub(r"[^\w -]", "", text).replace(" ", "-"))
+    return {f"{name}-{n}" if n else name for name in found for n in range(found.count(name))}
+
+
+def broken_links(page):
+    def is_broken(target):
+        file, has_section, section = target.partition("#")
+        path = page.parent / file if file else page
+        return not path.exists() or (has_section and section not in anchors(path))
+
+    prose = re.sub(r"(?s)`.*?`", "", without_blocks(page))
+    targets = re.findall(r"(?m)(?:\]\(|^\[[^]]+\]: +)(?!http)([^)\s]+)", prose)
+    return list(filter(is_broken, targets))
 
 
 def run_doctest(text, name, namespace):
@@ -54,23 +79,39 @@ def test_each_public_function_has_an_example_that_holds(name):
     assert run_doctest(PUBLIC[name].__doc__, name, {"np": np, "ol": ol}) > 0
 
 
-@pytest.mark.parametrize(
-    "page", [pytest.param(page, id=page.name, marks=NEEDS.get(page.name, ())) for page in PAGES]
-)
-def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run(page):
+    if page.name in NEEDS:
+        NEEDS[page.name]()
     namespace = {}
     for code in blocks(page, "python"):
         exec(code, namespace)
     if page.name not in RUN_ELSEWHERE:
         run_doctest("\n".join(blocks(page, "pycon")), page.name, namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_other_code_is_from_real_files(page):
     # Other tests build and run these files.
     paths = [*ROOT.glob("examples/*/*.*"), *ROOT.glob("tests/extensions/*")]
     built = "".join(path.read_text(encoding="utf-8") for path in paths if path.suffix in BUILT)
     for code in blocks(page, "(?:cpp|cuda|cmake|py)"):
         assert " ".join(code.split()) in " ".join(built.split())
-    prose = re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text(encoding="utf-8"))
-    for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
-        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_to_files_and_sections(page):
+    assert broken_links(page) == []
+
+
+def test_links_to_missing_files_and_sections_are_found(tmp_path):
+    headings = "# A page", "## What's `new_one`, in [C++](a.md)?", "## Twice", "### Twice"
+    write(tmp_path / "b.md", "\n".join([*headings, "```sh", "# A comment", "```"]))
+    good = "b.md", "#own", "b.md#a-page", "b.md#whats-new_one-in-c", "b.md#twice-1"
+    bad = "c.md", "c.md#own", "#a-page", "b.md#own", "b.md#twice-2", "b.md#a-comment"
+    links = [f"[text]({target})" for target in (*good, *bad)]
+    page = write(tmp_path / "a.md", "\n".join(["# Own", *links, "[name]: b.md#gone"]))
+    assert broken_links(page) == [*bad, "b.md#gone"]
 
 
 def test_the_reference_names_all_that_is_public_with_its_true_arguments():

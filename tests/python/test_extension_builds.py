@@ -15,9 +15,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import needs
 import oarlock as ol
 from oarlock import _core
-from sources import AWKWARD, CONSTANT, LEAKY_RELU, constant, needs, write
+from sources import AWKWARD, CONSTANT, LEAKY_RELU, constant, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the compiler is wrapped by sh")
 
@@ -246,23 +247,23 @@ def test_awkward_paths_and_flags_stay_text(tmp_path, compiler):
     assert not list(tmp_path.rglob("ran"))
 
 
-GPUS = [pytest.param("cuda", marks=needs("nvcc")), pytest.param("hip", marks=needs("hipcc"))]
+@pytest.fixture(params=["cuda", "hip"])
+def gpu(request, monkeypatch):
+    needs.gpu_toolkit(request.param)
+    monkeypatch.setenv("OARLOCK_GPU", request.param)
+    return request.param
 
 
-@pytest.mark.parametrize("gpu", GPUS)
-def test_the_example_loads_and_runs_on_the_cpu_with_its_gpu_kernels(monkeypatch, gpu):
-    monkeypatch.setenv("OARLOCK_GPU", gpu)
+def test_the_example_loads_and_runs_on_the_cpu_with_its_gpu_kernels(gpu):
     ops = ol.extension.load("mine", LEAKY_RELU)
     assert ops.leaky_relu(np.array([-2.0, 2.0]), 0.5).tolist() == [-1, 2]
     for function in (ops.leaky_relu, ops.leaky_relu_backward):
         assert f"{gpu}: float32, float64" in function.__doc__
 
 
-@pytest.mark.parametrize("gpu", GPUS)
 def test_every_source_sees_the_gpu_macro_and_the_gpu_compiler_runs_no_text(
     tmp_path, compiler, monkeypatch, gpu
 ):
-    monkeypatch.setenv("OARLOCK_GPU", gpu)
     folder = tmp_path / AWKWARD
     seen = "\n".join(
         f"#ifdef OARLOCK_WITH_{name}\n  + {number}\n#endif"
@@ -301,10 +302,8 @@ def test_every_source_sees_the_gpu_macro_and_the_gpu_compiler_runs_no_text(
     assert not list(tmp_path.rglob("ran"))
 
 
-@pytest.mark.parametrize("gpu", GPUS)
 @pytest.mark.parametrize("folder", ["plain", "not plain"])
 def test_a_gpu_source_finds_its_own_headers(tmp_path, monkeypatch, gpu, folder):
-    monkeypatch.setenv("OARLOCK_GPU", gpu)
     monkeypatch.setattr(tempfile, "tempdir", str(write(tmp_path / "tmp/above.h", "#error").parent))
     write(tmp_path / "above.h", "#define ABOVE 1")
     write(tmp_path / folder / "macros.h", "#define BESIDE 2")
@@ -344,8 +343,9 @@ def test_a_missing_compiler_says_what_to_install(tmp_path, monkeypatch):
         value_of(source)
 
 
-@pytest.mark.parametrize("cxx", [pytest.param("clang++", marks=needs("clang++")), "env c++"])
+@pytest.mark.parametrize("cxx", ["clang++", "env c++"])
 def test_cxx_chooses_the_compiler(tmp_path, monkeypatch, cxx):
+    needs.compiler(cxx.split()[-1])
     monkeypatch.setenv("CXX", cxx)
     extra = write(tmp_path / "extra.c", "int extra;")
     ops = ol.extension.load(

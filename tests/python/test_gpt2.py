@@ -7,10 +7,17 @@ import numpy as np
 import pytest
 
 import gpt2
+import needs
 
 TEXT = Path(__file__).parents[2] / "LICENSE"
 
 
+@pytest.fixture
+def _weights():
+    needs.models(gpt2.MODEL)
+
+
+@pytest.mark.usefixtures("_weights")
 def test_causal_logits_match_dense_numpy():
     model = gpt2.Gpt2()
     tokens = np.array(model.tokenizer.encode(TEXT.read_text()).ids[: model.context])
@@ -21,6 +28,7 @@ def test_causal_logits_match_dense_numpy():
     assert np.abs(sparse - dense).max() <= 1e-3
 
 
+@pytest.mark.usefixtures("_weights")
 def test_first_tokens_win_back_what_a_window_loses(capsys, tmp_path):
     saved_on_windows = tmp_path / "text.txt"
     saved_on_windows.write_text(" ".join(TEXT.read_text().split()), encoding="utf-8-sig")
@@ -33,6 +41,7 @@ def test_first_tokens_win_back_what_a_window_loses(capsys, tmp_path):
     assert causal < 100  # Chance is 50,257.
 
 
+@pytest.mark.usefixtures("_weights")
 def test_the_wider_modes_keep_the_perplexity(capsys):
     assert gpt2.main([str(TEXT), "--tokens", "100", "--compute", "all"]) == 0
     found = dict(re.findall(r"(\w+) +(\d+\.\d+) +[\d.]+ ms", capsys.readouterr().out))
@@ -42,7 +51,7 @@ def test_the_wider_modes_keep_the_perplexity(capsys):
     assert found["int8"] != found["NumPy"]
 
 
-@pytest.mark.parametrize(("content", "text"), [(b"", "0 tokens"), (b"\xff\xfeh\0", "as UTF-8")])
+@pytest.mark.parametrize(("content", "text"), [(b"", "no text"), (b"\xff\xfeh\0", "as UTF-8")])
 def test_a_file_that_is_no_text_gets_a_message(capsys, tmp_path, content, text):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(SystemExit):

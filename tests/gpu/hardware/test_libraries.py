@@ -4,12 +4,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+import needs
+import oarlock as ol
+
+needs.packages("torch")
 import torch
 
-import oarlock as ol
 from torch_calls import CALLS, PATTERN, result_and_gradient
 
 X = np.random.default_rng(0).random((70, 16), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def _need_a_gpu(device):
+    if not torch.cuda.is_available():
+        needs.missing("this PyTorch sees no GPU")
 
 
 def attend(x):
@@ -34,7 +44,9 @@ def test_pytorch_autocasts_and_captures_graphs():
     assert torch.equal(out, expected)
 
 
-def test_a_users_own_kernel():
+def test_a_users_own_kernel(device, monkeypatch):
+    needs.gpu_toolkit(device)
+    monkeypatch.setenv("OARLOCK_GPU", device)
     sources = sorted((Path(__file__).parents[3] / "examples/custom_op").glob("leaky_relu.c*"))
     x = torch.tensor([-2.0, 3.0], device="cuda", requires_grad=True)
     y = ol.extension.load("mine", sources).leaky_relu(x, 0.5)

@@ -3,13 +3,17 @@
 import ctypes
 import gc
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import needs
 import oarlock as ol
 from oarlock import _core
+
+needs.packages("jax")
+import jax
+import jax.numpy as jnp
+
 from oarlock._frameworks import jax_bridge, jax_ffi, jax_programs
 
 Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)

@@ -1,9 +1,13 @@
 from types import SimpleNamespace
 
 import numpy as np
+
+import needs
+import oarlock as ol
+
+needs.packages("paddle")
 import paddle
 
-import oarlock as ol
 from oarlock._frameworks import paddle_bridge
 
 

@@ -5,9 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+
+import needs
+import oarlock as ol
+
+needs.packages("torch")
 import torch
 
-import oarlock as ol
 from oarlock._frameworks import torch_kernels
 from torch_calls import CALLS, PATTERN, result_and_gradient
 
