@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 Size: TypeAlias = int | tuple[int, int]
 
 _FORMAT_VERSION = 1
+# Set while a model asks for a pattern, since its text may not have reached a global token yet.
+TEXT_MAY_GROW = ContextVar("TEXT_MAY_GROW", default=False)
 
 
 class Pattern:
@@ -122,12 +125,18 @@ class Pattern:
     def global_tokens(shape: Size, tokens: Any) -> Pattern:
         """The positions in `tokens`, [n], attend to all, and all attend to them.
 
+        A `range` stops at the last key, as a slice does. Under `use_pattern`, so does any list.
+
         >>> ol.Pattern.global_tokens(3, [0]).to_mask().astype(int).tolist()
         [[1, 1, 1], [1, 0, 0], [1, 0, 0]]
         """
         who = "Pattern.global_tokens"
         size = integer_pair(who, "shape", shape)
-        return _wrap(_core.Pattern.global_tokens(size, as_indices(who, "tokens", tokens)))
+        given = as_indices(who, "tokens", tokens)
+        may_overrun = isinstance(tokens, range) or TEXT_MAY_GROW.get()
+        if may_overrun and given.ndim == 1 and given.dtype.kind in "iu":
+            given = given[given < size[1]]
+        return _wrap(_core.Pattern.global_tokens(size, given))
 
     @staticmethod
     @untraced

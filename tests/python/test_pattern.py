@@ -39,6 +39,10 @@ def test_rules_line_the_last_query_up_with_the_last_key(shape):
     assert_pairs(Pattern.global_tokens(shape, tokens), np.isin(i, tokens) | np.isin(j, tokens))
 
 
+def test_a_range_of_global_tokens_stops_at_the_last_key():
+    assert Pattern.global_tokens((1, 3), range(1, 5)) == Pattern.global_tokens((1, 3), [1, 2])
+
+
 def test_blocks_expand_and_may_be_cut_short():
     coarse = random_mask((2, 5, 9), 0.5)
     fine = coarse.repeat(3, axis=1).repeat(4, axis=2)
