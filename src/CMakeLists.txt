@@ -1,6 +1,7 @@
 add_library(oarlock
   base/cpu_features.cc
   base/cpu_quota.cc
+  base/interrupts.cc
   base/memory.cc
   base/parallel.cc
   base/thread_count.cc

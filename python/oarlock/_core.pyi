@@ -58,7 +58,12 @@ class Operator:
     # Each has a back end and a type.
     def kernels(self) -> list[tuple[str, str]]: ...
 
-class HostThreads:
+class HostThreads: ...
+
+class FewerThreads(HostThreads):
+    def __init__(self, most: int) -> None: ...
+
+class PyTorchThreads(HostThreads):
     def __init__(self, parallel_for_address: int, /) -> None: ...
 
 class PreparedCall:

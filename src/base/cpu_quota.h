@@ -6,8 +6,8 @@
 
 namespace oarlock {
 
-/// The tightest quota, rounded up, on `group` (such as "/a/b") and the groups above it, in the
-/// hierarchy mounted at `mount`. Reads both versions of the interface.
-std::optional<int> cpu_quota(const std::string& mount, std::string group);
+/// The tightest quota, rounded up, on this process's groups and those above them, in either version
+/// of the interface. `root` goes in front of every path that is read.
+std::optional<int> cpu_quota(const std::string& root);
 
 }  // namespace oarlock

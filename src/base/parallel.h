@@ -7,6 +7,10 @@
 
 namespace oarlock {
 
+/// Throws Interrupted if the call is to stop. TaskQueue does so between tasks, so this is for work
+/// that can take a tenth of a second in one piece. It costs about as much as reading the clock.
+void stop_if_interrupted();
+
 /// One thread's end of a queue of tasks, which are handed out in rising order.
 class TaskQueue {
  public:
@@ -20,11 +24,16 @@ class TaskQueue {
   [[nodiscard]] bool holds_next() const { return task_ + 1 < held_end_; }
 
  private:
+  void poll();
+
   std::atomic<int64_t>& next_;
   int64_t count_;
   int64_t threads_;
   int64_t task_ = -1;
   int64_t held_end_ = 0;
+  int tasks_to_next_poll_ = 2;
+  int tasks_per_poll_ = 1;
+  int64_t last_poll_microseconds_ = 0;
 };
 
 class Executor;
@@ -46,6 +55,7 @@ int threads_for(double cycles);
 
 /// Runs `worker` on up to `threads` threads. Each sets up its scratch, then takes tasks until none
 /// is left. If tasks throw, the error is that of the lowest one, whatever the timing.
+/// Every thread has the standard floating-point modes meanwhile.
 void parallel_workers(int64_t tasks, int threads, const std::function<void(TaskQueue&)>& worker);
 
 /// Runs `task` for each number below `tasks`.

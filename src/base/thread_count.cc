@@ -2,9 +2,8 @@
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
-#include <fstream>
 #include <optional>
-#include <string>
+#include <string_view>
 #include <thread>
 
 #if defined(__linux__)
@@ -26,17 +25,7 @@ int allowed_cpus() {
 #if defined(__linux__)
   cpu_set_t affinity;
   if (sched_getaffinity(0, sizeof affinity, &affinity) == 0) count = CPU_COUNT(&affinity);
-
-  // A line is "id:controllers:group", and version 2 names no controllers.
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    for (const std::string_view controllers : {"::", ":cpu:", ":cpu,cpuacct:"}) {
-      const size_t at = line.find(controllers);
-      if (at == std::string::npos) continue;
-      const std::string group = line.substr(at + controllers.size());
-      count = std::min(count, cpu_quota("/sys/fs/cgroup", group).value_or(count));
-    }
-  }
+  count = std::min(count, cpu_quota("").value_or(count));
 #endif
   return std::clamp(count, 1, kMaxThreads);
 }

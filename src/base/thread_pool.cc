@@ -19,16 +19,6 @@ namespace {
 // About what waking a thread costs. It bridges calls made back to back, and no longer pause.
 constexpr std::chrono::microseconds kSpinTime{100};
 
-template <class Condition>
-bool spin_until(Condition holds) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  while (!holds()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::yield();
-  }
-  return true;
-}
-
 // The caller always works on its own job, so a job ends even if no helper ever comes to it.
 class ThreadPool final : public Executor {
  public:
@@ -65,7 +55,7 @@ class ThreadPool final : public Executor {
     close(job);
     lock.unlock();
     const auto done = [&job] { return job.helping == 0; };
-    if (spin_until(done)) return;
+    if (spin_until(done, kSpinTime)) return;
     lock.lock();
     finished_.wait(lock, done);
   }
@@ -90,7 +80,7 @@ class ThreadPool final : public Executor {
     [[maybe_unused]] const volatile int none = std::uncaught_exceptions();
     const auto has_jobs = [this] { return has_jobs_.load(); };
     while (true) {
-      spin_until(has_jobs);
+      spin_until(has_jobs, kSpinTime);
       std::unique_lock lock(mutex_);
       posted_.wait(lock, has_jobs);
       Job& job = *open_jobs_.front();

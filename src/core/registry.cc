@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/float_modes.h"
 #include "base/message.h"
+#include "base/parallel.h"
 #include "core/contract.h"
 #include "core/drivers.h"
 #include "core/given_outputs.h"
@@ -85,6 +87,7 @@ Registry Registry::only(std::string_view backend) const {
 }
 
 std::vector<Tensor> Registry::call(std::string_view name, const Arguments& arguments) const {
+  const StandardFloatModes modes;
   const Operator& op = find(name);
   if (op.rule != nullptr) return tensors_from(op, evaluate(name, arguments));
   if (const auto whole = completed(op, arguments)) return call(name, *whole);
@@ -100,12 +103,14 @@ std::vector<Tensor> Registry::call(std::string_view name, const Arguments& argum
     OpenOutputs open{checked.output_types(), outputs};
     call.open = &open;
     kernel.run(call);
+    stop_if_interrupted();  // A library's kernel may have ignored it, and its unfinished tasks.
     return outputs;
   });
 }
 
 void Registry::call(std::string_view name, const Arguments& arguments,
                     std::span<const MutableTensorView> outputs) const {
+  const StandardFloatModes modes;
   const Operator& op = find(name);
   if (op.rule != nullptr) {
     check_output_count(op, op.outputs.size(), outputs.size());
@@ -129,6 +134,7 @@ void Registry::call(std::string_view name, const Arguments& arguments,
 
 std::vector<AnyArray> Registry::evaluate(std::string_view name, const Arguments& arguments,
                                          std::span<const AnyArray> outputs) const {
+  const StandardFloatModes modes;
   const Operator& op = find(name);
   if (op.rule == nullptr) {
     fail<TypeError>(op.name, "takes only dense tensors, so it runs by Registry::call");

@@ -95,10 +95,12 @@ void prepare(PreparedCall* place, BoundOperator bound, const nb::tuple& values,
 }  // namespace
 
 void bind_frameworks(nb::module_& module) {
-  nb::class_<HostThreads>(module, "HostThreads")
-      .def("__init__", [](HostThreads* place, uintptr_t address) {
+  const nb::class_<HostThreads> host_threads(module, "HostThreads");
+  nb::class_<FewerThreads, HostThreads>(module, "FewerThreads").def(nb::init<int>());
+  nb::class_<PyTorchThreads, HostThreads>(module, "PyTorchThreads")
+      .def("__init__", [](PyTorchThreads* place, uintptr_t address) {
         // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how ctypes gives it
-        new (place) HostThreads(reinterpret_cast<HostThreads::ParallelFor>(address));
+        new (place) PyTorchThreads(reinterpret_cast<PyTorchThreads::ParallelFor>(address));
       });
   nb::class_<PreparedCall>(module, "PreparedCall").def("__init__", prepare);
   module.attr("RUN_PREPARED_ADDRESS") = reinterpret_cast<uintptr_t>(&PreparedCall::run);

@@ -1,33 +1,38 @@
-// Letting other Python threads run during a call.
+// Letting other Python threads, and Python's signal handlers, run during a call.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
-#include <chrono>
-#include <thread>
+#include <optional>
+
+#include "base/float_modes.h"
+#include "base/interrupts.h"
+#include "base/parallel.h"
+#include "python/host_threads.h"
 
 namespace oarlock::python {
 
-class ReleasedGil {
- public:
-  ReleasedGil() = default;
-  ReleasedGil(const ReleasedGil&) = delete;
-  ReleasedGil& operator=(const ReleasedGil&) = delete;
+/// Call it once, as the module is imported.
+void find_main_thread();
 
-  ~ReleasedGil() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      // Before 3.14, an interpreter that is exiting ends a daemon thread here by unwinding it,
-      // which would abort the process. Later ones park the thread, and so do we.
-      while (true) {
-        std::this_thread::sleep_for(std::chrono::hours(1));
-      }
-    }
-  }
+/// In a worker of PyTorch's DataLoader, torch.get_num_threads().
+std::optional<int> loader_threads();
+
+/// What surrounds all work in C++. If a signal handler raises meanwhile, as Ctrl-C's does, the work
+/// throws Interrupted, and Python's error is left set.
+class ReleasedGil final : private Interrupts {
+ public:
+  ReleasedGil();
+  ~ReleasedGil();
 
  private:
-  PyThreadState* state_ = PyEval_SaveThread();
+  bool ask_host() override;
+
+  const StandardFloatModes modes_;
+  const ScopedInterrupts interrupts_;
+  std::optional<FewerThreads> fewer_threads_;
+  std::optional<ScopedExecutor> executor_;
+  PyThreadState* state_ = nullptr;
 };
 
 template <class Work>

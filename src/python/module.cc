@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
 #include <exception>
 
 #include "base/message.h"
@@ -10,6 +11,7 @@
 #include "oarlock/runtime.h"
 #include "oarlock/tensor.h"
 #include "python/bindings.h"
+#include "python/gil.h"
 #include "python/numpy.h"
 
 namespace nb = nanobind;
@@ -45,6 +47,14 @@ NB_MODULE(_core, module) {
   // A daemon thread may hold a pattern when the interpreter exits, and that is no leak.
   nb::set_leak_warnings(false);
   oarlock::python::import_numpy();
+  oarlock::python::find_main_thread();
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const oarlock::Interrupted&) {
+      // What the signal's handler raised is still set.
+    }
+  });
   // The last is tried first.
   translate<oarlock::Error>(PyExc_RuntimeError);
   translate<oarlock::ValueError>(PyExc_ValueError);
@@ -59,7 +69,10 @@ NB_MODULE(_core, module) {
   module.attr("ABI_VERSION") = OARLOCK_ABI_VERSION;
   module.def("version", oarlock::version);
   module.def("instruction_set", oarlock::instruction_set);
-  module.def("num_threads", oarlock::num_threads);
+  module.def("num_threads", [] {
+    return std::min(oarlock::num_threads(),
+                    oarlock::python::loader_threads().value_or(oarlock::kMaxThreads));
+  });
   module.def("set_num_threads", oarlock::set_num_threads, nb::arg("count"));
   oarlock::python::bind_devices(module);
   oarlock::python::bind_pattern(module);

@@ -74,8 +74,11 @@ nb::list evaluate(std::string_view name, const nb::sequence& inputs, const nb::s
     given.push_back(reader.operand(output));
   }
   nb::list results;
-  for (const AnyArray& result :
-       without_gil([&] { return registry().evaluate(name, arguments, given); })) {
+  for (const AnyArray& result : without_gil([&] {
+         // An update in place is not left half done.
+         const ScopedInterrupts interrupts(given.empty() ? Interrupts::current() : nullptr);
+         return registry().evaluate(name, arguments, given);
+       })) {
     if (given.empty()) results.append(result_to_python(result));
   }
   return results;

@@ -115,3 +115,35 @@ finally:
 print(attend() == expected)
 """
     assert python("-c", script).stdout.strip() == "True"
+
+
+# Each would take an hour or more.
+ENDLESS_CALLS = {
+    "attention": "x = np.ones((2**22, 64), 'f'); p = ol.Pattern.causal(2**22)\n"
+    "call = lambda: ol.sparse_attention(x, x, x, p)",
+    "attention_backward": "x = np.ones((2**22, 8), 'f'); p = ol.Pattern.causal(2**22)\n"
+    "call = lambda: ol.sparse_attention_backward(x, x, x, x, x, x[:, 0], p)",
+}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no setitimer")
+@pytest.mark.parametrize("threads", ["1", "3"])
+@pytest.mark.parametrize("name", ENDLESS_CALLS)
+def test_a_signal_stops_a_call_only_if_its_handler_raises(python, name, threads):
+    script = f"""
+import signal, numpy as np, oarlock as ol
+{ENDLESS_CALLS[name]}
+signals = []
+def handle(*_):
+    signals.append(ol.inverse([[2.0]]).item())
+    if len(signals) == 2:
+        raise KeyboardInterrupt
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+signal.signal(signal.SIGALRM, handle)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+try:
+    call()
+except KeyboardInterrupt:
+    print(signals, ol.inverse([[4.0]]).item())
+"""
+    assert python("-c", script, OARLOCK_NUM_THREADS=threads).stdout == "[0.5, 0.5] 0.25\n"

@@ -23,12 +23,14 @@ require_version("torch")
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 _library = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__)
-_threads = _core.HostThreads(ctypes.cast(_library.torch_parallel_for, ctypes.c_void_p).value or 0)
+_threads = _core.PyTorchThreads(
+    ctypes.cast(_library.torch_parallel_for, ctypes.c_void_p).value or 0
+)
 
 
-def threads() -> _core.HostThreads | None:
+def threads() -> _core.HostThreads:
     # OpenMP hangs in a forked child, and our own pool does not.
-    return _threads if os.getpid() == FIRST_PROCESS else None
+    return _threads if os.getpid() == FIRST_PROCESS else _core.FewerThreads(torch.get_num_threads())
 
 
 def is_unobserved() -> bool:

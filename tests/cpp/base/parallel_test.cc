@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <thread>
 
+#include "base/interrupts.h"
 #include "fixtures.h"
 
 namespace oarlock::test {
@@ -42,21 +43,47 @@ TEST(Parallel, ATaskMayItselfRunInParallel) {
   EXPECT_EQ(runs, 64);
 }
 
-TEST(Parallel, HelpersUseTheCallersRoundingMode) {
-  const auto modes_seen = [] {
+TEST(Parallel, TasksRoundToNearestWhateverTheCallerDoes) {
+  volatile float tiny = 1e-20F;
+  for (const int threads : {1, 3}) {
     std::atomic<int> arrived = 0;
-    std::vector<int> modes(3);
-    parallel_for(3, 3, [&](int64_t task) {
-      meet(arrived, 3);
-      modes[task] = std::fegetround();
+    std::vector<float> sums(threads);
+    std::fesetround(FE_UPWARD);
+    parallel_for(threads, threads, [&](int64_t task) {
+      meet(arrived, threads);
+      sums[task] = 1 + tiny;
     });
-    return modes;
+    const volatile float callers_sum = 1 + tiny;
+    std::fesetround(FE_TONEAREST);
+    EXPECT_THAT(sums, ::testing::Each(1.0F));
+    EXPECT_GT(callers_sum, 1);
+  }
+}
+
+class InterruptsAtOnce final : public Interrupts {
+  bool ask_host() override { return true; }
+};
+
+TEST(Parallel, AnInterruptEndsTheTasks) {
+  for (const int threads : {1, 3}) {
+    InterruptsAtOnce interrupts;
+    const ScopedInterrupts scope(&interrupts);
+    EXPECT_THROW(parallel_for(int64_t{1} << 60, threads, [](int64_t) {}), Interrupted);
+  }
+}
+
+TEST(Parallel, AnIdleCallerPassesAnInterruptOnToAHelper) {
+  InterruptsAtOnce interrupts;
+  const ScopedInterrupts scope(&interrupts);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<int> arrived = 0;
+  const auto task = [&](int64_t) {
+    meet(arrived, 2);
+    while (std::this_thread::get_id() != caller) {
+      stop_if_interrupted();
+    }
   };
-  EXPECT_THAT(modes_seen(), ::testing::Each(FE_TONEAREST));
-  std::fesetround(FE_UPWARD);
-  EXPECT_THAT(modes_seen(), ::testing::Each(FE_UPWARD));
-  std::fesetround(FE_TONEAREST);
-  EXPECT_THAT(modes_seen(), ::testing::Each(FE_TONEAREST));
+  EXPECT_THROW(parallel_for(2, 2, task), Interrupted);
 }
 
 TEST(Parallel, SmallJobsStayOnOneThread) {
