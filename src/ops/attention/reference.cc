@@ -42,11 +42,11 @@ std::vector<ScoredKey> score_row(const Inputs<T>& in, Row row) {
         dot += static_cast<double>(in.q.at(b, h, i, d)) * in.k.at(b, kv, j, d);
       }
       double score = dot * in.scale;
-      const double bend = in.softcap ? std::tanh(score / *in.softcap) : 0;
-      if (in.softcap) score = *in.softcap * bend;
+      const double slope = in.softcap ? std::pow(std::cosh(score / *in.softcap), -2) : 1;
+      if (in.softcap) score = *in.softcap * std::tanh(score / *in.softcap);
       if (in.bias) score += in.bias->at(b, h, place);
       const bool is_kept = draws.draw(query_word, static_cast<int32_t>(j)) >= in.dropout.least_kept;
-      scored.push_back({j, score, place, 1 - bend * bend, is_kept ? in.dropout.gain : 0});
+      scored.push_back({j, score, place, slope, is_kept ? in.dropout.gain : 0});
     }
   }
   return scored;

@@ -73,10 +73,15 @@ class Adjustments {
     if (cap_) {
       const Softcap<T> cap = *cap_;
       T* slopes = slopes_.data();
-      pairs.for_each_vector([&](int64_t at) { store(scores + at, cap.apply(load(scores + at))); });
       if (keeps_slopes) {
+        pairs.for_each_vector([&](int64_t at) {
+          const auto [score, slope] = cap.apply(load(scores + at));
+          store(scores + at, score);
+          store(slopes + at, slope);
+        });
+      } else {
         pairs.for_each_vector(
-            [&](int64_t at) { store(slopes + at, cap.slope(load(scores + at))); });
+            [&](int64_t at) { store(scores + at, cap.apply(load(scores + at)).score); });
       }
     }
     const auto& [where, keys] = pairs;

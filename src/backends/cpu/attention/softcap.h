@@ -15,8 +15,13 @@ class Softcap {
       : cap_(static_cast<T>(cap)),
         inverse_(static_cast<T>(std::min<double>(1 / cap, std::numeric_limits<T>::max()))) {}
 
+  struct Capped {
+    Vec<T> score;
+    Vec<T> slope;
+  };
+
   /// Both forms give a small correction to s or to the cap, so a large cap magnifies no error.
-  [[nodiscard]] OARLOCK_INLINE Vec<T> apply(Vec<T> score) const {
+  [[nodiscard]] OARLOCK_INLINE Capped apply(Vec<T> score) const {
     const Vec<T> x = score * inverse_;
     const Vec<T> square = x * x;
     // Below 1, Lambert's continued fraction: x / (1 + x² / (3 + x² / (5 + ...))).
@@ -36,13 +41,11 @@ class Softcap {
       whole = square < 1 ? whole : 1 + decay;
       score = square < 1 ? score : x < 0 ? splat(-cap_) : splat(cap_);
     }
-    return multiply_add(-score, part / whole, score);
-  }
-
-  /// The derivative, from what `apply` gave.
-  [[nodiscard]] OARLOCK_INLINE Vec<T> slope(Vec<T> capped) const {
-    const Vec<T> bend = capped / cap_;
-    return cap_ > 0 ? multiply_add(-bend, bend, splat(T{1})) : Vec<T>{};
+    // Near the cap, 1 - tanh² would cancel, so the slope comes from the correction too.
+    const Vec<T> gap = part / whole;
+    const Vec<T> bend = multiply_add(-x, gap, x);
+    return {multiply_add(-score, gap, score),
+            square < 1 ? multiply_add(-bend, bend, splat(T{1})) : gap * (2 - gap)};
   }
 
  private:

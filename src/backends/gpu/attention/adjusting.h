@@ -26,6 +26,13 @@ inline __device__ __noinline__ double bend_of(double score, double cap) {
   return tanh(score / cap);
 }
 
+/// Near the cap, 1 - bend² would cancel.
+template <class Sum>
+__device__ __noinline__ Sum slope_of(Sum score, Sum cap) {
+  const Sum decay = exp(-2 * fabs(score / cap));
+  return 4 * decay / ((1 + decay) * (1 + decay));
+}
+
 /// For one head of q. Its pairs are given as a pass sees them, and must be the pattern's.
 template <class T, Pass kPass>
 class Adjuster {
@@ -73,9 +80,8 @@ class Adjuster {
   OARLOCK_DEVICE Found adjust(Sum& score, int32_t row, int32_t column) const {
     Found found;
     if (const Sum cap = settings().softcap; cap > 0) {
-      const Sum bend = bend_of(score, cap);
-      score = cap * bend;
-      found.slope = multiply_add(-bend, bend, Sum{1});
+      if constexpr (kPass != Pass::kForward) found.slope = slope_of(score, cap);
+      score = cap * bend_of(score, cap);
     }
     if (const Matrices<T>& bias = settings().bias; bias.data != nullptr) {
       const int64_t own_head = (job_.pattern_has_batch ? head_.batch * job_.pattern_heads : 0) +
