@@ -55,6 +55,7 @@ add_library(oarlock
   check/case.cc
   check/check.cc
   check/elementwise_cases.cc
+  check/expectation.cc
   check/halves.cc
   check/inverse_cases.cc
   check/linear_cases.cc

@@ -15,7 +15,7 @@ struct CheckResult {
   DType dtype;
   std::string backend;
   int cases = 0;
-  /// The largest error, in units of the type's epsilon times the size of the output.
+  /// The largest error, in units of the type's epsilon times the size of its row.
   double worst_error = 0;
   /// The first case that went wrong, and how. Empty if none did.
   std::string failure;

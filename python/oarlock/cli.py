@@ -67,7 +67,7 @@ def _check(console: Console, device: str) -> int:
     if not rows:
         raise ValueError(f"oarlock check: {device} has no kernel for any built-in operator")
     table = Table("operator", "type", "back end", "cases", "worst error", "", box=None)
-    table.caption = "Errors are in epsilons of the type, times the size of the output."
+    table.caption = "Errors are in epsilons of the type, times the size of their row."
     failures = []
     for operator, dtype, backend, cases, error, failure in rows:
         table.add_row(

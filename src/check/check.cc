@@ -1,16 +1,13 @@
 #include "oarlock/check.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <string_view>
 #include <utility>
 
 #include "base/message.h"
 #include "check/case.h"
-#include "check/halves.h"
+#include "check/expectation.h"
 #include "check/mirror.h"
-#include "core/floats.h"
 #include "core/layout.h"
 #include "core/numbers.h"
 #include "core/sparse/formats.h"
@@ -60,36 +57,6 @@ Bytes bytes_of(const std::vector<Tensor>& tensors) {
   return bytes;
 }
 
-/// The worst error in `got` and its place. Where a value should not be finite, any such value will
-/// do, since the order of a sum decides between NaN and infinity; but a lone -inf has a meaning.
-/// For a 16-bit float, it is the error beyond that of one last rounding.
-std::pair<double, int64_t> worst_error(const TensorView& got, const TensorView& expected,
-                                       bool exact) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const int64_t count = expected.size();
-  double size = 1;
-  for (int64_t flat = 0; flat < count; ++flat) {
-    if (const double value = get(expected, flat); std::isfinite(value))
-      size = std::max(size, std::abs(value));
-  }
-  const double unit = size * (expected.dtype() == kFloat32 ? 0x1p-23 : 0x1p-52);
-  const bool narrows = is_half(got.dtype());
-  std::pair<double, int64_t> worst{0, 0};
-  for (int64_t flat = 0; flat < count; ++flat) {
-    const double have = get(got, flat);
-    const double unrounded = get(expected, flat);
-    const double want = narrows ? narrowed(unrounded, got.dtype()) : unrounded;
-    if (have == want || (!std::isfinite(have) && !std::isfinite(want) && want != -kInfinity))
-      continue;
-    double error = std::abs(have - want) / unit;
-    if (narrows && !exact && std::isfinite(error)) {
-      error = (std::abs(have - unrounded) - half_ulp(have, got.dtype())) / unit;
-    }
-    worst = std::max(worst, {std::isnan(error) ? kInfinity : error, flat});
-  }
-  return worst;
-}
-
 /// Destroys the output's elements.
 bool guards_are_intact(const GuardedTensor& output) {
   const int64_t bytes = output.view.dtype().bytes();
@@ -104,10 +71,10 @@ bool guards_are_intact(const GuardedTensor& output) {
 // Each of the next four says what went wrong, or nothing.
 
 std::string compare(CheckResult& result, const Case& given, const std::string& name,
-                    const MutableTensorView& output, const MutableTensorView& expected) {
+                    const MutableTensorView& output, Expectation& expectation, size_t index) {
   const TensorView got = as_reals(output);
-  const TensorView wanted = as_reals(expected);
-  const auto [error, flat] = worst_error(got, wanted, given.exact);
+  const TensorView wanted = expectation.reals(index);
+  const auto [error, flat] = expectation.worst_in(index, got);
   result.worst_error = std::max(result.worst_error, error / given.condition);
   if (error <= (given.exact ? 0 : kTolerance * given.condition)) return {};
   return concat(element_name(name, flat, got.shape()), " is ", get(got, flat), ", but should be ",
@@ -115,7 +82,8 @@ std::string compare(CheckResult& result, const Case& given, const std::string& n
 }
 
 std::string run_into_given(Candidate& candidate, const Operator& op, const Case& given,
-                           Mirror& mirror, const std::vector<AnyArray>& expected, Layout layout) {
+                           Mirror& mirror, Expectation& expectation, Layout layout) {
+  const std::vector<AnyArray>& expected = expectation.outputs();
   std::vector<GuardedTensor> outputs;
   std::vector<MutableTensorView> views;
   views.reserve(expected.size());
@@ -137,8 +105,8 @@ std::string run_into_given(Candidate& candidate, const Operator& op, const Case&
   mirror.copy_back();
   for (size_t index = 0; index < outputs.size(); ++index) {
     const std::string& name = op.outputs[index].name;
-    std::string fault = compare(candidate.result, given, name, outputs[index].view,
-                                *expected[index].values().owner());
+    std::string fault =
+        compare(candidate.result, given, name, outputs[index].view, expectation, index);
     if (!fault.empty()) return fault;
     if (!guards_are_intact(outputs[index])) return concat("memory beside ", name, " was written");
   }
@@ -146,7 +114,8 @@ std::string run_into_given(Candidate& candidate, const Operator& op, const Case&
 }
 
 std::string run_into_new(Candidate& candidate, const Operator& op, const Case& given,
-                         const Mirror& mirror, const std::vector<AnyArray>& expected) {
+                         const Mirror& mirror, Expectation& expectation) {
+  const std::vector<AnyArray>& expected = expectation.outputs();
   const std::vector<AnyArray> outputs =
       candidate.registry.evaluate(op.name, mirror.there(given.arguments));
   for (size_t index = 0; index < expected.size(); ++index) {
@@ -159,14 +128,14 @@ std::string run_into_new(Candidate& candidate, const Operator& op, const Case& g
       return concat(name, " has another storage, shape, type or pattern than it should");
     }
     std::string fault = compare(candidate.result, given, name, converted(got.values(), got.dtype()),
-                                *wanted.values().owner());
+                                expectation, index);
     if (!fault.empty()) return fault;
   }
   return {};
 }
 
 std::string run_case(Candidate& candidate, const Operator& op, const Case& given,
-                     const std::vector<AnyArray>& expected, Layout layout) {
+                     Expectation& expectation, Layout layout) {
   const Bytes inputs = bytes_of(given.memory);
   std::string fault;
   try {
@@ -174,24 +143,15 @@ std::string run_case(Candidate& candidate, const Operator& op, const Case& given
     for (const Tensor& memory : given.memory) {
       mirror.add(memory);
     }
-    if (op.rule != nullptr) fault = run_into_new(candidate, op, given, mirror, expected);
-    if (fault.empty() && (op.rule == nullptr || expected.size() == 1)) {
-      fault = run_into_given(candidate, op, given, mirror, expected, layout);
+    if (op.rule != nullptr) fault = run_into_new(candidate, op, given, mirror, expectation);
+    if (fault.empty() && (op.rule == nullptr || expectation.outputs().size() == 1)) {
+      fault = run_into_given(candidate, op, given, mirror, expectation, layout);
     }
     mirror.copy_back();
   } catch (const Error& error) {
     return error.what();
   }
   return bytes_of(given.memory) != inputs ? "an input was changed" : fault;
-}
-
-std::vector<AnyArray> expected_outputs(const Registry& reference, const Operator& op, DType dtype,
-                                       const Case& given) {
-  if (op.rule != nullptr) return reference.evaluate(op.name, given.arguments);
-  std::vector<Tensor> memory;
-  const std::vector<Tensor> tensors =
-      reference.call(op.name, is_half(dtype) ? widened(given.arguments, memory) : given.arguments);
-  return {tensors.begin(), tensors.end()};
 }
 
 void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& backends,
@@ -210,13 +170,13 @@ void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& 
 
   const Registry reference = registry().only("reference");
   table_of(op.name)(dtype, [&](const Case& given) {
-    const std::vector<AnyArray> expected = expected_outputs(reference, op, dtype, given);
+    Expectation expectation(reference, op, given, dtype);
     for (Candidate& candidate : candidates) {
       CheckResult& result = candidate.result;
       if (!result.failure.empty()) continue;
       // With rows that are not contiguous, the kernel would be given other memory to write.
       const Layout layout = result.cases++ % 3 == 0 ? Layout::kRowMajor : Layout::kPadded;
-      const std::string fault = run_case(candidate, op, given, expected, layout);
+      const std::string fault = run_case(candidate, op, given, expectation, layout);
       if (!fault.empty()) result.failure = concat(given.name, ": ", fault);
     }
   });

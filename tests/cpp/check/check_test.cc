@@ -87,5 +87,51 @@ TEST(Check, HoldsExactModesToTheLastBit) {
   EXPECT_THAT(check_backends({faulty}).at(0).failure, ::testing::StartsWith("int8, "));
 }
 
+/// What the check says of the reference's linear layer, if each output then goes through kFault.
+template <float (*kFault)(float), bool kOnlyInInt8 = false>
+std::string failure_with() {
+  const auto run = [](const KernelCall& call) {
+    static const Registry reference = registry().only("reference");
+    const MutableTensorView& y = call.outputs[0];
+    reference.call("linear", call.arguments, call.outputs);
+    const auto& compute = std::get<std::string>(call.arguments.attributes[1]);
+    if (y.rank() != 2 || (kOnlyInInt8 && compute != "int8")) return;
+    for (int64_t row = 0; row < y.shape()[0]; ++row) {
+      float* const values = y.data<float>() + row * y.strides()[0];
+      std::transform(values, values + y.shape()[1], values, kFault);
+    }
+  };
+  return check_backends({{.name = "faulty", .kernels = {{"linear", kFloat32, run}}}}).at(0).failure;
+}
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+float nan_for_infinity(float value) {
+  return value == kInfinity ? std::numeric_limits<float>::quiet_NaN() : value;
+}
+
+float infinity_for_nan(float value) {
+  return std::isnan(value) ? kInfinity : value;
+}
+
+float other_infinity(float value) {
+  return value == kInfinity ? -value : value;
+}
+
+TEST(Check, TellsNanAndEachInfinityApart) {
+  EXPECT_THAT(failure_with<nan_for_infinity>(), HasSubstr("is nan, but should be inf"));
+  EXPECT_THAT(failure_with<other_infinity>(), HasSubstr("is -inf, but should be inf"));
+  EXPECT_THAT(failure_with<infinity_for_nan>(), HasSubstr("is inf, but should be"));
+  EXPECT_THAT((failure_with<infinity_for_nan, true>()), ::testing::StartsWith("int8, "));
+}
+
+float drift_if_tiny(float value) {
+  return std::abs(value) < 1e-9F ? value * 1.0001F : value;
+}
+
+TEST(Check, JudgesASmallRowByItsOwnSize) {
+  EXPECT_THAT(failure_with<drift_if_tiny>(), ::testing::StartsWith("float, x [7, 20]"));
+}
+
 }  // namespace
 }  // namespace oarlock::test
