@@ -11,7 +11,8 @@ from oarlock._parts import Parts
 from oarlock._scalars import NUMBERS, in_range
 from oarlock._scipy import is_scipy
 from oarlock._sparse import SparseArray, from_parts, is_sparse, sparse_parts
-from oarlock._torch_sparse import has_coordinates, is_torch_sparse
+from oarlock._torch_sparse import has_coordinates, is_torch_sparse, torch_tensors
+from oarlock._torch_values import is_dense_tensor, is_wrapper
 
 
 def evaluate(
@@ -59,16 +60,26 @@ def _destination(who: str, out: Any) -> Any:
         raise TypeError(f"{who}: out is in {out.format.upper()} format, but must be CSR or CSC")
     if not is_sparse(out) and not hasattr(out, "__dlpack__"):
         raise TypeError(f"{who}: out is a {type(out).__name__}, but must be an array")
-    destination = _operand(who, "out", out)
-    if is_torch_sparse(out) and has_coordinates(out):
-        raise TypeError(f"{who}: out is in COO format, but must be CSR, CSC or row-sparse")
-    given: Any = out.data if is_scipy(out) else out.values if isinstance(out, SparseArray) else out
-    if hasattr(given, "is_conj") and (given.is_conj() or given.is_neg()):
+    given = _given_values(who, out)
+    if is_dense_tensor(given) and (is_wrapper(given) or given._is_zerotensor()):
+        raise TypeError(f"{who}: out is a {type(out).__name__} with no memory, but must be plain")
+    if is_dense_tensor(given) and (given.is_conj() or given.is_neg()):
         raise ValueError(f"{who}: out is a lazily conjugated or negated view, but must be plain")
+    destination = _operand(who, "out", out)
     written = _values(destination)
-    if isinstance(given, np.ndarray) and written.size and not np.may_share_memory(given, written):
-        raise ValueError(f"{who}: out is misaligned or byte-swapped, but must be a plain array")
+    if isinstance(written, np.ndarray) and written.size:
+        memory = given if isinstance(given, np.ndarray) else np.from_dlpack(given)
+        if not np.may_share_memory(memory, written):
+            raise ValueError(f"{who}: out is misaligned or byte-swapped, but must be a plain array")
     return destination
+
+
+def _given_values(who: str, out: Any) -> Any:
+    if not is_torch_sparse(out):
+        return out.data if is_scipy(out) else out.values if isinstance(out, SparseArray) else out
+    if has_coordinates(out):
+        raise TypeError(f"{who}: out is in COO format, but must be CSR, CSC or row-sparse")
+    return torch_tensors(who, "out", out)[-1]
 
 
 def _result(result: Any, *models: Any) -> Any:

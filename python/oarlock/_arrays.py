@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock import _core
+from oarlock._torch_values import is_dense_tensor, readable
 
 # Ordinary and pinned memory.
 _DLPACK_HOST_DEVICES = (1, 3, 11)
@@ -50,6 +51,11 @@ def as_indices(who: str, name: str, value: Any) -> NDArray[Any]:
     return np.empty(array.shape, np.int64) if is_untyped else array
 
 
+def without_repeats(array: NDArray[Any]) -> NDArray[Any]:
+    """A view of size 1 along each dimension that `array` only broadcasts."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
 def like(model: Any, result: NDArray[Any]) -> Any:
     """`result` in the array type of the library that `model` comes from, without a copy."""
     if isinstance(model, np.ndarray | _core.Array):
@@ -63,17 +69,18 @@ def like(model: Any, result: NDArray[Any]) -> Any:
     return result
 
 
-def resolved(tensor: Any) -> Any:
-    """DLPack would lose PyTorch's lazy negation or conjugation, and its zeros have no memory."""
-    if tensor._is_zerotensor():
-        return tensor.new_zeros(tensor.shape)
-    return tensor.resolve_neg().resolve_conj()
-
-
 def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
     if np.ma.is_masked(value):
         raise TypeError(f"{who}: {name} has masked entries, but must be a plain array")
-    array: NDArray[Any] = _read(who, name, value, np.from_dlpack)
+    array: NDArray[Any] = _read(who, name, value, _view)
+    return array
+
+
+def _view(value: Any) -> NDArray[Any]:
+    array = np.from_dlpack(value)
+    # NumPy allocates where it is given a null pointer.
+    if array.flags.owndata and array.size:
+        raise BufferError("it has no memory of its own")
     return array
 
 
@@ -89,10 +96,9 @@ def _read(who: str, name: str, value: Any, exchange: Callable[[Any], Any]) -> An
         raise _core.DeviceError(
             f"{who}: {name} is on {getattr(value, 'device', 'a device')}, but must be on the CPU"
         )
+    plain = readable(who, name, value) if is_dense_tensor(value) else value
     try:
-        if not exchanges:
-            return np.asarray(value)
-        return exchange(resolved(value) if hasattr(value, "resolve_neg") else value)
+        return exchange(plain) if exchanges else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         came = getattr(value, "dtype", type(value).__name__)
         raise TypeError(f"{who}: {name} ({came}) cannot be read as an array: {error}") from error

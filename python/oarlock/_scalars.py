@@ -4,6 +4,7 @@ import numbers
 import operator
 from typing import Any
 
+from oarlock._torch_values import is_dense_tensor
 from oarlock._versions import loaded_torch
 
 NUMBERS = (bool, int, float, complex)
@@ -65,10 +66,9 @@ def text(who: str, name: str, value: Any) -> str:
 
 def has_tangent(value: Any) -> bool:
     """Whether it is PyTorch's, and carries a forward-mode derivative."""
-    torch = loaded_torch()
-    if torch is None or not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
+    if not is_dense_tensor(value):
         return False
-    return torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+    return loaded_torch().autograd.forward_ad.unpack_dual(value).tangent is not None
 
 
 def _item(who: str, name: str, value: Any) -> Any:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +21,20 @@ Kind = TypeVar("Kind", bound="SparseArray")
 
 _FORMAT_VERSION = 1
 _UFUNCS = (np.add, np.subtract, np.multiply, np.divide)
+_TORCH_UPDATES = {
+    **dict.fromkeys(("add_", "__iadd__"), "add"),
+    **dict.fromkeys(("sub_", "__isub__"), "subtract"),
+    **dict.fromkeys(("mul_", "__imul__"), "multiply"),
+    **dict.fromkeys(("div_", "__idiv__", "__itruediv__"), "divide"),
+}
 
 
-def _operators(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+    """With the array on the left, on the right, and in place."""
     return (
         lambda own, other: getattr(oarlock, name)(own, other),
         lambda own, other: getattr(oarlock, name)(other, own),
+        lambda own, other: own._update(name, other),
     )
 
 
@@ -117,10 +126,51 @@ class SparseArray:
         """How many values are stored, with zeros and repeats."""
         return self.values.size
 
-    __add__, __radd__ = _operators("add")
-    __sub__, __rsub__ = _operators("subtract")
-    __mul__, __rmul__ = _operators("multiply")
-    __truediv__, __rtruediv__ = _operators("divide")
+    __add__, __iadd__ = _operators("add")[::2]
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+
+    def __radd__(self, other: Any) -> Any:
+        """`sum` starts from 0, which leaves the array sparse."""
+        return self * 1 if type(other) is int and other == 0 else oarlock.add(other, self)
+
+    def _update(self: Kind, who: str, other: Any) -> Kind:
+        """In its own values where the result fits them, and otherwise in new arrays."""
+        operator = getattr(oarlock, who)
+        with contextlib.suppress(TypeError, ValueError):
+            operator(self, other, out=self)
+            return self
+        result, kind = operator(self, other), type(self).__name__
+        if not is_sparse(result):
+            raise TypeError(f"{who}: the result is dense, but must be sparse to update a {kind}")
+        if tuple(result.shape) != self.shape:
+            raise ValueError(
+                f"{who}: the result is {list(result.shape)}, "
+                f"but must be {list(self.shape)} to update a {kind} of that shape"
+            )
+        parts = sparse_parts(who, "the result", result)
+        self._parts = _in_storage(who, "the result", parts, self._storage)
+        return self
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError(
+            f"{type(self).__name__}: it is sparse, and is made dense only by to_dense()"
+        )
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Sequence[Any] = (), options: Any = None
+    ) -> Any:
+        """Makes `tensor -= gradient` write to the tensor."""
+        who = _TORCH_UPDATES.get(getattr(function, "__name__", ""))
+        if who is None or options or len(arguments) != 2:
+            return NotImplemented
+        try:
+            return getattr(oarlock, who)(*arguments, out=arguments[0])
+        except TypeError as error:
+            # PyTorch would swallow it, and Python would then bind the name to a new tensor.
+            raise RuntimeError(*error.args) from error
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """Makes `weight -= gradient` touch only the stored entries."""

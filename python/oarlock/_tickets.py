@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 _HELD: dict[int, "_Held"] = {}
-_TICKETS: "weakref.WeakSet[Ticket]" = weakref.WeakSet()
 _tensor_makers: list[Callable[[Any], Any]] = []
 
 
 class _Held:
     """The extension takes it for the object that it came from."""
 
-    def __init__(self, core: Any) -> None:
+    def __init__(self, core: Any, ticket: "Ticket") -> None:
         self._core = core
+        self.ticket = weakref.ref(ticket)
 
 
 class Ticket:
@@ -31,17 +31,21 @@ class Ticket:
         self.shape = tuple(core.shape())
         # It has the rank too, in sizes of 1, which a tracer never takes for variables.
         self.token = np.full([1] * len(self.shape), number, np.int64)
-        _HELD[number] = _Held(core)
+        self.tensor: Any = None
+        # Before the next look, so that either this thread makes the tensor or the giving one does.
+        _HELD[number] = _Held(core, self)
         weakref.finalize(self.token, _HELD.pop, number).atexit = False
-        self.tensor = _tensor_makers[0](self.token) if _tensor_makers else None
-        _TICKETS.add(self)
+        if _tensor_makers:
+            self.tensor = _tensor_makers[0](self.token)
 
 
 def give_tickets_tensors(make: Callable[[Any], Any]) -> None:
     """To all, old and new, as a tracer can read a tensor from a ticket but cannot make it one."""
     _tensor_makers.append(make)
-    for ticket in list(_TICKETS):
-        ticket.tensor = make(ticket.token)
+    # A dict is copied in one step, whatever other threads are doing.
+    for held in _HELD.copy().values():
+        if (ticket := held.ticket()) is not None:
+            ticket.tensor = make(ticket.token)
 
 
 def redeem(who: str, name: str, number: int) -> Any:

@@ -3,6 +3,8 @@
 Oarlock's functions need no import to take PyTorch's tensors.
 """
 
+import abc
+from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -17,9 +19,12 @@ from oarlock._linear import Activation
 from oarlock._packed_weight import Compute
 from oarlock._pattern import Pattern, require_pattern
 
-__all__ = ["Linear", "SparseAttention", "convert_linear"]
+__all__ = ["ActivatedLinear", "Linear", "SparseAttention", "convert_linear"]
 
 Model = TypeVar("Model", bound=torch.nn.Module)
+
+# PyTorch numbers its own from 0.
+_HOOK_KEY = -1
 
 for _operator in _core.builtins():
     operator_for(find(_operator.name()))
@@ -72,17 +77,72 @@ class SparseAttention(torch.nn.Module):  # type: ignore[misc]
         self.pattern = pattern
 
 
-class Linear(torch.nn.Linear):  # type: ignore[misc]
+class _Layer(torch.nn.Module):  # type: ignore[misc]
+    """What a `Linear` does, with or without an activation."""
+
+    compute: Compute
+    activation: Activation | None = None
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if getattr(input, "is_nested", False):
+            return _on_nested(self.forward, input)
+        weight = self.weight
+        learns = self.training or (weight.requires_grad and torch.is_grad_enabled())
+        # Any other type is a stand-in, or is made afresh for each call.
+        packs = not learns and type(weight) is torch.nn.Parameter and weight.is_cpu
+        w = torch_packing.packed(weight, self.compute) if packs else weight.T
+        return ol.linear(input, w, self.bias, activation=self.activation, compute=self.compute)
+
+    def train(self, mode: bool = True) -> Any:
+        if mode:
+            torch_packing.forget(self.weight)
+        return super().train(mode)
+
+    def extra_repr(self) -> str:
+        activation = f", activation={self.activation}" if self.activation else ""
+        return f"{torch.nn.Linear.extra_repr(self)}, compute={self.compute}{activation}"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "compute":
+            _require_choice("Linear", name, value, get_args(Compute))
+            # TransformerEncoderLayer reads its children's weights itself, unless one has a hook.
+            self._forward_pre_hooks[_HOOK_KEY] = _do_nothing
+        elif name == "activation":
+            _require_choice("Linear", name, value, (None, *get_args(Activation)))
+            self._choose_class(value)
+        super().__setattr__(name, value)
+
+    def _choose_class(self, activation: Activation | None) -> None:
+        if type(self) in (Linear, ActivatedLinear):
+            self.__class__ = Linear if activation is None else ActivatedLinear
+        elif activation is not None and isinstance(self, torch.nn.Linear):
+            raise TypeError(
+                f"{type(self).__name__}: activation is {activation!r}, but must be None in a "
+                "subclass of torch.nn.Linear, which other code takes for a linear map"
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        hooks = state["_forward_pre_hooks"] = self._forward_pre_hooks.copy()
+        hooks.pop(_HOOK_KEY, None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.compute = self.compute
+        if type(self) is Linear:
+            self._choose_class(self.activation)
+
+
+class Linear(_Layer, torch.nn.Linear, metaclass=abc.ABCMeta):  # type: ignore[misc]
     """`torch.nn.Linear`, with its parameters and `state_dict`, in one of `linear`'s modes.
 
-    In `eval()` mode, where the weight needs no gradient, it is packed once and then reused.
+    In `eval()` mode, where the weight needs no gradient, it is packed once and then reused. With an
+    activation, the layer is an `ActivatedLinear`.
 
     >>> oarlock.torch.Linear(768, 3072, compute="int8", activation="gelu")
     Linear(in_features=768, out_features=3072, bias=True, compute=int8, activation=gelu)
     """
-
-    compute: Compute
-    activation: Activation | None = None
 
     def __init__(
         self,
@@ -95,30 +155,22 @@ class Linear(torch.nn.Linear):  # type: ignore[misc]
         compute: Compute = "float",
         activation: Activation | None = None,
     ) -> None:
-        _require_choice("Linear", "compute", compute, get_args(Compute))
-        _require_choice("Linear", "activation", activation, (None, *get_args(Activation)))
         super().__init__(in_features, out_features, bias, device, dtype)
         self.compute = compute
         self.activation = activation
 
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        weight = self.weight
-        learns = self.training or (weight.requires_grad and torch.is_grad_enabled())
-        if learns and not self.training:
-            # A fused optimiser's step leaves the weight's version as it was.
-            torch_packing.forget(weight)
-        # Any other type is a stand-in, or is made afresh for each call.
-        packs = not learns and type(weight) is torch.nn.Parameter and weight.is_cpu
-        w = torch_packing.packed(weight, self.compute) if packs else weight.T
-        return ol.linear(input, w, self.bias, activation=self.activation, compute=self.compute)
 
-    def train(self, mode: bool = True) -> Any:
-        torch_packing.forget(self.weight)
-        return super().train(mode)
+@Linear.register
+class ActivatedLinear(_Layer):
+    """What `Linear` makes when it is given an activation.
 
-    def extra_repr(self) -> str:
-        activation = f", activation={self.activation}" if self.activation else ""
-        return f"{super().extra_repr()}, compute={self.compute}{activation}"
+    It is no `torch.nn.Linear`, since code that merges or rewrites those would lose the activation.
+    """
+
+    reset_parameters = torch.nn.Linear.reset_parameters
+
+    def _get_name(self) -> str:
+        return "Linear"
 
 
 def convert_linear(model: Model, compute: Compute = "float") -> Model:
@@ -135,10 +187,31 @@ def convert_linear(model: Model, compute: Compute = "float") -> Model:
         raise TypeError(f"{who}: model is a {type(model).__name__}, but must be a torch.nn.Module")
     _require_choice(who, "compute", compute, get_args(Compute))
     for module in model.modules():
-        if type(module) in (torch.nn.Linear, Linear):
+        if type(module) is torch.nn.Linear:
             module.__class__ = Linear
+        if type(module) in (Linear, ActivatedLinear):
             module.compute = compute
+            torch_packing.leave_checkpoint_file(module.weight)
     return model
+
+
+def _do_nothing(module: torch.nn.Module, inputs: Any) -> None:
+    pass
+
+
+def _on_nested(layer: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    """TransformerEncoder passes a padded batch on as a nested tensor."""
+    if x.layout is torch.jagged:
+        ragged = next(at for at, size in enumerate(x.shape) if at and not isinstance(size, int))
+        return torch.nested.nested_tensor_from_jagged(
+            layer(x.values()), x.offsets(), x.lengths(), ragged
+        )
+    items = x.unbind()
+    rows = layer(torch.cat([item.reshape(-1, item.shape[-1]) for item in items]))
+    pieces = rows.split([item.shape[:-1].numel() for item in items])
+    return torch.nested.as_nested_tensor(
+        [y.view(*item.shape[:-1], y.shape[-1]) for y, item in zip(pieces, items, strict=True)]
+    )
 
 
 def _require_choice(who: str, name: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -36,6 +36,7 @@ def test_pickled_modules_open(folder):
     for module, inputs, output in stored.values():
         with torch.no_grad():
             torch.testing.assert_close(module(*inputs), output)
+    assert not isinstance(stored["activated"][0], torch.nn.Linear)
 
 
 def test_a_model_that_was_pickled_with_a_pattern_keeps_it(folder):

@@ -157,8 +157,60 @@ def test_a_gradient_that_the_definition_lacks_is_an_error(ops):
         torch.func.jvp(ol.inverse, (torch.eye(2),), (torch.eye(2),))
     with pytest.raises(TypeError, match="linear: alpha is traced or needs a gradient"):
         ol.linear(x, x.T, alpha=gain[0])
-    _, info, rcond = ol.inverse_ex(torch.eye(2, requires_grad=True))
-    assert (info.requires_grad, rcond.requires_grad) == (False, False)
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_a_loss_on_rcond_is_refused_and_one_beside_it_is_not(backend):
+    invert = (
+        torch.compile(ol.inverse_ex, fullgraph=True, backend=backend) if backend else ol.inverse_ex
+    )
+    a = torch.tensor([[2.0]], requires_grad=True)
+    y, _, rcond = invert(a)
+    assert torch.autograd.grad(y * rcond.detach() * (rcond > 0), a)[0].item() == -0.25
+    for loss in (lambda y, info, rcond: rcond, lambda y, info, rcond: y * rcond):
+        with pytest.raises(NotImplementedError, match="inverse_ex: the loss depends on rcond"):
+            loss(*invert(a)).backward()
+
+
+def test_a_loss_on_rcond_is_refused_under_transforms():
+    def rcond(a):
+        return ol.inverse_ex(a).rcond
+
+    a = torch.eye(2)
+    for derive in (torch.func.jacrev(rcond), lambda a: torch.autograd.functional.jvp(rcond, a, a)):
+        with pytest.raises(NotImplementedError, match="the loss depends on rcond"):
+            derive(a)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_custom_operator_refuses_a_tangent(requires_grad):
+    import oarlock.torch  # noqa: F401
+
+    a = torch.tensor([[2.0]], requires_grad=requires_grad)
+    with pytest.raises(NotImplementedError, match="inverse: forward-mode"):
+        torch.func.jvp(torch.ops.oarlock.inverse, (a,), (a,))
+    with forward_ad.dual_level():
+        assert torch.ops.oarlock.inverse(a).item() == 0.5
+        with pytest.raises(NotImplementedError, match="linear: forward-mode"):
+            torch.ops.oarlock.linear(a, forward_ad.make_dual(a, a))
+
+
+@pytest.mark.parametrize("way", ["eager", "sparse", "aot_eager"])
+def test_a_numpy_array_may_be_filled_again_before_the_backward_pass(way):
+    x, buffer = torch.ones(2, 2, requires_grad=True), np.full((2, 2), 3, np.float32)
+    multiply = (
+        torch.compile(ol.multiply, fullgraph=True, backend=way) if "aot" in way else ol.multiply
+    )
+    y = multiply(x.to_sparse_csr() if way == "sparse" else x, buffer)
+    buffer[:] = 7
+    y.to_dense().sum().backward()
+    assert x.grad.tolist() == [[3, 3]] * 2
+
+
+def test_a_broadcast_numpy_array_is_not_copied_in_full():
+    x = torch.ones(1, 1, requires_grad=True)
+    y = ol.multiply(x, np.broadcast_to(np.float32([1, 2]), (1000, 2)))
+    assert y.grad_fn.saved_tensors[1].untyped_storage().nbytes() == 8
 
 
 @pytest.mark.parametrize("changed", range(4))
@@ -254,9 +306,47 @@ def test_bad_input_is_named(other, kind, text, requires_grad):
         ol.linear(torch.ones(2, 4, requires_grad=requires_grad), other)
 
 
-def test_a_singular_matrix_raises_its_own_error():
-    with pytest.raises(ol.SingularMatrixError, match="inverse: the matrix"):
-        ol.inverse(torch.zeros(2, 2, requires_grad=True))
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize(
+    "kind", [ol.SingularMatrixError, np.linalg.LinAlgError, torch.linalg.LinAlgError]
+)
+def test_a_singular_matrix_raises_every_librarys_error(kind, requires_grad):
+    with pytest.raises(kind, match="inverse: the matrix"):
+        ol.inverse(torch.zeros(2, 2, requires_grad=requires_grad))
+
+
+def test_subnormals_count_whatever_the_callers_mode():
+    tiny = torch.full((300, 300), 1e-40)
+    expected = ol.multiply(tiny, 2), ol.linear(tiny, ol.pack_weight(torch.ones(300, 2), "int32"))
+    try:
+        torch.set_flush_denormal(True)
+        found = ol.multiply(tiny, 2), ol.linear(tiny, ol.pack_weight(torch.ones(300, 2), "int32"))
+        stored = ol.RowSparse.from_dense(tiny).nnz
+        callers = tiny[0, 0] * 2
+    finally:
+        torch.set_flush_denormal(False)
+    assert (stored, callers.item(), expected[0].all().item()) == (300 * 300, 0, True)
+    assert all(map(torch.equal, found, expected))
+
+
+def test_the_flop_counter_counts_the_products(python):
+    code = """
+        import torch, oarlock as ol
+        from torch.utils.flop_counter import FlopCounterMode
+        def count(call):
+            with FlopCounterMode(display=False) as counter:
+                y = call()
+                forward = counter.get_total_flops()
+                y.sum().backward()
+            print(forward, counter.get_total_flops() - forward)
+        q, k, v = (torch.ones(2, h, 6, d, requires_grad=True) for h, d in [(4, 8), (2, 8), (2, 3)])
+        count(lambda: ol.sparse_attention(q, k, v, ol.Pattern.causal(6)))
+        count(lambda: ol.linear(q, ol.pack_weight(torch.ones(8, 5))))
+        import oarlock.torch
+        count(lambda: oarlock.torch.Linear(8, 5, compute="int8")(q))"""
+    pairs, product = 2 * 4 * 21, 2 * (2 * 4 * 6) * 8 * 5
+    attention = [2 * pairs * (8 + 3), 2 * pairs * (3 * 8 + 2 * 3)]
+    assert list(map(int, python(code).split())) == attention + [product, 2 * product] * 2
 
 
 def test_meta_tensors_give_shapes_alone():
@@ -333,3 +423,18 @@ def test_kernels_run_on_pytorchs_threads_and_on_our_own_after_a_fork(python):
         ol.sparse_attention(*[x.numpy()] * 3, pattern)
         print(borrowed - before, count() - borrowed, os.waitpid(child, 0)[1])"""
     assert python(code) == "0 3 0\n"
+
+
+def test_a_data_loaders_worker_keeps_to_its_number_of_threads(python):
+    code = """
+        import os, numpy as np, torch, oarlock as ol
+        def threads_started(items):
+            before, x = len(os.listdir("/proc/self/task")), np.ones((8, 512, 32), np.float32)
+            for each in (x, torch.from_numpy(x)):
+                ol.sparse_attention(each, each, each, ol.Pattern.causal(512))
+            return len(os.listdir("/proc/self/task")) - before, ol.num_threads()
+        ol.set_num_threads(6)
+        for prepare in (None, lambda _: torch.set_num_threads(3)):
+            options = dict(num_workers=1, collate_fn=threads_started, worker_init_fn=prepare)
+            print(*torch.utils.data.DataLoader([0], **options, multiprocessing_context="fork"))"""
+    assert python(code) == "(0, 1)\n(2, 3)\n"

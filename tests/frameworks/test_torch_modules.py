@@ -1,11 +1,15 @@
 import copy
+import ctypes
 import io
 
+import numpy as np
 import pytest
 import torch
+import transformers
 
 import oarlock as ol
 from cases import PATTERN, PER_HEAD
+from oarlock import _tickets
 from oarlock._frameworks import torch_packing
 from oarlock.torch import Linear, SparseAttention, convert_linear
 from test_torch import randn
@@ -64,24 +68,135 @@ def packings(monkeypatch):
     return made
 
 
+def step_fused(layer):
+    layer.weight.grad = torch.ones_like(layer.weight)
+    torch.optim.Adam([layer.weight], lr=1, fused=True).step()
+
+
+WRITES = [
+    lambda layer: layer.weight[1, 1].fill_(9),
+    lambda layer: layer.weight.data[3].zero_(),
+    lambda layer: layer.weight.detach().numpy()[5].fill(1),
+    lambda layer: torch.from_dlpack(layer.weight.detach())[6].fill_(2),
+    lambda layer: ctypes.memset(layer.weight.data_ptr() + 300, 0, 40),
+    lambda layer: layer.load_state_dict(torch.nn.Linear(40, 30).state_dict()),
+    lambda layer: setattr(layer.weight, "data", torch.randn(30, 40)),
+    step_fused,
+]
+
+
+def assert_current(function, layer):
+    (x,) = randn((3, 40))
+    with torch.no_grad():
+        expected = ol.linear(x, layer.weight.clone().T, layer.bias, compute=layer.compute)
+        assert torch.equal(function(x), expected)
+
+
 @pytest.mark.parametrize("backend", [None, "aot_eager"])
-def test_a_weight_is_packed_once_and_again_when_it_changes(packings, backend):
+def test_a_weight_is_packed_once_and_again_after_any_write(packings, backend):
     layer = Linear(40, 30, compute="int8").eval()
     function = torch.compile(layer, fullgraph=True, backend=backend) if backend else layer
-    (x,) = randn((3, 40))
-    changes = [
-        lambda: layer.weight[1, 1].fill_(9),
-        lambda: layer.weight.data.mul_(2),
-        lambda: layer.load_state_dict(torch.nn.Linear(40, 30).state_dict()),
-        lambda: (layer.weight.data[1, 1].fill_(5), layer.eval()),
-    ]
+    assert_current(function, layer)
+    for write in WRITES:
+        packings.clear()
+        with torch.no_grad():
+            write(layer)
+        assert_current(function, layer)
+        assert_current(function, layer)
+        assert len(packings) == 1
+
+
+def from_numpy(layer):
+    array = np.ones((30, 40), np.float32)
+    layer.weight.data = torch.from_numpy(array)
+    return array
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+@pytest.mark.parametrize(
+    "share",
+    [
+        from_numpy,
+        lambda layer: layer.weight.detach().numpy(),
+        lambda layer: torch.from_dlpack(layer.weight.detach()),
+        lambda layer: torch.from_dlpack(torch.utils.dlpack.to_dlpack(layer.weight)),
+    ],
+)
+def test_a_write_through_memory_that_was_shared_before_is_seen(share, backend):
+    layer = torch.nn.Linear(40, 30).eval()
+    shared = share(layer)
+    convert_linear(layer, "int8")
+    function = torch.compile(layer, fullgraph=True, backend=backend) if backend else layer
+    for row in range(3):
+        shared[row] = 5
+        assert (layer.weight[row] == 5).all()
+        assert_current(function, layer)
+
+
+def test_a_weight_stays_packed_beside_an_old_loss_a_tie_and_in_inference_mode(packings):
+    first, second = Linear(40, 30, compute="int8"), Linear(40, 30, compute="int16")
+    second.weight = first.weight
+    loss = first(torch.ones(40)).sum()
+    loss.backward()
+    with torch.inference_mode():
+        third = Linear(40, 30)
+        for layer in [first, second, third] * 2:
+            assert_current(layer.eval(), layer)
+        assert len(packings) == 3
+        third.weight[7] = 0
+        assert_current(third, third)
+
+
+def test_a_weight_that_is_gathered_for_each_call_leaves_one_packed_copy():
+    layer = Linear(40, 30, compute="int8").eval()
+    storage, before = layer.weight.untyped_storage(), len(_tickets._HELD)
+    for _ in range(20):
+        storage.resize_(0).resize_(30 * 40 * 4)
+        layer.weight.data.normal_()
+        assert_current(layer, layer)
+    assert len(_tickets._HELD) <= before + 1
+
+
+def test_a_loaded_models_weights_stay_packed(packings, tmp_path):
+    sizes = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8, "vocab_size": 8}
+    config = transformers.BertConfig(num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    model = convert_linear(transformers.BertModel.from_pretrained(tmp_path), "int8")
     with torch.no_grad():
-        for count, change in enumerate(changes, 1):
-            change()
-            expected = ol.linear(x, layer.weight.T, layer.bias, compute="int8")
-            assert torch.equal(function(x), expected)
-            assert torch.equal(function(x), expected)
-            assert len(packings) == count
+        for _ in range(2):
+            model(torch.tensor([[1, 2]]))
+    assert len(packings) == sum(isinstance(module, Linear) for module in model.modules())
+
+
+def test_a_layer_with_an_activation_does_not_pass_for_a_linear_map():
+    layer = Linear(4, 3, activation="gelu")
+    for each in (layer, copy.deepcopy(layer), convert_linear(reloaded(layer, weights_only=False))):
+        assert isinstance(each, Linear)
+        assert not isinstance(each, torch.nn.Linear)
+    layer.activation = None
+    assert isinstance(layer, torch.nn.Linear)
+    with pytest.raises(TypeError, match="Mine: activation is 'relu', but must be None"):
+        type("Mine", (Linear,), {})(4, 3, activation="relu")
+
+
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_an_encoders_fast_path_does_not_skip_the_mode(is_padded):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True)
+    model = copy.deepcopy(convert_linear(torch.nn.TransformerEncoder(layer, 2), "int8")).eval()
+    (x,) = randn((2, 5, 8))
+    kept = torch.arange(5) < torch.tensor([[5], [3]])
+    padding = ~kept if is_padded else None
+    expected = model(x, src_key_padding_mask=padding)
+    with torch.no_grad():
+        torch.testing.assert_close(model(x, src_key_padding_mask=padding)[kept], expected[kept])
+
+
+def test_a_layer_takes_jagged_tensors():
+    layer, items = Linear(4, 3), randn((2, 4), (5, 4))
+    x = torch.nested.nested_tensor(items, layout=torch.jagged)
+    y = layer(x)
+    assert y.shape[1] == x.shape[1]
+    torch.testing.assert_close(y.unbind(), tuple(map(layer, items)))
 
 
 def test_a_layer_learns_in_either_mode_and_a_frozen_one_passes_gradients():
@@ -92,17 +207,6 @@ def test_a_layer_learns_in_either_mode_and_a_frozen_one_passes_gradients():
         torch.testing.assert_close(dw, x.sum(0).expand(3, 4))
     layer.requires_grad_(False)(x).sum().backward()
     torch.testing.assert_close(x.grad, layer.weight.sum(0).expand(2, 4), atol=1e-4, rtol=0)
-
-
-def test_a_fused_optimisers_step_is_noticed():
-    layer = Linear(40, 30).eval()
-    x = torch.eye(40)[1]
-    with torch.no_grad():
-        layer(x)
-    layer(x).sum().backward()
-    torch.optim.Adam(layer.parameters(), fused=True).step()
-    with torch.no_grad():
-        torch.testing.assert_close(layer(x), layer.weight[:, 1] + layer.bias)
 
 
 def test_a_frozen_layer_works_under_torch_func():

@@ -1,11 +1,12 @@
 import itertools
 
+import numpy as np
 import pytest
 import scipy.sparse
 import torch
 
 import oarlock as ol
-from test_torch import randn
+from test_torch import misaligned, randn
 
 LAYOUTS = {
     "dense": lambda x: x,
@@ -70,6 +71,32 @@ def test_a_sparse_tensor_is_scaled_in_place():
     matrix = torch.eye(2).to_sparse_csr()
     ol.multiply(matrix, torch.tensor([2.0, 3.0]), out=matrix)
     assert matrix.values().tolist() == [2, 3]
+
+
+def test_out_with_misaligned_values_is_refused():
+    values = misaligned(torch.ones(2))
+    matrix = torch.sparse_csr_tensor([0, 1, 2], [0, 1], values, check_invariants=True)
+    rows = torch.sparse_coo_tensor([[0, 1]], values, is_coalesced=True, check_invariants=True)
+    for out in (values, matrix, rows):
+        with pytest.raises(ValueError, match="multiply: out is misaligned"):
+            ol.multiply(out, 2.0, out=out)
+
+
+def test_a_tensor_is_updated_in_place_by_a_sparse_array():
+    weight, step = (
+        torch.nn.Parameter(torch.ones(2, 1)),
+        ol.RowSparse([1], np.float32([[3]]), (2, 1)),
+    )
+    for each in [weight]:
+        with torch.no_grad():
+            each -= step
+            each += step * 2
+    assert weight.tolist() == [[1], [4]]
+    assert (weight.detach() - step).tolist() == [[1], [1]]
+    with pytest.raises(ValueError, match="subtract: a requires grad"):
+        weight -= step
+    with torch.no_grad(), pytest.raises(RuntimeError, match="subtract: out"):
+        weight -= step * np.float64(1)
 
 
 def test_other_libraries_sparse_arrays_mix_in_unless_a_gradient_is_needed():

@@ -1,5 +1,6 @@
 import copy
 import itertools
+import operator
 import pickle
 import re
 
@@ -209,3 +210,48 @@ def test_arrays_pickle_and_copy(kind):
 def test_the_example_normalises_counts(capsys):
     assert normalise_counts(["--cells", "300", "--genes", "200"]) == 0
     assert "agrees with SciPy" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", [ol.Csr, ol.RowSparse])
+@pytest.mark.parametrize("update", [operator.iadd, operator.isub, operator.imul, operator.itruediv])
+def test_an_operator_in_place_updates_the_array_itself(kind, update):
+    dense, other = np.array([[0, 2], [0, 0], [4, 6]]), np.array([[1, 0], [3, 0], [0, 5]])
+    is_sum = update in (operator.iadd, operator.isub)
+    operands = [ol.Csr.from_dense(other), ol.RowSparse.from_dense(other)] if is_sum else [2, 0.5]
+    for dtype, operand in itertools.product([np.int32, np.float64], operands):
+        array = kind.from_dense(dense.astype(dtype))
+        assert update(array, operand) is array
+        expected = update(dense.astype(float), other if is_sum else operand)
+        np.testing.assert_array_equal(array.to_dense(), expected)
+
+
+def test_an_operator_in_place_writes_the_callers_values_where_the_result_fits_them():
+    values = np.array([1.0, 2.0])
+    matrix = ol.Csr([0, 2], [0, 1], values, (1, 2))
+    matrix *= 2
+    matrix += matrix
+    assert values.tolist() == [4, 8]
+    unsorted = alias = ol.Csr([0, 3], [1, 0, 1], [1.0, 2.0, 3.0], (1, 2))
+    unsorted *= 2
+    assert alias.to_dense().tolist() == [[4, 8]]
+
+
+def test_an_update_that_the_array_cannot_hold_is_refused():
+    matrix = ol.Csr.from_dense([[0.0, 2.0]])
+    with pytest.raises(TypeError, match="add: the result is dense, but must be sparse to update"):
+        matrix += 1
+    with pytest.raises(ValueError, match=r"multiply: the result is \[3, 2\], but must be \[1, 2\]"):
+        matrix *= np.ones((3, 1))
+    assert matrix.to_dense().tolist() == [[0, 2]]
+
+
+@pytest.mark.parametrize("kind", [ol.Csr, ol.RowSparse])
+def test_nothing_makes_a_sparse_array_dense_unasked(kind):
+    a = kind.from_dense([[0, 2], [0, 0]])
+    total = sum([a, a])
+    assert (type(total), total.to_dense().tolist()) == (kind, [[0, 4], [0, 0]])
+    assert not np.shares_memory(sum([a]).values, a.values)
+    assert (1 + a).tolist() == [[1, 3], [1, 1]]
+    for convert in (np.asarray, np.array, lambda a: np.stack([a, a]), ol.inverse):
+        with pytest.raises(TypeError, match=r"made dense only by to_dense\(\)"):
+            convert(a)

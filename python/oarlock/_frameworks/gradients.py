@@ -62,9 +62,15 @@ class Derivative:
         outputs = zip(self.call.definition.outputs, self.call.group(itertools.count()), strict=True)
         return self.call.names() + [each.name for each, x in outputs for _ in flatten([x])]
 
-    def constant_outputs(self) -> list[bool]:
-        """Those whose gradient the backward operator does not take, if there is one."""
-        return [bool(self._sources) and place not in self._used for place in self._grad_places]
+    def refusals(self) -> dict[int, str]:
+        """By output array, why a gradient cannot pass: the backward operator does not take it."""
+        names = self.saved_names()[self._input_count :]
+        return {
+            at: f"{self.call}: the loss depends on {names[at]}, which has no gradient; "
+            "detach it or stop its gradient to use it as a constant"
+            for at, place in enumerate(self._grad_places)
+            if self._sources and place not in self._used
+        }
 
     def gradients(
         self,
@@ -83,6 +89,9 @@ class Derivative:
             apply: runs a call, so that it can be differentiated in turn.
         """
         self._refuse_missing(wanted)
+        for at, message in self.refusals().items():
+            if grads[at] is not None:
+                raise NotImplementedError(message)
         row = [*saved, *grads]
 
         def array_at(place: int) -> Any:

@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from oarlock._any_arrays import evaluate
-from oarlock._arrays import resolved
+from oarlock._arrays import without_repeats
 from oarlock._definitions import find
 from oarlock._frameworks.gradients import refuse_gradient
 from oarlock._frameworks.torch_gpu import TorchGpu
@@ -19,9 +20,10 @@ from oarlock._frameworks.torch_kernels import (
     to_capsule,
 )
 from oarlock._parts import Parts
-from oarlock._scalars import has_tangent
+from oarlock._scalars import NUMBERS, has_tangent
 from oarlock._sparse import is_sparse
 from oarlock._torch_sparse import has_coordinates, to_torch, torch_parts, torch_tensors
+from oarlock._torch_values import is_dense_tensor, is_tracing, is_wrapper, readable, resolved
 from oarlock._untraced import untraced
 
 _NAMES = "a", "b", "grad"
@@ -30,6 +32,10 @@ _HALVES = torch.float16, torch.bfloat16
 
 @untraced
 def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
+    if is_tracing():
+        raise NotImplementedError(
+            f"{key}: the call is being traced, but with out or a sparse operand it must be eager"
+        )
     if autocast_device(operands):
         operands = [x.float() if getattr(x, "dtype", None) in _HALVES else x for x in operands]
     named = {**dict(zip(_NAMES, operands, strict=False)), "out": out}
@@ -60,7 +66,7 @@ def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
 
 def _evaluate(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     *inputs, target = [x.detach() if isinstance(x, torch.Tensor) else x for x in (*operands, out)]
-    inputs = [resolved(x) if isinstance(x, torch.Tensor) else x for x in inputs]
+    inputs = [_readable(key, name, x) for name, x in zip(_NAMES, inputs, strict=False)]
     gpu = gpu_of([*inputs, target])
     if gpu is None:
         if _is_plain(target):
@@ -73,18 +79,35 @@ def _evaluate(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     return tuple(x if is_sparse(x) else torch.as_tensor(x, device=gpu or "cpu") for x in results)
 
 
+def _readable(who: str, name: str, value: Any) -> Any:
+    if is_dense_tensor(value):
+        return readable(who, name, value)
+    return resolved(value) if isinstance(value, torch.Tensor) else value
+
+
+def _is_view(tensor: torch.Tensor) -> bool:
+    """Whether what is written to its memory would not become its values."""
+    return bool(
+        tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor() or is_wrapper(tensor)
+    )
+
+
 def _is_plain(value: Any) -> bool:
-    if not isinstance(value, torch.Tensor) or value.layout != torch.strided or not value.is_cpu:
-        return False
-    return not (value.is_conj() or value.is_neg() or value.dtype in _HALVES)
+    return (
+        is_dense_tensor(value) and value.is_cpu and not (_is_view(value) or value.dtype in _HALVES)
+    )
 
 
 def _evaluate_on(gpu: TorchGpu, key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     def export(who: str, name: str, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or not value.is_cuda:
             raise gpu.refuse(who, name, value)
-        if name == "out" and (has_coordinates(value) or value.is_conj() or value.is_neg()):
+        if name == "out" and (has_coordinates(value) or _is_view(value)):
             raise TypeError(f"{who}: out is COO or a lazy view, but must be written where it lies")
+        if name == "out":
+            written = torch_tensors(who, name, value)[-1] if is_sparse(value) else value
+            if written.data_ptr() % written.itemsize:
+                raise ValueError(f"{who}: out is misaligned, but must be a plain array")
         if not is_sparse(value):
             return to_capsule(value)
         if has_coordinates(value) and value.ndim == 2:
@@ -111,13 +134,22 @@ def _compressed(who: str, name: str, matrix: torch.Tensor) -> torch.Tensor:
     return matrix.to_sparse_csr()
 
 
+def _copy(constant: Any) -> Any:
+    if type(constant) in NUMBERS:
+        return constant
+    array = np.asarray(constant)
+    return np.broadcast_to(without_repeats(array).copy(), array.shape)
+
+
 class SparseOperator(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, key: str, *operands: Any) -> tuple[Any, ...]:
+        results = _evaluate(key, operands, None)
         ctx.key = key
-        ctx.constants = [None if isinstance(x, torch.Tensor) else x for x in operands]
+        # Autograd would not notice if an array or a list were filled again.
+        ctx.constants = [None if isinstance(x, torch.Tensor) else _copy(x) for x in operands]
         ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in operands))
-        return _evaluate(key, operands, None)
+        return results
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:

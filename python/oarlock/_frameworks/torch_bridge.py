@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from oarlock._arrays import without_repeats
 from oarlock._definitions import Definition, find
 from oarlock._frameworks import torch_any_arrays
-from oarlock._frameworks.calls import OBJECTS, Call, Claim, map_value, read_constant
+from oarlock._frameworks.calls import OBJECTS, Call, Claim, flatten, map_value, read_constant
 from oarlock._frameworks.outlines import check_outline, without_numbers
 from oarlock._frameworks.torch_kernels import autocast_device, gpu_of, is_unobserved, try_directly
 from oarlock._frameworks.torch_library import apply, guess_size, outline_of
@@ -47,9 +49,7 @@ def _read(definition: Definition, arguments: Sequence[Any]) -> Call:
             value = torch.full((), value.item(), dtype=dtype, device=gpu)
         if not isinstance(value, torch.Tensor):
             array = read_constant(who, name, value, "torch")
-            # PyTorch has neither read-only tensors nor negative strides.
-            is_usable = array.flags.writeable and min(array.strides, default=0) >= 0
-            value = torch.from_numpy(array if is_usable else array.copy())
+            value = _constant(array, is_recorded(flatten(arguments)))
         if value.layout is not torch.strided or value.is_nested:
             came = "nested" if value.is_nested else value.layout
             raise TypeError(f"{who}: {name} is {came}, but must be a dense tensor")
@@ -60,6 +60,20 @@ def _read(definition: Definition, arguments: Sequence[Any]) -> Call:
     read.require_one_device(lambda array: getattr(array, "device", None))
     read.inputs = [_claim(x._ticket) if isinstance(x, OBJECTS) else x for x in read.inputs]
     return read
+
+
+def is_recorded(values: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in values)
+
+
+def _constant(array: NDArray[Any], is_saved: bool) -> torch.Tensor:
+    """PyTorch has neither read-only tensors nor negative strides, and cannot see NumPy's writes."""
+    shape = array.shape
+    if is_saved or not array.flags.writeable or min(array.strides, default=0) < 0:
+        array = without_repeats(array).copy()
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).expand(shape)
+    return torch.from_numpy(array).expand(shape)
 
 
 def _claim(ticket: Ticket) -> Claim:

@@ -11,6 +11,7 @@ import torch
 
 from oarlock._frameworks import torch_any_arrays, torch_bridge
 from oarlock._frameworks.calls import OBJECTS, Claim
+from oarlock._frameworks.torch_guards import snapshot
 from oarlock._sparse import is_sparse
 from oarlock._tickets import give_tickets_tensors
 
@@ -31,7 +32,8 @@ def has_tensor(values: Sequence[Any]) -> bool:
 
 
 def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    outputs: tuple[Any, ...] = _enter(key, *[_passable(value) for value in arguments])
+    is_saved = torch.is_grad_enabled() and _requires_grad(arguments)
+    outputs: tuple[Any, ...] = _enter(key, *[_passable(value, is_saved) for value in arguments])
     return outputs
 
 
@@ -41,10 +43,20 @@ def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     return torch_any_arrays.combine(key, operands, out)
 
 
-def _passable(value: Any) -> Any:
+def _requires_grad(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return any(_requires_grad(item) for item in value)
+    return isinstance(value, torch.Tensor) and value.requires_grad
+
+
+def _passable(value: Any, is_saved: bool) -> Any:
     if isinstance(value, OBJECTS):
         return {"claim": torch_bridge.claim_parts(value._ticket, value._ticket.tensor)}
-    return torch.as_tensor(value) if isinstance(value, np.ndarray) else value
+    if isinstance(value, (list, tuple)):
+        return [_passable(item, is_saved) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    return snapshot(torch.as_tensor(value)) if is_saved else torch.as_tensor(value)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

@@ -10,12 +10,12 @@ import torch
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from oarlock import _core
-from oarlock._arrays import resolved
 from oarlock._definitions import Definition
 from oarlock._frameworks import FIRST_PROCESS
 from oarlock._frameworks.calls import Call, Claim, flatten, map_value
 from oarlock._frameworks.torch_gpu import TorchGpu
 from oarlock._tickets import redeem
+from oarlock._torch_values import resolved
 from oarlock._versions import require_version
 
 require_version("torch")
@@ -26,6 +26,10 @@ _library = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.
 _threads = _core.PyTorchThreads(
     ctypes.cast(_library.torch_parallel_for, ctypes.c_void_p).value or 0
 )
+
+
+class SingularMatrixError(_core.SingularMatrixError, torch.linalg.LinAlgError):  # type: ignore[misc]
+    """Handlers for PyTorch's error catch it too."""
 
 
 def threads() -> _core.HostThreads:
@@ -107,9 +111,12 @@ def autocast_device(values: Sequence[Any]) -> str | None:
 def _exchange(
     definition: Definition, values: tuple[Any, ...], gpu: torch.device | None
 ) -> list[torch.Tensor] | None:
-    if gpu is not None:
-        return TorchGpu(gpu).exchange(definition, values)
-    capsules = _core.exchange(definition.operator, values, threads())
+    try:
+        if gpu is not None:
+            return TorchGpu(gpu).exchange(definition, values)
+        capsules = _core.exchange(definition.operator, values, threads())
+    except _core.SingularMatrixError as error:
+        raise SingularMatrixError(*error.args) from None
     return None if capsules is None else list(map(from_dlpack, capsules))
 
 

@@ -1,18 +1,19 @@
 """Each definition as one of PyTorch's custom operators, torch.ops.oarlock.<key>."""
 
 import functools
-import itertools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from oarlock._definitions import Definition
 from oarlock._frameworks.batching import Mapper, map_call
-from oarlock._frameworks.calls import Call, Claim
+from oarlock._frameworks.calls import Call, Claim, flatten
 from oarlock._frameworks.gradients import Derivative
 from oarlock._frameworks.outlines import Outline, output_outlines
+from oarlock._frameworks.torch_flops import register_flops
+from oarlock._frameworks.torch_guards import refuse_unless_zero
 from oarlock._frameworks.torch_kernels import (
     PLAIN_TYPES,
     autocast_device,
@@ -28,6 +29,7 @@ from oarlock._frameworks.torch_schema import (
     schema,
     to_schema,
 )
+from oarlock._scalars import has_tangent
 
 # The contract's checks get this for a size that depends on data.
 _UNKNOWN_SIZE = 1024
@@ -61,24 +63,11 @@ def _run(call: Call) -> Sequence[torch.Tensor]:
     return _dispatch(call)
 
 
-def _prepare_backward(
-    ctx: Any, derivative: Derivative, tensors: Sequence[Any], outputs: Sequence[Any]
-) -> None:
-    ctx.derivative = derivative
-    ctx.outputs = [(x.shape, x.dtype, x.device) for x in outputs]
-    ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(*itertools.compress(outputs, derivative.constant_outputs()))
-    if torch._C._autograd._top_saved_tensors_default_hooks(True):
-        # A hook may save a copy of a token, which would not keep its pattern or weight alive.
-        ctx.claims = [x for x in derivative.call.with_arrays(tensors).inputs if type(x) is Claim]
-    ctx.save_for_backward(*derivative.to_save(tensors, outputs))
-
-
-def _gradients(ctx: Any, grads: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+def _gradients(ctx: Any, grads: Sequence[Any]) -> list[Any]:
     if device := autocast_device(grads):
         # It would lower the products in a second derivative's formula.
         with torch.autocast(device, enabled=False):
-            return _gradients(ctx, grads, wanted)
+            return _gradients(ctx, grads)
 
     def zeros(place: int) -> torch.Tensor:
         shape, dtype, device = ctx.outputs[place]
@@ -86,7 +75,14 @@ def _gradients(ctx: Any, grads: Sequence[Any], wanted: Sequence[bool]) -> list[A
 
     # An embedding, say, sends a dense output a sparse gradient.
     grads = [x if x is None or x.layout is torch.strided else x.to_dense() for x in grads]
+    wanted, checks = ctx.needs_input_grad[1:], []
+    for place, message in ctx.derivative.refusals().items():
+        if grads[place] is not None and not grads[place].requires_grad:
+            checks.append(refuse_unless_zero(grads[place], message))
+            grads[place] = None
     gradients: list[Any] = ctx.derivative.gradients(ctx.saved_tensors, grads, wanted, zeros, apply)
+    for check in checks:
+        gradients = [None if x is None else x + check for x in gradients]
     return gradients
 
 
@@ -101,42 +97,50 @@ class Operator(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Any]) -> None:
-        _prepare_backward(ctx, inputs[0], inputs[1:], output)
+        derivative, *tensors = inputs
+        ctx.derivative = derivative
+        ctx.outputs = [(x.shape, x.dtype, x.device) for x in output]
+        ctx.set_materialize_grads(False)
+        if torch._C._autograd._top_saved_tensors_default_hooks(True):
+            # A hook may save a copy of a token, which would not keep its pattern or weight alive.
+            claims = derivative.call.with_arrays(tensors).inputs
+            ctx.claims = [x for x in claims if type(x) is Claim]
+        ctx.save_for_backward(*derivative.to_save(tensors, output))
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        return None, *_gradients(ctx, grads, ctx.needs_input_grad[1:])
+        return None, *_gradients(ctx, grads)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> None:
-        raise NotImplementedError(
-            f"{ctx.derivative.call}: forward-mode derivatives are not defined, but only gradients"
-        )
+        _refuse_tangents(ctx.derivative.call.definition)
+
+
+def _refuse_tangents(definition: Definition) -> NoReturn:
+    raise NotImplementedError(
+        f"{definition.name}: forward-mode derivatives are not defined, but only gradients"
+    )
 
 
 def operator_for(definition: Definition) -> Any:
     with _registering:
         if definition.key not in _operators:
-            _register(definition)
-            _operators[definition.key] = getattr(torch.ops.oarlock, definition.key).default
+            _operators[definition.key] = _register(definition)
         return _operators[definition.key]
 
 
-def _register(definition: Definition) -> None:
+def _register(definition: Definition) -> Any:
     def of_call(function: Callable[[Call], Any]) -> Callable[..., Any]:
         return lambda *values: as_returned(definition, function(from_schema(definition, values)))
 
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        call = from_schema(definition, inputs)
-        ctx.wanted = [tensor.requires_grad for tensor in call.arrays()]
-        _prepare_backward(ctx, Derivative(call), call.arrays(), as_sequence(output))
-
-    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        gradients = _gradients(ctx, grads[0] if definition.has_lists_or_gaps else grads, ctx.wanted)
-        values = to_schema(ctx.derivative.call.with_arrays(gradients))
-        count = len(definition.inputs)
-        # The dispatcher leaves out the last arguments, where they have their defaults.
-        return (*values[:count], *[None] * (len(values) - count))[: len(ctx.needs_input_grad)]
+    def differentiate(keys: Any, *values: Any) -> Any:
+        """The kernel that `register_autograd` makes would drop tangents."""
+        if is_transformed() and any(map(has_tangent, flatten(values))):
+            _refuse_tangents(definition)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*values):
+            return of_call(apply)(*values)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keys & torch._C._after_autograd_keyset, *values)
 
     name = f"oarlock::{definition.key}"
     # A kernel may wait for its stream, and a replayed graph would not see a new pattern's token.
@@ -145,8 +149,11 @@ def _register(definition: Definition) -> None:
     )
     LIBRARY.impl(definition.key, of_call(run_kernel), "CompositeExplicitAutograd")
     torch.library.register_fake(name, of_call(_fake_outputs), lib=LIBRARY)
-    torch.library.register_autograd(name, backward, setup_context=setup_context, lib=LIBRARY)
+    LIBRARY.impl(definition.key, differentiate, "Autograd", with_keyset=True)
     torch.library.register_vmap(name, functools.partial(_map, definition), lib=LIBRARY)
+    operator = getattr(torch.ops.oarlock, definition.key).default
+    register_flops(definition, operator, LIBRARY)
+    return operator
 
 
 def _fake_outputs(call: Call) -> list[torch.Tensor]:

@@ -1,4 +1,9 @@
-"""A parameter's packed form, kept for as long as the parameter lives and stays the same."""
+"""A parameter's packed form, kept for as long as the parameter is known not to have changed.
+
+Whatever asks for a copy-on-write storage's memory in order to write it, or to share it with another
+library, makes it an ordinary storage again. So the weight is marked copy-on-write when it is
+packed, and the packed form holds good while the mark does. No twin exists, so nothing is copied.
+"""
 
 import weakref
 from typing import Any, NamedTuple
@@ -8,30 +13,27 @@ import torch
 from oarlock._frameworks.torch_kernels import is_transformed
 from oarlock._frameworks.torch_library import LIBRARY
 from oarlock._packed_weight import Compute, PackedWeight, pack_weight
-
-# A write through `.data` leaves the version as it was, so some of the values are compared too.
-_SAMPLES_PER_SIDE = 4
+from oarlock._torch_values import is_tracing
 
 
-class _Packing(NamedTuple):
-    version: int | None
-    samples: torch.Tensor
-    weight: PackedWeight
+class _Packings(NamedTuple):
+    form: tuple[Any, ...]
+    # Tied layers may differ in their modes.
+    by_mode: dict[Compute, PackedWeight]
 
 
-# By storage, which unlike the tensor is the same object inside a compiled program.
-_PACKINGS: weakref.WeakKeyDictionary[Any, dict[Any, _Packing]] = weakref.WeakKeyDictionary()
+_PACKINGS: weakref.WeakKeyDictionary[Any, _Packings] = weakref.WeakKeyDictionary()
 
 
 def packed(weight: torch.Tensor, compute: Compute) -> Any:
     """From [N, K], what `linear` takes as w."""
-    if not torch.compiler.is_dynamo_compiling():
-        # Under a transform or a mode, a view of the weight may have no values to pack.
-        is_traced = is_transformed() or torch._C._len_torch_dispatch_stack()
-        return weight.T if is_traced else _current(weight, compute)
-    plain = weight.detach()
-    token = torch.ops.oarlock.pack_parameter(plain, compute)
-    return {"claim": [token, plain.new_empty((0, plain.shape[1], plain.shape[0]))]}
+    if torch.compiler.is_dynamo_compiling():
+        token = torch.ops.oarlock.pack_parameter(weight, compute)
+        return {"claim": [token, weight.detach().new_empty((0, weight.shape[1], weight.shape[0]))]}
+    # Under a transform or a mode, a view of the weight may have no values to pack.
+    if is_transformed() or torch._C._len_torch_dispatch_stack() or is_tracing():
+        return weight.T
+    return _kept(weight, compute) or _keep_eagerly(weight, compute) or weight.T
 
 
 def forget(weight: torch.Tensor) -> None:
@@ -39,21 +41,71 @@ def forget(weight: torch.Tensor) -> None:
         _PACKINGS.pop(weight.untyped_storage(), None)
 
 
-def _current(weight: torch.Tensor, compute: Compute) -> PackedWeight:
-    packings = _PACKINGS.setdefault(weight.untyped_storage(), {})
-    key = weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, compute
+def leave_checkpoint_file(weight: torch.Tensor) -> None:
+    """transformers leaves weights in a private mapping of their file, which takes no mark."""
+    is_loaded = type(weight) is torch.nn.Parameter and hasattr(weight, "_is_hf_initialized")
+    if is_loaded and weight.is_cpu and _is_alone(weight, 1) and not weight.is_shared():  # noqa: SIM102
+        if not _mark(weight):
+            weight.data = weight.data.clone()
+
+
+def _form(weight: torch.Tensor) -> tuple[Any, ...]:
     version = None if weight.is_inference() else weight._version
-    steps = [size // _SAMPLES_PER_SIDE + 1 for size in weight.shape]
-    samples = weight.detach()[:: steps[0], :: steps[1]]
-    known = packings.get(key)
-    if known is None or known.version != version or not torch.equal(known.samples, samples):
-        known = _Packing(version, samples.clone(), pack_weight(weight.detach().T, compute))
-        packings[key] = known
-    return known.weight
+    return weight.storage_offset(), weight.shape, weight.stride(), weight.dtype, version
+
+
+def _current(weight: torch.Tensor) -> dict[Compute, PackedWeight]:
+    known = _PACKINGS.get(weight.untyped_storage())
+    if known is not None and torch._C._is_cow_tensor(weight) and known.form == _form(weight):
+        return known.by_mode
+    forget(weight)
+    return {}
+
+
+def _kept(weight: torch.Tensor, compute: Compute) -> PackedWeight | None:
+    return _current(weight).get(compute)
+
+
+def _keep_eagerly(weight: torch.Tensor, compute: Compute) -> PackedWeight | None:
+    if not weight.requires_grad or weight.is_inference():
+        return _keep(weight, compute, holders=1)
+    # An old loss may still hold the weight through this node. Holding that too settles the count.
+    with torch.inference_mode(False):
+        _accumulator = torch.autograd.graph.get_gradient_edge(weight)
+    return _keep(weight, compute, holders=2)
+
+
+def _keep(weight: torch.Tensor, compute: Compute, holders: int) -> PackedWeight | None:
+    """None if a later write might go unnoticed."""
+    others = _current(weight)
+    if not _is_alone(weight, holders) or not _mark(weight):
+        return None
+    forget(weight)
+    packing = pack_weight(weight.detach().T, compute)
+    if _mark(weight):
+        _PACKINGS[weight.untyped_storage()] = _Packings(_form(weight), {**others, compute: packing})
+    return packing
+
+
+def _is_alone(weight: torch.Tensor, holders: int) -> bool:
+    """Any other holder may be NumPy, say, which has the memory's address and need not ask again."""
+    storage = weight.untyped_storage()
+    return bool(weight._use_count() <= holders and torch._C._storage_Use_Count(storage._cdata) <= 2)
+
+
+def _mark(weight: torch.Tensor) -> bool:
+    """It fails for memory that is not PyTorch's alone: NumPy's, a file's, or another process's."""
+    try:
+        weight.detach()._lazy_clone()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _token(weight: torch.Tensor, compute: Compute) -> torch.Tensor:
-    token = _current(weight, compute)._ticket.token
+    # The dispatcher holds the weight too.
+    packing = _kept(weight, compute) or _keep(weight, compute, holders=2)
+    token = (packing or pack_weight(weight.detach().T, compute))._ticket.token
     # A program may write over what an operator returns. The copy holds the token, so that this
     # packing lasts until the backward pass.
     copy = token.copy()
@@ -69,4 +121,5 @@ LIBRARY.define(
     "pack_parameter(Tensor weight, str compute) -> Tensor", tags=torch.Tag.pt2_compliant_tag
 )
 LIBRARY.impl("pack_parameter", _token, "CPU")
+LIBRARY.impl("pack_parameter", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("oarlock::pack_parameter", _fake_token, lib=LIBRARY)

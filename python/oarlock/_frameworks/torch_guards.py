@@ -1,0 +1,63 @@
+"""Small custom operators that keep a gradient right, in forms that a compiler does not remove."""
+
+from typing import Any
+
+import torch
+from torch.utils.checkpoint import checkpoint
+
+_LIBRARY = torch.library.Library("oarlock", "FRAGMENT")
+
+
+def _refuse_unless_zero(grad: torch.Tensor, message: str) -> torch.Tensor:
+    if grad.any():
+        raise NotImplementedError(message)
+    return _false(grad, message)
+
+
+def _false(grad: torch.Tensor, message: str) -> torch.Tensor:
+    return grad.new_zeros((), dtype=torch.bool)
+
+
+def _map_refusal(info: Any, in_dims: Any, grad: torch.Tensor, message: str) -> tuple[Any, None]:
+    return refuse_unless_zero(grad, message), None
+
+
+def _seeds(empty: torch.Tensor) -> torch.Tensor:
+    return torch.randint(2**62, empty.shape[:-1], device=empty.device)
+
+
+def _map_seeds(info: Any, in_dims: Any, empty: torch.Tensor) -> tuple[Any, int]:
+    return _draw_seeds(empty.movedim(in_dims[0], 0)), 0
+
+
+def _define(schema: str, kernel: Any, fake: Any, *tags: torch.Tag) -> Any:
+    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"oarlock::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.oarlock, name).default
+
+
+# A compiled program passes zeros for the outputs that the loss does not use, so only the values
+# tell. It returns False, to be added to whatever must wait for the check.
+refuse_unless_zero = _define(
+    "refuse_unless_zero(Tensor grad, str message) -> Tensor", _refuse_unless_zero, _false
+)
+torch.library.register_vmap(refuse_unless_zero, _map_refusal, lib=_LIBRARY)
+
+# A compiler would save the original of a plain clone.
+snapshot = _define("snapshot(Tensor x) -> Tensor", torch.clone, torch.empty_like)
+
+_draw_seeds = _define(
+    "draw_seeds(Tensor empty) -> Tensor", _seeds, _seeds, torch.Tag.nondeterministic_seeded
+)
+torch.library.register_vmap(_draw_seeds, _map_seeds, lib=_LIBRARY)
+
+
+def lasting_seed(device: torch.device) -> torch.Tensor:
+    """To save memory, a compiler may draw again in the backward pass.
+
+    It puts the generator back first only within a checkpoint, and only for an operator that it does
+    not rewrite. The empty draw keeps two calls apart, and follows `vmap`'s choice of randomness.
+    """
+    empty = torch.randint(1, (0,), device=device)
+    return checkpoint(_draw_seeds, empty, use_reentrant=False)
