@@ -123,6 +123,31 @@ void define_cube(Library& ops) {
       });
 }
 
+// The backward operator takes no gradient for the second output.
+void define_double_and_square(Library& ops) {
+  ops.define("double_and_square")
+      .input("x", "N")
+      .output("y", "N")
+      .output("square", "N")
+      .backward("double_and_square_backward")
+      .kernel<float>(kCpu, [](const Call& call) {
+        const auto x = call.input<float>("x");
+        for (int64_t i = 0; i < x.size(); ++i) {
+          call.output<float>("y")[i] = 2 * x[i];
+          call.output<float>("square")[i] = x[i] * x[i];
+        }
+      });
+  ops.define("double_and_square_backward")
+      .input("grad", "N")
+      .output("dx", "N")
+      .kernel<float>(kCpu, [](const Call& call) {
+        const auto grad = call.input<float>("grad");
+        for (int64_t i = 0; i < grad.size(); ++i) {
+          call.output<float>("dx")[i] = 2 * grad[i];
+        }
+      });
+}
+
 template <class T>
 void spell(std::ostream& text, const Call& call, const char* single, const char* list) {
   text << call.attribute<T>(single) << " (";
@@ -275,6 +300,7 @@ OARLOCK_EXTENSION(ops) {
   define_concat(ops);
   define_add_each(ops);
   define_cube(ops);
+  define_double_and_square(ops);
   define_echo(ops);
   define_shapes(ops);
   define_layouts(ops);

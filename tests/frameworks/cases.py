@@ -68,6 +68,10 @@ CASES = {
     "inverse": Case(lambda _, a: ol.inverse(a), ((2, 3, 3),), twice=True),
     "inverse, complex": Case(lambda _, a: ol.inverse(a), ((2, 2),), np.complex128, twice=True),
     "inverse_ex": Case(lambda _, a: ol.inverse_ex(a).inverse, ((3, 3),), twice=True),
+    "rcond": Case(lambda _, a: ol.inverse_ex(a).rcond, ((2, 3, 3),), twice=True),
+    "rcond, complex": Case(
+        lambda _, a: ol.inverse_ex(a).rcond, ((2, 2),), np.complex128, twice=True
+    ),
     "add": Case(lambda _, a, b: ol.add(a, b), ((2, 1, 3), (4, 1))),
     "subtract, from a number": Case(lambda _, b: ol.subtract(2, b), ((4,),)),
     "multiply": Case(lambda _, a, b: ol.multiply(a, b), ((3,), (2, 3))),

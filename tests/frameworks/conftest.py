@@ -24,7 +24,9 @@ def _keep_builds_out_of_the_users_caches(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def ops():
-    return ol.extension.load("features", [ROOT / "tests/extensions/features.cc"])
+    return ol.extension.load(
+        "features", [ROOT / "tests/extensions/features.cc"], extra_cxx_cflags=["-O0"]
+    )
 
 
 @pytest.fixture(scope="session")

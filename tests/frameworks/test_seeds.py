@@ -31,6 +31,19 @@ def test_pytorchs_generator_gives_the_seed_for_both_passes(is_compiled):
     torch.testing.assert_close(torch.autograd.grad(first, v, torch.eye(40))[0], first.T)
 
 
+@pytest.mark.parametrize(("backend", "budget"), [("aot_eager", 0.5), ("inductor", 0)])
+def test_a_compiler_that_saves_memory_does_not_draw_again(backend, budget):
+    def attend(*values):
+        return [ol.sparse_attention(x, x, v, PATTERN, dropout=0.5) for v in values]
+
+    x, values = torch.ones(40, 1), [torch.eye(40, requires_grad=True) for _ in range(2)]
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        first, second = torch.compile(attend, fullgraph=True, backend=backend)(*values)
+    gradients = torch.autograd.grad([first, second], values, [torch.eye(40)] * 2)
+    torch.testing.assert_close(gradients, (first.T, second.T))
+    assert not torch.equal(first, second)
+
+
 def test_vmap_in_pytorch_draws_as_it_is_told():
     x = torch.ones(2, 40, 1)
     assert torch.equal(*torch.vmap(dropped, randomness="same")(x))

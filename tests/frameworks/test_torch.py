@@ -160,26 +160,34 @@ def test_a_gradient_that_the_definition_lacks_is_an_error(ops):
 
 
 @pytest.mark.parametrize("backend", [None, "aot_eager"])
-def test_a_loss_on_rcond_is_refused_and_one_beside_it_is_not(backend):
-    invert = (
-        torch.compile(ol.inverse_ex, fullgraph=True, backend=backend) if backend else ol.inverse_ex
-    )
-    a = torch.tensor([[2.0]], requires_grad=True)
-    y, _, rcond = invert(a)
-    assert torch.autograd.grad(y * rcond.detach() * (rcond > 0), a)[0].item() == -0.25
-    for loss in (lambda y, info, rcond: rcond, lambda y, info, rcond: y * rcond):
-        with pytest.raises(NotImplementedError, match="inverse_ex: the loss depends on rcond"):
-            loss(*invert(a)).backward()
+def test_a_loss_on_an_output_with_no_gradient_is_refused_and_one_beside_it_is_not(ops, backend):
+    def call(x):
+        return ops.double_and_square(x)
+
+    function = torch.compile(call, fullgraph=True, backend=backend) if backend else call
+    x = torch.tensor([3.0], requires_grad=True)
+    double, square = function(x)
+    assert torch.autograd.grad(double * square.detach(), x)[0].item() == 18
+    with pytest.raises(NotImplementedError, match="the loss depends on square, which has no"):
+        sum(function(x)).backward()
 
 
-def test_a_loss_on_rcond_is_refused_under_transforms():
-    def rcond(a):
-        return ol.inverse_ex(a).rcond
+def test_an_output_with_no_gradient_is_refused_under_transforms(ops):
+    def square(x):
+        return ops.double_and_square(x)[1]
 
-    a = torch.eye(2)
-    for derive in (torch.func.jacrev(rcond), lambda a: torch.autograd.functional.jvp(rcond, a, a)):
-        with pytest.raises(NotImplementedError, match="the loss depends on rcond"):
-            derive(a)
+    for derive in (
+        torch.func.jacrev(square),
+        lambda x: torch.autograd.functional.jvp(square, x, x),
+    ):
+        with pytest.raises(NotImplementedError, match="the loss depends on square"):
+            derive(torch.ones(2))
+
+
+def test_columns_that_tie_share_rconds_gradient():
+    a = torch.tensor([[2.0, 0.0, 0.0], [0.0, -2.0, 0.0], [0.0, 0.0, 1.0]], requires_grad=True)
+    ol.inverse_ex(a).rcond.backward()
+    assert torch.equal(a.grad, torch.tensor([-0.125, 0.125, 0.5]).diag())
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])
@@ -420,8 +428,9 @@ def test_kernels_run_on_pytorchs_threads_and_on_our_own_after_a_fork(python):
         if (child := os.fork()) == 0:
             again = ol.sparse_attention(x, x, x, pattern)
             os._exit(int(not (again.numpy() == out.numpy()).all()))
+        forked = count()  # OpenBLAS ends its threads at a fork.
         ol.sparse_attention(*[x.numpy()] * 3, pattern)
-        print(borrowed - before, count() - borrowed, os.waitpid(child, 0)[1])"""
+        print(borrowed - before, count() - forked, os.waitpid(child, 0)[1])"""
     assert python(code) == "0 3 0\n"
 
 

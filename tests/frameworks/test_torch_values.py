@@ -33,7 +33,7 @@ class Wrapper(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
         result = function(*tree_map_only(cls, lambda x: x.inner, args), **(kwargs or {}))
-        return cls(result) if isinstance(args[0], cls) else result
+        return tree_map_only(torch.Tensor, cls, result) if type(args[0]) is cls else result
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 

@@ -5,6 +5,7 @@ operand or `out`, `combine(key, operands, out)`.
 """
 
 import os
+import sys
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -83,6 +84,12 @@ def _framework_of(value: Any) -> str:
         owners = [_COMPANIONS.get(name, name) for name in packages if hasattr(kind, "shape")]
         _FRAMEWORK_OF_TYPE[kind] = next((name for name in _TITLES if name in owners), "")
     return _FRAMEWORK_OF_TYPE[kind]
+
+
+def functions_for(tensor: Any) -> ModuleType:
+    """The module in which its framework has NumPy's functions."""
+    framework = _framework_of(tensor)
+    return sys.modules["jax.numpy" if framework == "jax" else framework]
 
 
 def refuse_other_framework(who: str, name: str, value: Any, framework: str) -> None:

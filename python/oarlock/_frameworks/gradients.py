@@ -2,29 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
+from oarlock._frameworks import formulas
 from oarlock._frameworks.calls import Call, flatten, map_value
-
-
-class _Formula(NamedTuple):
-    """A backward operator written in what every framework's tensors can do."""
-
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    compute: Callable[..., tuple[Any, ...]]
-
-
-def _second_derivative_of_inverse(y: Any, grad: Any, grad_da: Any) -> tuple[Any, Any]:
-    turned = (grad_da @ y).conj().mT, (y @ grad_da).conj().mT
-    return -(grad @ turned[0] + turned[1] @ grad), -(y @ grad_da @ y)
-
-
-_FORMULAS = {
-    "inverse_backward": _Formula(
-        ("y", "grad", "grad_da"), ("dy", "dgrad"), _second_derivative_of_inverse
-    )
-}
 
 
 class Derivative:
@@ -45,14 +26,16 @@ class Derivative:
         sources.update(zip(definition.input_places, self.call.inputs, strict=True))
 
         self._backward = definition.backward
-        self._formula = _FORMULAS.get(definition.key)
+        self._formula = formulas.BACKWARD.get(definition.key)
         if self._backward is not None:
             self._sources = [sources[operand.name] for operand in self._backward.inputs]
         else:
             self._sources = (
                 [sources[name] for name in self._formula.inputs] if self._formula else []
             )
-        self._used = set(flatten(self._sources))
+        self._side = formulas.SIDE_OUTPUTS.get(definition.key)
+        self._side_sources = [sources[name] for name in self._side.inputs] if self._side else []
+        self._used = set(flatten([*self._sources, *self._side_sources]))
 
     def to_save(self, arrays: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """Both, with None for each that the backward pass does not read."""
@@ -97,6 +80,10 @@ class Derivative:
         def array_at(place: int) -> Any:
             return zeros(place - len(saved)) if row[place] is None else row[place]
 
+        side_term = None
+        if self._side is not None and row[self._side_sources[0]] is not None:
+            side_term, through_output = self._side.compute(*map(array_at, self._side_sources))
+            row[len(saved)] = array_at(len(saved)) + through_output
         if self._formula is not None:
             results = self._formula.compute(*map(array_at, self._sources))
         else:
@@ -107,6 +94,8 @@ class Derivative:
             places = flatten([self.call.inputs[self.call.definition.input_places[name[1:]]]])
             for place, gradient in zip(places, flatten([result]), strict=False):
                 gradients[place] = gradient if wanted[place] else None
+        if side_term is not None and wanted[0]:
+            gradients[0] = gradients[0] + side_term
         return gradients
 
     def _backward_call(self, row: Sequence[Any], array_at: Callable[[int], Any]) -> Call:
