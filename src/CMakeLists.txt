@@ -14,6 +14,7 @@ add_library(oarlock
   core/integers.cc
   core/layout.cc
   core/numbers.cc
+  core/plan_cache.cc
   core/registry.cc
   core/sizes.cc
   core/tensor.cc

@@ -9,8 +9,8 @@
 
 namespace oarlock {
 
-/// Takes no lock, so a fork cannot leave it stuck. Threads that race to make one plan may each
-/// make it.
+/// Finding a plan takes no lock. Of the threads that miss one, the first makes it and the others
+/// wait. If it throws, or is left behind by a fork, another takes its place.
 class PlanCache {
  public:
   struct Key {
@@ -23,33 +23,51 @@ class PlanCache {
   PlanCache() = default;
   PlanCache(const PlanCache&) = delete;
   PlanCache& operator=(const PlanCache&) = delete;
-  ~PlanCache() {
-    for (const Entry* entry = newest_; entry != nullptr;) {
-      const std::unique_ptr<const Entry> owned(entry);
-      entry = owned->older;
-    }
-  }
+  /// The plan that was finished last goes first, since it may use the others.
+  ~PlanCache();
 
   template <class Plan, class Make>
   const Plan& find_or_make(const Key& key, Make make) {
-    for (const Entry* entry = newest_; entry != nullptr; entry = entry->older) {
-      if (entry->key == key) return *static_cast<const Plan*>(entry->plan.get());
+    const void* plan = find(key);
+    if (plan == nullptr) {
+      const Turn turn(*this, key);
+      plan = find(key);
+      if (plan == nullptr) plan = keep(key, std::make_shared<const Plan>(make()));
     }
-    const auto plan = std::make_shared<const Plan>(make());
-    auto* entry = new Entry{key, plan, newest_};
-    while (!newest_.compare_exchange_weak(entry->older, entry)) {
-    }
-    return *plan;
+    return *static_cast<const Plan*>(plan);
   }
 
  private:
   struct Entry {
     Key key;
     std::shared_ptr<const void> plan;
-    const Entry* older;
+    Entry* older = nullptr;
+  };
+  struct Claim;
+
+  /// Waits until the plan exists or this thread may make it. While it lives, other threads wait.
+  class Turn {
+   public:
+    Turn(PlanCache& cache, const Key& key);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    Claim* held_ = nullptr;
   };
 
-  std::atomic<const Entry*> newest_{nullptr};
+  [[nodiscard]] const void* find(const Key& key) const {
+    for (const Entry* entry = newest_; entry != nullptr; entry = entry->older) {
+      if (entry->key == key) return entry->plan.get();
+    }
+    return nullptr;
+  }
+
+  const void* keep(const Key& key, std::shared_ptr<const void> plan);
+
+  std::atomic<Entry*> newest_{nullptr};
+  std::atomic<Claim*> claims_{nullptr};
 };
 
 }  // namespace oarlock

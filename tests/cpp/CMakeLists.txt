@@ -33,6 +33,7 @@ if(NOT BUILD_SHARED_LIBS)
   target_sources(oarlock_tests PRIVATE
     backends/plan_test.cc
     base/cpu_quota_test.cc
+    core/plan_cache_test.cc
     base/memory_test.cc
     base/parallel_test.cc)
 endif()
