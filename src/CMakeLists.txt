@@ -19,15 +19,23 @@ add_library(oarlock
   core/sizes.cc
   core/tensor.cc
   core/pattern/combine.cc
+  core/pattern/counting.cc
+  core/pattern/encoding.cc
   core/pattern/expand.cc
+  core/pattern/formula.cc
   core/pattern/from_indices.cc
   core/pattern/from_masks.cc
   core/pattern/from_rules.cc
   core/pattern/key_sorter.cc
+  core/pattern/merge.cc
   core/pattern/pattern.cc
   core/pattern/places.cc
+  core/pattern/row_reader.cc
+  core/pattern/rules.cc
+  core/pattern/run_table.cc
   core/pattern/select.cc
   core/pattern/storage.cc
+  core/pattern/used_keys.cc
   core/sparse/checks.cc
   core/sparse/dense.cc
   core/sparse/formats.cc

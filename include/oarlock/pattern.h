@@ -53,6 +53,9 @@ struct PatternStorage;
 /// and share their plans. Indices may be of any integer type, in any order, and repeated.
 /// Where Lq and Lk differ, `causal`, `window` and `global_tokens` line the last query up with the
 /// last key, as a KV cache does.
+///
+/// A large pattern that is made from rules keeps only its formula. `row`, `run_offsets`, `runs` and
+/// `index` list its runs on first use, and throw MemoryError if they are too many.
 class OARLOCK_API Pattern {
  public:
   /// offsets [..., Lq + 1], columns [..., nnz]. Columns past a head's last offset are padding.
@@ -75,7 +78,8 @@ class OARLOCK_API Pattern {
   static Pattern blocks(const TensorView& block_mask, Extent block_size);
   /// The same, with the last blocks cut short to fit `shape`.
   static Pattern blocks(const TensorView& block_mask, Extent block_size, Extent shape);
-  /// lengths [..., n]: sequences packed end to end, each of which attends to all of itself.
+  /// lengths [n] or [B, H, n]: sequences packed end to end, each of which attends to all of itself.
+  /// Several rows of [m, n] are refused, since they could be batch items or heads.
   static Pattern documents(const TensorView& lengths);
   /// Patterns of one shape, along a new first dimension: one for each head, say.
   static Pattern stack(std::span<const Pattern> patterns);

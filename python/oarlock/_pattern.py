@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from oarlock import _core
 from oarlock._arrays import as_indices
 from oarlock._scalars import integer, integer_pair
-from oarlock._sparse import csr_parts, is_sparse
+from oarlock._sparse import is_sparse
+from oarlock._sparse_masks import true_entries
 from oarlock._stored import read_state
 from oarlock._tickets import Ticket
 from oarlock._untraced import untraced
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 Size: TypeAlias = int | tuple[int, int]
 
-_FORMAT_VERSION = 1
+# The versions of the stored format. A pattern is stored as it is held.
+_RUNS_FORMAT, _FORMULAS_FORMAT = 1, 2
 # Set while a model asks for a pattern, since its text may not have reached a global token yet.
 TEXT_MAY_GROW = ContextVar("TEXT_MAY_GROW", default=False)
 
@@ -65,7 +67,7 @@ class Pattern:
     @staticmethod
     @untraced
     def from_mask(mask: Any) -> Pattern:
-        """The true entries of a [..., Lq, Lk] mask, or the stored ones of a sparse matrix.
+        """The true entries of a [..., Lq, Lk] mask, or the nonzero ones of a sparse matrix.
 
         >>> ol.Pattern.from_mask(np.tri(3, dtype=bool)) == ol.Pattern.causal(3)
         True
@@ -73,12 +75,7 @@ class Pattern:
         who = "Pattern.from_mask"
         if not is_sparse(mask):
             return _wrap(_core.Pattern.from_mask(as_indices(who, "mask", mask)))
-        if mask.ndim != 2:
-            raise ValueError(
-                f"{who}: mask is {list(mask.shape)}, but a sparse one must be [Lq, Lk]"
-            )
-        csr = csr_parts(who, "mask", mask)
-        return Pattern.from_csr(csr.offsets, csr.indices, mask.shape)
+        return _wrap(true_entries(who, "mask", mask))
 
     @staticmethod
     @untraced
@@ -158,9 +155,9 @@ class Pattern:
     @staticmethod
     @untraced
     def documents(lengths: Any) -> Pattern:
-        """Sequences of these lengths, [..., n], packed end to end. Each attends to all of itself.
+        """Sequences of these lengths, [n], packed end to end. Each attends to all of itself.
 
-        For lengths that differ across a batch, pass [B, 1, n]: [H, n] would differ across heads.
+        Lengths that differ across a batch are [B, 1, n], and across heads [1, H, n].
 
         >>> (ol.Pattern.documents([1, 2]) & ol.Pattern.causal(3)).to_mask().astype(int).tolist()
         [[1, 0, 0], [0, 1, 0], [0, 1, 1]]
@@ -282,9 +279,12 @@ class Pattern:
         return self._core.describe()
 
     def __getstate__(self) -> dict[str, Any]:
+        formulas = self._core.to_formulas()
+        if formulas is not None:
+            return {"version": _FORMULAS_FORMAT, "shape": self.shape, "formulas": formulas}
         run_offsets, runs = self._core.to_runs()
         return {
-            "version": _FORMAT_VERSION,
+            "version": _RUNS_FORMAT,
             "shape": self.shape,
             "run_offsets": run_offsets,
             "runs": runs,
@@ -292,15 +292,20 @@ class Pattern:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         who = "Pattern"
-        fields = "run_offsets", "runs", "shape"
-        run_offsets, runs, shape = read_state(who, state, _FORMAT_VERSION, fields)
-        if not isinstance(shape, tuple | list):
-            raise ValueError(f"{who}: the stored data is damaged: shape is {shape!r}")
-        self._core = _core.Pattern.from_runs(
-            as_indices(who, "run_offsets", run_offsets),
-            as_indices(who, "runs", runs),
-            [integer(who, "shape", size) for size in shape],
-        )
+        version = state.get("version") if isinstance(state, dict) else None
+        if isinstance(version, int) and version == _RUNS_FORMAT:
+            fields = "run_offsets", "runs", "shape"
+            run_offsets, runs, shape = read_state(who, state, _RUNS_FORMAT, fields)
+            self._core = _core.Pattern.from_runs(
+                as_indices(who, "run_offsets", run_offsets),
+                as_indices(who, "runs", runs),
+                _stored_shape(who, shape),
+            )
+        else:
+            formulas, shape = read_state(who, state, _FORMULAS_FORMAT, ("formulas", "shape"))
+            self._core = _core.Pattern.from_formulas(
+                as_indices(who, "formulas", formulas), _stored_shape(who, shape)
+            )
         self._ticket = Ticket(self._core)
 
 
@@ -315,6 +320,12 @@ def require_pattern(who: str, name: str, value: Any) -> Pattern:
 
 def from_runs(offsets: NDArray[Any], runs: NDArray[Any], shape: tuple[int, ...]) -> Pattern:
     return _wrap(_core.Pattern.from_runs(offsets, runs, list(shape)))
+
+
+def _stored_shape(who: str, shape: Any) -> list[int]:
+    if not isinstance(shape, tuple | list):
+        raise ValueError(f"{who}: the stored data is damaged: shape is {shape!r}")
+    return [integer(who, "shape", size) for size in shape]
 
 
 def _wrap(core: _core.Pattern) -> Pattern:

@@ -1,12 +1,15 @@
 #include "oarlock/pattern.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "core/pattern/encoding.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/gil.h"
@@ -37,6 +40,9 @@ void bind_makers(nb::class_<Pattern>& type) {
   bind_maker(type, "from_runs", [](Array offsets, Array runs, const std::vector<int64_t>& shape) {
     return Pattern::from_runs(view_of(offsets), view_of(runs), Dims(shape));
   });
+  bind_maker(type, "from_formulas", [](Array words, const std::vector<int64_t>& shape) {
+    return decode_formulas(view_of(words), Dims(shape));
+  });
   bind_maker(type, "causal", [](Pair shape) { return Pattern::causal(extent(shape)); });
   bind_maker(type, "window", [](Pair shape, int64_t left, int64_t right, int64_t dilation) {
     return Pattern::window(extent(shape), left, right, dilation);
@@ -61,11 +67,11 @@ void bind_pattern(nb::module_& module) {
   bind_makers(type);
   type.def("union", &Pattern::operator|, nb::call_guard<ReleasedGil>());
   type.def("intersection", &Pattern::operator&, nb::call_guard<ReleasedGil>());
-  type.def("equals", &Pattern::operator==);
-  type.def("describe", [](Self self) { return to_string(self); });
+  type.def("equals", &Pattern::operator==, nb::call_guard<ReleasedGil>());
+  type.def("describe", [](Self self) { return without_gil([&] { return to_string(self); }); });
   type.def("shape",
            [](Self self) { return std::vector(self.shape().begin(), self.shape().end()); });
-  type.def("nnz", &Pattern::nnz);
+  type.def("nnz", &Pattern::nnz, nb::call_guard<ReleasedGil>());
   type.def("to_csr", [](Self self) {
     const PatternCsr csr = without_gil([&] { return self.to_csr(); });
     return std::pair(to_numpy(csr.offsets), to_numpy(csr.columns));
@@ -88,7 +94,12 @@ void bind_pattern(nb::module_& module) {
   });
   type.def("to_runs", [](Self self) {
     const nb::object owner = nb::find(self);
-    return std::pair(borrow(self.run_offsets(), owner), borrow(self.runs(), owner));
+    const TensorView runs = without_gil([&] { return self.runs(); });
+    return std::pair(borrow(self.run_offsets(), owner), borrow(runs, owner));
+  });
+  type.def("to_formulas", [](Self self) {
+    const std::optional<Tensor> words = without_gil([&] { return encode_formulas(self); });
+    return words ? std::optional(to_numpy(*words)) : std::nullopt;
   });
 }
 

@@ -45,9 +45,9 @@ void check_listing(const Pattern& pattern, Drawing& draw) {
   if (const auto part = unless_refused([&] { return pattern.select(queries, keys); })) {
     require(part->nnz() <= pattern.nnz(), "a part has no more pairs");
   }
+  require(pattern.used_keys().size() <= columns.size(), "it uses no more keys than it has pairs");
   if (shape.keys > kMostListed) return;
   require(Pattern::from_mask(pattern.to_mask()) == pattern, "its mask gives it back");
-  require(pattern.used_keys().size() <= shape.keys, "it uses no more keys than there are");
 
   const int64_t heads = pattern.num_heads();
   if (heads == 0) return;
@@ -71,6 +71,14 @@ void check_patterns(Drawing& draw) {
   const Pattern either = *a | *b;
   require(either.nnz() + (*a & *b).nnz() == a->nnz() + b->nnz(), "pairs are counted once");
   check_listing(either, draw);
+
+  const auto c = unless_refused([&] { return draw_pattern(draw, shape); });
+  if (!c || c->nnz() > kMostListed || c->num_heads() != 1) return;
+  const Pattern nested = either & *c;
+  const int64_t counted = nested.nnz();
+  require(nested == ((*a & *c) | (*b & *c)), "intersection distributes over union");
+  require(Pattern::from_runs(nested.run_offsets(), nested.runs(), nested.shape()).nnz() == counted,
+          "a formula has as many pairs as its runs");
 }
 
 }  // namespace

@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 from matplotlib import pyplot
 
-from oarlock import Pattern
+from oarlock import Csr, Pattern, RowSparse
 
 SHAPES = [(1, 1), (12, 12), (5, 17), (17, 5), (0, 4), (4, 0)]
 
@@ -57,6 +57,8 @@ def test_documents_attend_within_themselves():
     mask = owner[:, :, None] == owner[:, None, :]
     assert_pairs(Pattern.documents(lengths[0]), mask[0])
     assert_pairs(Pattern.documents(lengths[:, None]), mask[:, None])
+    assert_pairs(Pattern.documents(lengths[None]), mask[None])
+    assert_pairs(Pattern.documents(lengths[:1]), mask[:1])
     assert Pattern.documents([]).shape == (0, 0)
 
 
@@ -83,16 +85,39 @@ def test_heads_may_share_offsets():
     )
 
 
-@pytest.mark.parametrize("form", ["csr_array", "csc_array", "coo_array", "lil_array", "csr_matrix"])
-def test_a_sparse_matrix_gives_its_stored_entries(form):
-    mask = random_mask((7, 11))
-    assert_pairs(Pattern.from_mask(getattr(scipy.sparse, form)(mask * 0.5)), mask)
+@pytest.mark.parametrize("family", ["array", "matrix"])
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "bsr", "dia"])
+def test_a_sparse_matrix_gives_its_nonzero_entries(form, family):
+    stored = scipy.sparse.kron(scipy.sparse.csr_array(np.eye(2)), np.tri(4), "bsr")
+    assert stored.nnz == 32
+    matrix = getattr(scipy.sparse, f"{form}_{family}")(stored)
+    assert_pairs(Pattern.from_mask(matrix), stored.toarray() != 0)
 
 
-def test_a_stored_zero_is_a_pair_and_the_matrix_is_not_changed():
-    matrix = scipy.sparse.csr_array(([0.0, 1.0, 2.0], [2, 0, 2], [0, 3]), shape=(1, 3))
-    assert_pairs(Pattern.from_mask(matrix), np.array([[True, False, True]]))
-    assert matrix.indices.tolist() == [2, 0, 2]
+@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "f4", "f8", "c8"])
+def test_repeats_add_up_and_the_matrix_is_not_changed(dtype):
+    values = np.array([0, 1, 2, -1, 0, 3, -2]).astype(dtype)
+    columns, offsets = np.array([1, 2, 0, 2, 0, 3, 0]), np.array([0, 5, 7])
+    matrix = scipy.sparse.csr_array((values, columns, offsets), shape=(2, 4))
+    mask = np.array([[1, 0, dtype == "?", 0], [1, 0, 0, 1]], bool)
+    for form in (matrix, matrix.tocoo(), Csr(offsets, columns, values, (2, 4))):
+        assert_pairs(Pattern.from_mask(form), mask)
+    assert_pairs(Pattern.from_mask(matrix.T), mask.T)
+    assert matrix.indices.tolist() == [1, 2, 0, 2, 0, 3, 0]
+
+
+def test_the_zeros_in_a_stored_row_are_no_pairs():
+    rows = RowSparse([1, 1], [[1, 0, np.nan], [-1, 0, 2]], (2, 3))
+    assert_pairs(Pattern.from_mask(rows), np.array([[0, 0, 0], [0, 0, 1]], bool))
+
+
+@pytest.mark.parametrize("hiding", [-np.inf, np.finfo("f4").min, -1e4])
+def test_an_additive_mask_is_refused(hiding):
+    mask = np.where(np.tri(3), 0, hiding)
+    with pytest.raises(ValueError, match="additive"):
+        Pattern.from_mask(scipy.sparse.csr_array(mask))
+    with pytest.raises(TypeError, match="must hold booleans"):
+        Pattern.from_mask(mask)
 
 
 def test_union_and_intersection_broadcast():
@@ -201,12 +226,13 @@ BAD_PATTERNS = {
     "the shape [5, 5] has [2, 2] blocks of [4, 4]": lambda: Pattern.blocks([[True]], 4, 5),
     "documents: lengths[1] is -2": lambda: Pattern.documents([1, -2]),
     "lengths[1] adds up to 4, but must add up to 3": lambda: Pattern.documents([[1, 2], [2, 2]]),
+    "pass lengths[:, None] for items": lambda: Pattern.documents([[1, 3], [3, 1]]),
     "stack: patterns[1] is [3, 3]": lambda: Pattern.stack([Pattern.causal(2), Pattern.causal(3)]),
     "stack: patterns is empty": lambda: Pattern.stack([]),
     "the shapes are [2, 2] and [2, 3]": lambda: Pattern.causal(2) | Pattern.causal((2, 3)),
     "are 0 and 1, but the pattern lacks that pair": lambda: Pattern.causal(2).index([0], [1]),
     "plot: head is 1, but the pattern has 1": lambda: Pattern.causal(2).plot(head=1),
-    "the stored format is version 2": lambda: restore(version=2),
+    "the stored format is version 3": lambda: restore(version=3),
     "runs[1] is [3, 3, 1], but a row's keys must rise and stay below 5": lambda: restore(
         shape=(2, 5)
     ),
@@ -240,8 +266,8 @@ def test_bad_types_are_named(text):
 def test_what_cannot_fit_in_memory_is_refused_with_its_size():
     with pytest.raises(MemoryError, match=r"Pattern.to_mask: cannot allocate \d+ bytes"):
         Pattern.causal((2**19, 2**30)).to_mask()
-    with pytest.raises(MemoryError, match=r"Pattern.global_tokens: cannot allocate \d+ bytes"):
-        Pattern.global_tokens(2**30, np.arange(30_000) ** 2)
+    with pytest.raises(MemoryError, match=r"runs of a Pattern .* cannot allocate \d+ bytes"):
+        Pattern.global_tokens(2**30, np.arange(30_000) ** 2).index([0], [0])
 
 
 @pytest.mark.parametrize(

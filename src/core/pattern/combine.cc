@@ -1,82 +1,57 @@
-// Patterns from other patterns. The work goes by runs, not by pairs, wherever the steps allow.
+// Patterns from other patterns.
 #include <algorithm>
-#include <numeric>
-#include <utility>
+#include <array>
+#include <bit>
+#include <vector>
 
 #include "base/message.h"
 #include "core/layout.h"
+#include "core/pattern/formula.h"
+#include "core/pattern/merge.h"
 #include "core/pattern/storage.h"
 
 namespace oarlock {
 namespace {
 
-/// The keys of a row that are not yet used up.
-class RowCursor {
- public:
-  explicit RowCursor(std::span<const KeyRun> runs) : rest_(runs) { refill(); }
+// A row of a formula with this many rules is slow enough to work out that a table may be better.
+constexpr int64_t kManyRules = 16;
 
-  [[nodiscard]] bool done() const { return front_.count == 0; }
-  [[nodiscard]] const KeyRun& front() const { return front_; }
-
-  /// Removes and returns the keys of front() that are below `key`.
-  KeyRun take_below(int64_t key) {
-    const KeyRun taken = take_front(front_, count_below(front_, key));
-    refill();
-    return taken;
+/// The most that any head's formula has.
+struct FormulaSize {
+  explicit FormulaSize(const Pattern& pattern) {
+    for (const FormulaPtr& formula : PatternStorage::of(pattern).formulas) {
+      rules = std::max(rules, formula->rules);
+      held_runs = std::max(held_runs, formula->held_runs);
+      depth = std::max(depth, formula->depth);
+    }
   }
 
- private:
-  void refill() {
-    if (front_.count > 0 || rest_.empty()) return;
-    front_ = rest_.front();
-    rest_ = rest_.subspan(1);
-  }
-
-  std::span<const KeyRun> rest_;
-  KeyRun front_;
+  int64_t rules = 1;
+  int64_t held_runs = 0;
+  int depth = 0;
 };
 
-/// Puts first the cursor with the lower key or, if they are level, the finer step.
-void order(RowCursor& a, RowCursor& b) {
-  if (std::pair(b.front().start, b.front().step) < std::pair(a.front().start, a.front().step)) {
-    std::swap(a, b);
-  }
+bool is_table(const Pattern& pattern) {
+  return PatternStorage::of(pattern).formulas.empty();
 }
 
-void write_union(RowCursor a, RowCursor b, RunWriter& row) {
-  while (!a.done() && !b.done()) {
-    order(a, b);
-    if (a.front().start < b.front().start) {
-      row.add_run(a.take_below(b.front().start));
-    } else {
-      const bool a_covers_b = b.front().step % a.front().step == 0;
-      b.take_below((a_covers_b ? a.front().last() : a.front().start) + 1);
-    }
-  }
-  for (RowCursor& rest = a.done() ? b : a; !rest.done();) {
-    row.add_run(rest.take_below(kMaxLength));
-  }
+/// Whether `joined` should become a table, so that a loop of operations piles up no operands.
+bool is_better_listed(const Pattern& joined, const Pattern& a, const Pattern& b) {
+  const FormulaSize size(joined);
+  if (size.rules > kMostRules || size.depth > kMostFormulaDepth) return true;
+  // An estimate takes time, so a growing formula has one only when it has doubled.
+  const auto before = static_cast<uint64_t>(std::max(FormulaSize(a).rules, FormulaSize(b).rules));
+  const bool has_doubled = size.rules >= std::max<int64_t>(kManyRules, 2 * std::bit_floor(before));
+  if (!has_doubled && !is_table(a) && !is_table(b)) return false;
+  // A rule costs nothing to keep, so a table does not grow by one. Two tables may as well be one.
+  const double tables = is_table(a) && is_table(b) ? 2 : 1;
+  const double allowed = std::max(kLightRunsPerRow * static_cast<double>(joined.num_queries()),
+                                  tables * static_cast<double>(size.held_runs));
+  return PatternStorage::of(joined).estimate_runs() <=
+         allowed * static_cast<double>(joined.num_heads());
 }
 
-void write_intersection(RowCursor a, RowCursor b, RunWriter& row) {
-  while (!a.done() && !b.done()) {
-    order(a, b);
-    const int32_t start = a.front().start;
-    if (start < b.front().start) {
-      a.take_below(b.front().start);
-      continue;
-    }
-    const int32_t last = std::min(a.front().last(), b.front().last());
-    const int64_t step = std::min(std::lcm<int64_t>(a.front().step, b.front().step), kMaxLength);
-    row.add_run(
-        {start, static_cast<int32_t>((last - start) / step + 1), static_cast<int32_t>(step)});
-    a.take_below(last + 1);
-    b.take_below(last + 1);
-  }
-}
-
-Pattern combine(std::string_view who, const Pattern& a, const Pattern& b,
-                void (*write)(RowCursor, RowCursor, RunWriter&)) {
+Pattern combine(std::string_view who, const Pattern& a, const Pattern& b, Formula::Kind kind) {
   const Dims a_heads = leading_dims(a.shape(), 2);
   const Dims b_heads = leading_dims(b.shape(), 2);
   const std::optional<Dims> heads = broadcast_shapes(a_heads, b_heads);
@@ -84,46 +59,64 @@ Pattern combine(std::string_view who, const Pattern& a, const Pattern& b,
     fail(who, "the shapes are ", a.shape(), " and ", b.shape(),
          ", but the last two sizes must be equal, and the others must broadcast");
   }
+  const Dims shape = *heads + Dims{a.num_queries(), a.num_keys()};
   const BroadcastIndex a_head(a_heads, *heads);
   const BroadcastIndex b_head(b_heads, *heads);
-  const auto make_row = [&](int64_t head, int64_t query, RunWriter& row) {
-    write(RowCursor(a.row(a_head(head), query)), RowCursor(b.row(b_head(head), query)), row);
-  };
-  return build_pattern(who, *heads + Dims{a.num_queries(), a.num_keys()},
-                       {.entries = static_cast<double>(a.runs().size() + b.runs().size())},
-                       make_row);
+
+  if (is_small_pattern(shape) && is_table(a) && is_table(b)) {
+    const auto write = kind == Formula::Kind::kUnion ? write_union : write_intersection;
+    const auto make_row = [&](int64_t head, int64_t query, RunWriter& row) {
+      write(a.row(a_head(head), query), b.row(b_head(head), query), row);
+    };
+    return build_pattern(
+        who, shape, {.entries = static_cast<double>(a.runs().size() + b.runs().size())}, make_row);
+  }
+  const std::vector<FormulaPtr> a_formulas = formulas_of(a);
+  const std::vector<FormulaPtr> b_formulas = formulas_of(b);
+  const Pattern joined = define_pattern(who, shape, [&](int64_t head) {
+    return join_formulas(kind, std::array{a_formulas[a_head(head)], b_formulas[b_head(head)]});
+  });
+  return is_better_listed(joined, a, b) ? listed_pattern(who, joined) : joined;
 }
 
 }  // namespace
 
 Pattern Pattern::operator|(const Pattern& other) const {
-  return combine("Pattern | Pattern", *this, other, write_union);
+  return combine("Pattern | Pattern", *this, other, Formula::Kind::kUnion);
 }
 
 Pattern Pattern::operator&(const Pattern& other) const {
-  return combine("Pattern & Pattern", *this, other, write_intersection);
+  return combine("Pattern & Pattern", *this, other, Formula::Kind::kIntersection);
 }
 
 Pattern Pattern::stack(std::span<const Pattern> patterns) {
   constexpr std::string_view kWho = "Pattern.stack";
   if (patterns.empty()) fail(kWho, "patterns is empty, but must hold at least one");
-  const Dims& shape = patterns[0].shape();
-  double runs = 0;
+  const Dims& each = patterns[0].shape();
   for (size_t index = 0; index < patterns.size(); ++index) {
-    if (patterns[index].shape() != shape) {
+    if (patterns[index].shape() != each) {
       fail(kWho, "patterns[", index, "] is ", patterns[index].shape(), ", but patterns[0] is ",
-           shape);
+           each);
     }
-    runs += static_cast<double>(patterns[index].runs().shape()[0]);
   }
+  const Dims shape = Dims{std::ssize(patterns)} + each;
   const int64_t heads_each = patterns[0].num_heads();
+
+  if (!std::ranges::all_of(patterns, is_table)) {
+    std::vector<FormulaPtr> formulas;
+    return define_pattern(kWho, shape, [&](int64_t head) {
+      if (head % heads_each == 0) formulas = formulas_of(patterns[head / heads_each]);
+      return formulas[head % heads_each];
+    });
+  }
+  double runs = 0;
+  for (const Pattern& pattern : patterns) {
+    runs += PatternStorage::of(pattern).estimate_runs();
+  }
   const auto make_row = [&](int64_t head, int64_t query, RunWriter& row) {
-    for (const KeyRun& run : patterns[head / heads_each].row(head % heads_each, query)) {
-      row.add_run(run);
-    }
+    row.copy_row(patterns[head / heads_each].row(head % heads_each, query));
   };
-  return build_pattern(kWho, Dims{std::ssize(patterns)} + shape, {.entries = runs, .runs = runs},
-                       make_row);
+  return build_pattern(kWho, shape, {.entries = runs, .runs = runs}, make_row);
 }
 
 }  // namespace oarlock

@@ -8,9 +8,12 @@
 #include "core/layout.h"
 #include "core/pattern/pair_list.h"
 #include "core/pattern/places.h"
+#include "core/pattern/row_reader.h"
 
 namespace oarlock {
 namespace {
+
+constexpr int64_t kPairsPerPoll = 1 << 12;
 
 Tensor zeros_per_head(std::string_view who, const Pattern& pattern, DType dtype, const Dims& each) {
   Tensor tensor =
@@ -30,12 +33,13 @@ PatternCsr Pattern::to_csr() const {
   constexpr std::string_view kWho = "Pattern.to_csr";
   const Tensor columns = zeros_per_head(kWho, *this, kInt32, {nnz()});
   const Tensor offsets = zeros_per_head(kWho, *this, kInt64, {num_queries() + 1});
+  RowReader reader(*storage_);
   for (int64_t head = 0; head < num_heads(); ++head) {
     int64_t* ends = offsets.data<int64_t>() + head * (num_queries() + 1) + 1;
     int32_t* keys = columns.data<int32_t>() + head * nnz();
     int64_t count = 0;
     for (int64_t query = 0; query < num_queries(); ++query) {
-      for (const KeyRun run : row(head, query)) {
+      for (const KeyRun run : reader.row(head, query)) {
         for (int32_t i = 0; i < run.count; ++i) {
           keys[count++] = run.start + i * run.step;
         }
@@ -49,8 +53,9 @@ PatternCsr Pattern::to_csr() const {
 Tensor Pattern::to_mask() const {
   Tensor mask = zeros_per_head("Pattern.to_mask", *this, kBool, {num_queries(), num_keys()});
   bool* flags = mask.data<bool>();
+  RowReader reader(*storage_);
   for (int64_t index = 0; index < num_heads() * num_queries(); ++index, flags += num_keys()) {
-    for (const KeyRun run : storage_->row(index)) {
+    for (const KeyRun run : reader.row(index / num_queries(), index % num_queries())) {
       for (int32_t i = 0; i < run.count; ++i) {
         flags[run.start + i * run.step] = true;
       }
@@ -67,6 +72,7 @@ Tensor Pattern::index(const TensorView& queries, const TensorView& keys) const {
   const std::vector<int64_t>& pairs_before = pairs_before_runs(*storage_);
   for (int64_t head = 0; head < num_heads(); ++head) {
     for (int64_t pair = 0; pair < pairs.count; ++pair, ++place) {
+      if ((pair + 1) % kPairsPerPoll == 0) stop_if_interrupted();
       const int32_t key = pairs.keys[pair];
       *place = -1;
       RowPlaces(*storage_, pairs_before, head, pairs.queries[pair])
@@ -102,8 +108,9 @@ Tensor Pattern::density(Extent cells) const {
     const int64_t first = cell_start(line % rows, rows, num_queries());
     const int64_t end = cell_start(line % rows + 1, rows, num_queries());
     std::vector<int64_t> counts(columns);
+    RowReader reader(*storage_);
     for (int64_t query = first; query < end; ++query) {
-      for (KeyRun run : row(line / rows, query)) {
+      for (KeyRun run : reader.row(line / rows, query)) {
         for (int64_t column = run.start * columns / num_keys(); run.count > 0; ++column) {
           counts[column] += take_front(run, count_below(run, edges[column + 1])).count;
         }

@@ -5,6 +5,7 @@
 #include "base/message.h"
 #include "core/integers.h"
 #include "core/layout.h"
+#include "core/pattern/rules.h"
 #include "core/pattern/storage.h"
 
 namespace oarlock {
@@ -79,8 +80,8 @@ Pattern Pattern::blocks(const TensorView& block_mask, Extent block_size, Extent 
   }
 
   const Pattern coarse = read_mask(kBlocks, block_mask);
-  const auto make_row = [&](int64_t head, int64_t query, RunWriter& row) {
-    for (KeyRun run : coarse.row(head, query / block_size.queries)) {
+  const auto make_row = [&](int64_t head, int64_t block, RunWriter& row) {
+    for (KeyRun run : coarse.row(head, block)) {
       while (run.count > 0) {
         const KeyRun touching = take_front(run, run.step == 1 ? run.count : 1);
         row.add_range(touching.start * block_size.keys,
@@ -88,10 +89,14 @@ Pattern Pattern::blocks(const TensorView& block_mask, Extent block_size, Extent 
       }
     }
   };
-  const double runs = static_cast<double>(coarse.runs().shape()[0]) *
-                      static_cast<double>(std::min(block_size.queries, shape.queries));
-  return build_pattern(kBlocks, leading_dims(block_mask.shape(), 2) + size,
-                       {.entries = runs, .runs = runs}, make_row);
+  // A block's queries all have the same keys, so the table has one row for them.
+  const auto runs = static_cast<double>(coarse.runs().shape()[0]);
+  const RunTable table = allocating_for(kBlocks, [&] {
+    return build_table(coarse.num_heads(), grid.queries, {.entries = runs, .runs = runs}, make_row);
+  });
+  return define_pattern(kBlocks, leading_dims(block_mask.shape(), 2) + size, [&](int64_t head) {
+    return listed_rows(table, head * grid.queries, shape.queries, block_size.queries);
+  });
 }
 
 }  // namespace oarlock

@@ -1,5 +1,4 @@
 // Patterns that follow from positions alone.
-#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -8,15 +7,11 @@
 #include "core/integers.h"
 #include "core/layout.h"
 #include "core/pattern/key_sorter.h"
+#include "core/pattern/rules.h"
 #include "core/pattern/storage.h"
 
 namespace oarlock {
 namespace {
-
-/// The key that a query lines up with. It is negative if there are more queries than keys.
-int64_t position_of(int64_t query, Extent shape) {
-  return query + shape.keys - shape.queries;
-}
 
 void check_at_least(std::string_view who, std::string_view name, int64_t value, int64_t least) {
   if (value < least) fail(who, name, " is ", value, ", but must be at least ", least);
@@ -24,22 +19,8 @@ void check_at_least(std::string_view who, std::string_view name, int64_t value, 
 
 Pattern make_window(std::string_view who, Extent shape, int64_t left, int64_t right,
                     int64_t dilation) {
-  // Nothing lies further than this, and now no product below can overflow.
-  left = std::min(left, kMaxLength);
-  right = std::min(right, kMaxLength);
-  dilation = std::min(dilation, kMaxLength + 1);
-  const auto make_row = [=](int64_t, int64_t query, RunWriter& row) {
-    const int64_t position = position_of(query, shape);
-    const int64_t low =
-        position < 0 ? ceil_div(-position, dilation) : -std::min(left, position / dilation);
-    const int64_t high = std::min(right, (shape.keys - 1 - position) / dilation);
-    if (low > high) return;
-    row.add_run({static_cast<int32_t>(position + low * dilation),
-                 static_cast<int32_t>(high - low + 1), static_cast<int32_t>(dilation)});
-  };
-  return build_pattern(who, {shape.queries, shape.keys},
-                       {.runs = static_cast<double>(std::min(shape.queries, shape.keys))},
-                       make_row);
+  return define_pattern(who, {shape.queries, shape.keys},
+                        [&](int64_t) { return window_rule(shape, left, right, dilation); });
 }
 
 }  // namespace
@@ -63,24 +44,9 @@ Pattern Pattern::global_tokens(Extent shape, const TensorView& tokens) {
   std::vector<int32_t> given(token_list.length());
   token_list.read(0, 0, token_list.length(), shape.keys - 1,
                   concat("the pattern has ", shape.keys, " keys"), given.data());
-  const std::span<const int32_t> sorted = KeySorter().sort_unique(given);
-  std::vector<KeyRun> runs;
-  RunWriter writer(runs);
-  writer.add_keys(sorted);
-  writer.end_row();
-
-  const auto make_row = [&](int64_t, int64_t query, RunWriter& row) {
-    if (std::binary_search(sorted.begin(), sorted.end(), position_of(query, shape))) {
-      return row.add_range(0, shape.keys);
-    }
-    for (const KeyRun& run : runs) {
-      row.add_run(run);
-    }
-  };
-  const int64_t ordinary = std::max<int64_t>(shape.queries - std::ssize(sorted), 0);
-  const auto total = static_cast<double>(ordinary * std::ssize(runs));
-  return build_pattern(kWho, {shape.queries, shape.keys}, {.entries = total, .runs = total},
-                       make_row);
+  given.resize(KeySorter().sort_unique(given).size());
+  return define_pattern(kWho, {shape.queries, shape.keys},
+                        [&](int64_t) { return global_tokens_rule(shape, given); });
 }
 
 Pattern Pattern::documents(const TensorView& lengths) {
@@ -103,13 +69,14 @@ Pattern Pattern::documents(const TensorView& lengths) {
     }
   }
 
-  const auto make_row = [&](int64_t head, int64_t query, RunWriter& row) {
-    const int64_t* own = &ends[head * count];
-    const int64_t* end = std::upper_bound(own, own + count, query);
-    row.add_range(end == own ? 0 : end[-1], *end);
-  };
-  const double rows = static_cast<double>(element_count(heads)) * static_cast<double>(total);
-  return build_pattern(kWho, heads + Dims{total, total}, {.runs = rows}, make_row);
+  // Rows of lengths are nearly always a batch, but a pattern's one leading dimension is its heads.
+  if (heads.size() == 1 && heads[0] > 1) {
+    fail(kWho, "lengths is ", lengths.shape(), ", whose rows could be batch items or heads, but ",
+         "must be [n] or [B, H, n]: pass lengths[:, None] for items, or lengths[None] for heads");
+  }
+  return define_pattern(kWho, heads + Dims{total, total}, [&](int64_t head) {
+    return documents_rule({ends.data() + head * count, ends.data() + (head + 1) * count});
+  });
 }
 
 }  // namespace oarlock

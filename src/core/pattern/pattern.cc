@@ -3,12 +3,38 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdio>
 
 #include "base/message.h"
-#include "core/pattern/storage.h"
+#include "base/parallel.h"
+#include "core/pattern/formula.h"
+#include "core/pattern/row_reader.h"
 
 namespace oarlock {
+namespace {
+
+constexpr int64_t kRowsPerComparison = 256;
+constexpr double kCyclesPerComparedRow = 200;
+
+bool have_same_rows(const PatternStorage& a, const PatternStorage& b, int64_t head) {
+  std::atomic<bool> differ{false};
+  const int threads = threads_for(static_cast<double>(a.queries) * kCyclesPerComparedRow);
+  parallel_workers(ceil_div(a.queries, kRowsPerComparison), threads, [&](TaskQueue& queue) {
+    RowReader a_rows(a);
+    RowReader b_rows(b);
+    while (!differ && queue.take()) {
+      const int64_t first = queue.task() * kRowsPerComparison;
+      for (int64_t query = first; query < std::min(first + kRowsPerComparison, a.queries);
+           ++query) {
+        if (!std::ranges::equal(a_rows.row(head, query), b_rows.row(head, query))) differ = true;
+      }
+    }
+  });
+  return !differ;
+}
+
+}  // namespace
 
 const Dims& Pattern::shape() const {
   return storage_->shape;
@@ -27,7 +53,7 @@ int64_t Pattern::num_heads() const {
 }
 
 int64_t Pattern::nnz() const {
-  return storage_->nnz;
+  return storage_->nnz();
 }
 
 std::span<const KeyRun> Pattern::row(int64_t head, int64_t query) const {
@@ -38,21 +64,28 @@ std::span<const KeyRun> Pattern::row(int64_t head, int64_t query) const {
 }
 
 TensorView Pattern::run_offsets() const {
-  return storage_->run_offsets;
+  return storage_->table().run_offsets;
 }
 
 TensorView Pattern::runs() const {
-  return storage_->runs;
+  return storage_->table().runs;
 }
 
 bool Pattern::operator==(const Pattern& other) const {
-  const auto same = [](auto a, auto b) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end());
-  };
   const PatternStorage& a = *storage_;
   const PatternStorage& b = *other.storage_;
-  return a.shape == b.shape && same(a.runs.values<int32_t>(), b.runs.values<int32_t>()) &&
-         same(a.run_offsets.values<int64_t>(), b.run_offsets.values<int64_t>());
+  if (a.shape != b.shape) return false;
+  if (a.formulas.empty() && b.formulas.empty()) {
+    return std::ranges::equal(a.table().all(), b.table().all()) &&
+           std::ranges::equal(a.table().run_offsets.values<int64_t>(),
+                              b.table().run_offsets.values<int64_t>());
+  }
+  const bool have_formulas = !a.formulas.empty() && !b.formulas.empty();
+  for (int64_t head = 0; head < a.heads; ++head) {
+    if (have_formulas && are_equivalent(*a.formulas[head], *b.formulas[head])) continue;
+    if (nnz() != other.nnz() || !have_same_rows(a, b, head)) return false;
+  }
+  return true;
 }
 
 std::string to_string(const Pattern& pattern) {

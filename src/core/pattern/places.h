@@ -19,9 +19,7 @@ class RowPlaces {
   RowPlaces() = default;
   RowPlaces(const PatternStorage& pattern, const std::vector<int64_t>& pairs_before, int64_t head,
             int64_t query)
-      : runs_(pattern.row(head * pattern.queries + query)),
-        pairs_before_(&pairs_before[runs_.data() - pattern.first_run]),
-        in_earlier_heads_(pairs_before[pattern.offsets[head * pattern.queries]]) {}
+      : RowPlaces(pattern.table(), pairs_before, head * pattern.queries, query) {}
 
   [[nodiscard]] int64_t first() const { return pairs_before_[0] - in_earlier_heads_; }
   [[nodiscard]] int64_t count() const { return pairs_before_[runs_.size()] - pairs_before_[0]; }
@@ -46,6 +44,12 @@ class RowPlaces {
   }
 
  private:
+  RowPlaces(const RunTable& table, const std::vector<int64_t>& pairs_before, int64_t first_row,
+            int64_t query)
+      : runs_(table.row(first_row + query)),
+        pairs_before_(&pairs_before[runs_.data() - table.first_run]),
+        in_earlier_heads_(pairs_before[table.offsets[first_row]]) {}
+
   /// Goes to the first run that reaches this key.
   [[gnu::always_inline]] void seek(int32_t key) {
     const auto is_short = [key](const KeyRun& run) { return run.last() < key; };

@@ -83,6 +83,13 @@ class RunWriter {
     }
   }
 
+  /// A whole row, as another RunWriter wrote it.
+  void copy_row(std::span<const KeyRun> runs) {
+    for (const KeyRun& run : runs) {
+      runs_.push_back(run);
+    }
+  }
+
   /// Makes the list whole. Later keys start a new row.
   void end_row() {
     if (open_.count > 0) runs_.push_back(open_);

@@ -2,16 +2,18 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/memory.h"
 #include "base/message.h"
 #include "core/integers.h"
 #include "core/layout.h"
-#include "core/pattern/storage.h"
+#include "core/pattern/merge.h"
+#include "core/pattern/row_reader.h"
 
 namespace oarlock {
 namespace {
 
 constexpr std::string_view kSelect = "Pattern.select";
+// Finding a run among the kept keys costs as much as reading this many entries.
+constexpr double kEntriesPerSearch = 8;
 
 std::vector<int32_t> read_rising(std::string_view name, const TensorView& view, int64_t length) {
   const IndexArgument list(kSelect, name, view, 1, 1);
@@ -34,6 +36,13 @@ void add_kept(KeyRun run, std::span<const int32_t> kept, RunWriter& row) {
   const auto start = static_cast<int32_t>(first - kept.begin());
   if (run.step == 1) return row.add_range(start, end - kept.begin());
   if (end - first == run.last() - run.start + 1) return row.add_run({start, run.count, run.step});
+  if (end - first < run.count) {
+    for (auto next = first; next != end; ++next) {
+      if ((*next - run.start) % run.step == 0)
+        row.add_key(static_cast<int32_t>(next - kept.begin()));
+    }
+    return;
+  }
   for (auto next = first; run.count > 0;) {
     const int32_t key = take_front(run, 1).start;
     next = std::lower_bound(next, end, key);
@@ -47,37 +56,20 @@ Pattern Pattern::select(const TensorView& queries, const TensorView& keys) const
   return allocating_for(kSelect, [&] {
     const std::vector<int32_t> rows = read_rising("queries", queries, num_queries());
     const std::vector<int32_t> kept = read_rising("keys", keys, num_keys());
-    const double share =
-        static_cast<double>(rows.size()) / static_cast<double>(std::max<int64_t>(num_queries(), 1));
-    return build_pattern(kSelect,
-                         leading_dims(shape(), 2) + Dims{std::ssize(rows), std::ssize(kept)},
-                         {.entries = share * static_cast<double>(runs().size())},
-                         [&](int64_t head, int64_t query, RunWriter& written) {
-                           for (const KeyRun run : row(head, rows[query])) {
-                             add_kept(run, kept, written);
-                           }
-                         });
-  });
-}
-
-Tensor Pattern::used_keys() const {
-  return allocating_for("Pattern.used_keys", [&] {
-    // For each key, the end of the longest stretch that starts there.
-    std::vector<int32_t> ends(num_keys());
-    for (KeyRun run : std::span(storage_->first_run, runs().shape()[0])) {
-      while (run.count > 0) {
-        const KeyRun stretch = take_front(run, run.step == 1 ? run.count : 1);
-        ends[stretch.start] = std::max(ends[stretch.start], stretch.last() + 1);
+    const KeyBounds bounds = kept.empty() ? KeyBounds{0, 0} : KeyBounds{kept[0], kept.back() + 1};
+    const RowMaker make_row = [&, reader = RowReader(*storage_)](int64_t head, int64_t query,
+                                                                 RunWriter& written) mutable {
+      const std::span<const KeyRun> own = reader.row(head, rows[query], 0, bounds);
+      for (const KeyRun run : runs_between(own, bounds.first, bounds.end)) {
+        add_kept(run, kept, written);
       }
-    }
-    int64_t count = 0;
-    for (int32_t key = 0, reach = 0; key < num_keys(); ++key) {
-      reach = std::max(reach, ends[key]);
-      if (key < reach) ends[count++] = key;
-    }
-    Tensor used(kInt64, {count});
-    std::copy_n(ends.begin(), count, used.data<int64_t>());
-    return used;
+    };
+    const Dims part = leading_dims(shape(), 2) + Dims{std::ssize(rows), std::ssize(kept)};
+    const double runs =
+        is_small_pattern(part) ? 0 : sample_runs(num_heads(), std::ssize(rows), make_row);
+    const BuildEstimate estimate{.entries = runs * kEntriesPerSearch, .runs = runs};
+    return PatternStorage::wrap(std::make_shared<const PatternStorage>(
+        part, build_table(num_heads(), std::ssize(rows), estimate, make_row)));
   });
 }
 

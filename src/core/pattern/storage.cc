@@ -1,88 +1,96 @@
 #include "core/pattern/storage.h"
 
 #include <algorithm>
-#include <numeric>
-#include <vector>
 
-#include "base/memory.h"
 #include "base/message.h"
-#include "base/parallel.h"
 #include "core/layout.h"
+#include "core/pattern/formula.h"
+#include "core/pattern/row_reader.h"
+#include "core/pattern/rules.h"
 
 namespace oarlock {
 namespace {
 
-constexpr int64_t kRowsPerBlock = 256;
-constexpr double kCyclesPerRow = 40;
-constexpr double kCyclesPerEntry = 4;
+// In cells of the mask.
+constexpr double kSmallHead = 1 << 16;
+constexpr double kSmallPattern = 1 << 22;
 
-static_assert(sizeof(KeyRun) == 3 * sizeof(int32_t), "runs are stored as an [n, 3] tensor");
+// A formula, its rule, and the pointers to them.
+constexpr double kBytesPerFormula = 256;
 
-int64_t largest_head(const int64_t* offsets, const KeyRun* runs, int64_t rows, int64_t queries) {
-  int64_t largest = 0;
-  for (int64_t row = 0; row < rows; row += queries) {
-    int64_t pairs = 0;
-    for (int64_t run = offsets[row]; run < offsets[row + queries]; ++run) {
-      pairs += runs[run].count;
-    }
-    largest = std::max(largest, pairs);
-  }
-  return largest;
+RowMaker rows_of(const std::vector<FormulaPtr>& formulas) {
+  return [&formulas, evaluator = Evaluator(), room = std::vector<KeyRun>()](
+             int64_t head, int64_t query, RunWriter& row) mutable {
+    row.copy_row(evaluator.row(*formulas[head], query, {}, room));
+  };
 }
 
-Pattern build(const Dims& shape, BuildEstimate estimate, const RowMaker& make_row) {
-  const int64_t queries = shape[shape.size() - 2];
-  const int64_t rows = element_count(leading_dims(shape, 1));
-  // A trial of the peak, when the blocks and the joined runs both exist. It touches no page.
-  const double peak = 2 * estimate.runs * sizeof(KeyRun) + static_cast<double>(rows) * 8;
-  allocate(static_cast<int64_t>(std::min(peak, 0x1p62)), 1);
-
-  Tensor run_offsets(kInt64, {rows + 1});
-  auto* offsets = run_offsets.data<int64_t>();
-  offsets[0] = 0;
-  std::vector<std::vector<KeyRun>> blocks(ceil_div(rows, kRowsPerBlock));
-  const int threads =
-      threads_for(static_cast<double>(rows) * kCyclesPerRow + estimate.entries * kCyclesPerEntry);
-  parallel_workers(std::ssize(blocks), threads, [&](TaskQueue& queue) {
-    const RowMaker own_maker = make_row;  // NOLINT(performance-unnecessary-copy-initialization)
-    std::vector<KeyRun> runs;
-    RunWriter writer(runs);
-    while (queue.take()) {
-      const int64_t first = queue.task() * kRowsPerBlock;
-      for (int64_t row = first; row < std::min(first + kRowsPerBlock, rows); ++row) {
-        const int64_t before = std::ssize(runs);
-        own_maker(row / queries, row % queries, writer);
-        writer.end_row();
-        offsets[row + 1] = std::ssize(runs) - before;
-      }
-      blocks[queue.task()] = runs;
-      runs.clear();
-    }
-  });
-
-  std::partial_sum(offsets, offsets + rows + 1, offsets);
-  Tensor runs(kInt32, {offsets[rows], 3});
-  auto* joined = reinterpret_cast<KeyRun*>(runs.bytes());
-  parallel_for(std::ssize(blocks), threads, [&](int64_t block) {
-    std::copy(blocks[block].begin(), blocks[block].end(), joined + offsets[block * kRowsPerBlock]);
-  });
-  const int64_t nnz = largest_head(offsets, joined, rows, queries);
-  return PatternStorage::wrap(
-      std::make_shared<const PatternStorage>(shape, std::move(run_offsets), std::move(runs), nnz));
+double guess_runs(const std::vector<FormulaPtr>& formulas, int64_t queries) {
+  double runs = 0;
+  for (const FormulaPtr& formula : formulas) {
+    runs += formula->load.runs * static_cast<double>(queries);
+  }
+  return runs;
 }
 
 }  // namespace
 
-PatternStorage::PatternStorage(const Dims& shape, Tensor run_offsets, Tensor runs, int64_t nnz)
+PatternStorage::PatternStorage(const Dims& shape)
     : shape(shape),
       heads(element_count(leading_dims(shape, 2))),
       queries(shape[shape.size() - 2]),
-      keys(shape[shape.size() - 1]),
-      nnz(nnz),
-      run_offsets(std::move(run_offsets)),
-      runs(std::move(runs)),
-      offsets(this->run_offsets.data<int64_t>()),
-      first_run(reinterpret_cast<const KeyRun*>(this->runs.bytes())) {}
+      keys(shape[shape.size() - 1]) {}
+
+PatternStorage::PatternStorage(const Dims& shape, RunTable table) : PatternStorage(shape) {
+  table_.store(&given_table_.emplace(std::move(table)), std::memory_order_relaxed);
+}
+
+PatternStorage::PatternStorage(const Dims& shape, std::vector<FormulaPtr> formulas)
+    : PatternStorage(shape) {
+  this->formulas = std::move(formulas);
+}
+
+const RunTable& PatternStorage::list_runs() const {
+  const RunTable& listed = plans.find_or_make<RunTable>({"runs", {}}, [this] {
+    const double runs = estimate_runs();
+    return allocating_for(concat("listing the runs of a Pattern of ", shape), [&] {
+      return build_table(heads, queries, {.entries = runs, .runs = runs}, rows_of(formulas));
+    });
+  });
+  table_ = &listed;
+  return listed;
+}
+
+void PatternStorage::list_if_light() const {
+  const double rows = static_cast<double>(heads) * static_cast<double>(queries);
+  if (table_ == nullptr && estimate_runs() <= kLightRunsPerRow * rows) list_runs();
+}
+
+double PatternStorage::estimate_runs() const {
+  if (const RunTable* listed = table_) return static_cast<double>(listed->runs.shape()[0]);
+  if (estimated_runs_ < 0) {
+    const bool can_sample = std::ranges::none_of(
+        formulas, [](const FormulaPtr& formula) { return formula->load.runs > kHugeRowRuns; });
+    estimated_runs_ =
+        can_sample ? sample_runs(heads, queries, rows_of(formulas)) : guess_runs(formulas, queries);
+  }
+  return estimated_runs_;
+}
+
+int64_t PatternStorage::nnz() const {
+  if (const int64_t known = nnz_; known >= 0) return known;
+  const RunTable* listed = table_;
+  int64_t most = 0;
+  for (int64_t head = 0; head < heads && queries > 0; ++head) {
+    if (listed != nullptr) {
+      most = std::max(most, count_keys(listed->rows(head * queries, queries)));
+    } else if (head == 0 || formulas[head] != formulas[head - 1]) {
+      most = std::max(most, count_pairs(*formulas[head], queries));
+    }
+  }
+  nnz_ = most;
+  return most;
+}
 
 void check_pattern_shape(std::string_view who, const Dims& shape) {
   if (shape.size() < 2 || shape.size() > kMaxPatternRank) {
@@ -95,10 +103,57 @@ void check_pattern_shape(std::string_view who, const Dims& shape) {
   }
 }
 
+bool is_small_pattern(const Dims& shape) {
+  const double cells = static_cast<double>(shape[shape.size() - 2]) *
+                       static_cast<double>(std::max<int64_t>(shape[shape.size() - 1], 1));
+  return cells <= kSmallHead ||
+         cells * static_cast<double>(element_count(leading_dims(shape, 2))) <= kSmallPattern;
+}
+
 Pattern build_pattern(std::string_view who, const Dims& shape, BuildEstimate estimate,
                       const RowMaker& make_row) {
   check_pattern_shape(who, shape);
-  return allocating_for(who, [&] { return build(shape, estimate, make_row); });
+  return allocating_for(who, [&] {
+    const int64_t heads = element_count(leading_dims(shape, 2));
+    return PatternStorage::wrap(std::make_shared<const PatternStorage>(
+        shape, build_table(heads, shape[shape.size() - 2], estimate, make_row)));
+  });
+}
+
+Pattern define_pattern(std::string_view who, const Dims& shape,
+                       const std::function<FormulaPtr(int64_t head)>& make_formula) {
+  check_pattern_shape(who, shape);
+  const int64_t heads = element_count(leading_dims(shape, 2));
+  const int64_t queries = shape[shape.size() - 2];
+  std::vector<FormulaPtr> formulas;
+  allocating_for(who, [&] {
+    if (queries == 0) return;
+    require_room(static_cast<double>(heads) * kBytesPerFormula);
+    for (int64_t head = 0; head < heads; ++head) {
+      formulas.push_back(make_formula(head));
+    }
+  });
+  if (is_small_pattern(shape)) {
+    return build_pattern(who, shape, {.entries = guess_runs(formulas, queries)}, rows_of(formulas));
+  }
+  return PatternStorage::wrap(std::make_shared<const PatternStorage>(shape, std::move(formulas)));
+}
+
+Pattern listed_pattern(std::string_view who, const Pattern& pattern) {
+  const PatternStorage& storage = PatternStorage::of(pattern);
+  if (storage.formulas.empty()) return pattern;
+  const double runs = allocating_for(who, [&] { return storage.estimate_runs(); });
+  return build_pattern(who, storage.shape, {.entries = runs, .runs = runs},
+                       rows_of(storage.formulas));
+}
+
+std::vector<FormulaPtr> formulas_of(const Pattern& pattern) {
+  const PatternStorage& storage = PatternStorage::of(pattern);
+  std::vector<FormulaPtr> formulas = storage.formulas;
+  for (int64_t head = std::ssize(formulas); head < storage.heads; ++head) {
+    formulas.push_back(listed_rows(storage.table(), head * storage.queries, storage.queries, 1));
+  }
+  return formulas;
 }
 
 }  // namespace oarlock

@@ -1,14 +1,16 @@
-// What a Pattern holds, and the one way to make it.
+// What a Pattern holds: a table of its runs, or a formula for each head that gives them on demand.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
-#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
-#include "core/pattern/runs.h"
+#include "core/pattern/run_table.h"
 #include "core/plan_cache.h"
 #include "oarlock/pattern.h"
 
@@ -17,28 +19,57 @@ namespace oarlock {
 /// [B, H, Lq, Lk] is the most.
 inline constexpr int kMaxPatternRank = 4;
 
+/// With no more runs in a row, a table is about as large as the plan that is made from it.
+inline constexpr double kLightRunsPerRow = 8;
+
+struct Formula;
+using FormulaPtr = std::shared_ptr<const Formula>;
+
 struct detail::PatternStorage {
-  PatternStorage(const Dims& shape, Tensor run_offsets, Tensor runs, int64_t nnz);
+  PatternStorage(const Dims& shape, RunTable table);
+  PatternStorage(const Dims& shape, std::vector<FormulaPtr> formulas);
 
   static const PatternStorage& of(const Pattern& pattern) { return *pattern.storage_; }
   static Pattern wrap(std::shared_ptr<const PatternStorage> storage) {
     return Pattern(std::move(storage));
   }
 
-  /// Rows count through all the heads.
-  [[nodiscard]] std::span<const KeyRun> row(int64_t index) const {
-    return {first_run + offsets[index], first_run + offsets[index + 1]};
+  /// Lists the formulas' runs on first use, and throws MemoryError if they are too many. A
+  /// RowReader needs no such list.
+  [[nodiscard]] const RunTable& table() const {
+    const RunTable* listed = table_;
+    return listed != nullptr ? *listed : list_runs();
   }
+  /// Makes the table, unless it would have many runs in a row.
+  void list_if_light() const;
+  /// The table, if it has been made.
+  [[nodiscard]] const RunTable* table_if_listed() const { return table_; }
+  /// The table's. Rows count through all the heads.
+  [[nodiscard]] std::span<const KeyRun> row(int64_t index) const { return table().row(index); }
+
+  /// Exact if the table has been made.
+  [[nodiscard]] double estimate_runs() const;
+  [[nodiscard]] int64_t nnz() const;
 
   Dims shape;
   int64_t heads;
   int64_t queries;
   int64_t keys;
-  int64_t nnz;
-  Tensor run_offsets;
-  Tensor runs;
-  const int64_t* offsets;
-  const KeyRun* first_run;
+  /// Empty if the pattern was made as a table.
+  std::vector<FormulaPtr> formulas;
+
+ private:
+  explicit PatternStorage(const Dims& shape);
+  const RunTable& list_runs() const;
+
+  std::optional<RunTable> given_table_;
+  mutable std::atomic<const RunTable*> table_{nullptr};
+  // Negative until they are known. Threads that race to find one find the same.
+  mutable std::atomic<double> estimated_runs_{-1};
+  mutable std::atomic<int64_t> nnz_{-1};
+
+ public:
+  /// Last, so that plans go before what they were made from.
   mutable PlanCache plans;
 };
 
@@ -47,19 +78,21 @@ using detail::PatternStorage;
 /// Throws unless a pattern may have this shape.
 void check_pattern_shape(std::string_view who, const Dims& shape);
 
-/// Writes the keys of one head's query, rising.
-using RowMaker = std::function<void(int64_t head, int64_t query, RunWriter& row)>;
+/// Whether a table of this shape is sure to be cheap, or to cost no more than a formula a head.
+bool is_small_pattern(const Dims& shape);
 
-struct BuildEstimate {
-  /// The entries that all the rows will read, which sets the number of threads.
-  double entries = 0;
-  /// The runs that will surely be written, so that too many are refused before any is.
-  double runs = 0;
-};
-
-/// Makes the rows in parallel. Each thread calls its own copy of `make_row`, which may so keep
-/// scratch in its captures.
+/// As a table.
 Pattern build_pattern(std::string_view who, const Dims& shape, BuildEstimate estimate,
                       const RowMaker& make_row);
+
+/// As formulas, unless it is small.
+Pattern define_pattern(std::string_view who, const Dims& shape,
+                       const std::function<FormulaPtr(int64_t head)>& make_formula);
+
+/// The same pairs as a table, which keeps no formula alive.
+Pattern listed_pattern(std::string_view who, const Pattern& pattern);
+
+/// One for each head, however the pattern was made.
+std::vector<FormulaPtr> formulas_of(const Pattern& pattern);
 
 }  // namespace oarlock

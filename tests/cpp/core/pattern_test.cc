@@ -53,6 +53,24 @@ TEST(Pattern, SetAlgebraMatchesMasks) {
   }
 }
 
+TEST(Pattern, RunsOfAnyTwoStepsIntersect) {
+  constexpr int kKeys = 500;
+  const auto make = [](int start, int step) {
+    const std::array offsets{0, 1};
+    const std::array run{start, (kKeys - 1 - start) / step + 1, step};
+    return Pattern::from_runs(offsets, {run, {1, 3}}, {1, kKeys});
+  };
+  for (int a = 1; a <= 12; ++a) {
+    for (int b = 1; b <= 12; ++b) {
+      for (const int start : {0, 1, 2, 3, 4, 5, 450}) {
+        EXPECT_EQ(make(0, a) & make(start, b), from_rule({1, kKeys}, [&](int64_t, int64_t key) {
+                    return key % a == 0 && key >= start && (key - start) % b == 0;
+                  }));
+      }
+    }
+  }
+}
+
 TEST(Pattern, RulesTakeAFewRunsForEachRow) {
   constexpr int64_t kLength = 20'000;
   const std::array first{0};

@@ -20,7 +20,7 @@ class BiasGradient {
   BiasGradient(const attention::BackwardProblem<Storage>& problem, const MutableTensorView& dbias,
                int threads)
       : in_(problem),
-        pairs_(problem.pattern.nnz),
+        pairs_(problem.pattern.nnz()),
         shape_(Dims{1, 1}.slice(0, 3 - dbias.rank()) + dbias.shape()),
         dbias_(broadcast_to(dbias, shape_)),
         is_direct_(!HalfFloat<Storage> && shape_[0] == problem.batches &&

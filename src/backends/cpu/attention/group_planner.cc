@@ -88,7 +88,8 @@ const Group& GroupPlanner::plan(int64_t head, int32_t dilation, std::span<const 
 
   std::array<std::span<const KeyRun>, kMaxGroupRows> keys;
   for (int row = 0; row < group_.size(); ++row) {
-    keys[row] = pattern_.row(head * pattern_.queries + rows[row].query);
+    const bool repeats = row > 0 && rows[row].query == rows[row - 1].query;
+    keys[row] = repeats ? keys[row - 1] : reader_.row(head, rows[row].query, row);
   }
   for (int first = 0; first < group_.size(); first += kPanelVectors * lanes_) {
     const int count = std::min(kPanelVectors * lanes_, group_.size() - first);

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/attention/key_union.h"
 #include "backends/cpu/attention/plan.h"
+#include "core/pattern/row_reader.h"
 
 namespace oarlock::cpu {
 
@@ -19,7 +20,10 @@ inline constexpr int kHalfPanelKeyCost = 4;
 class GroupPlanner {
  public:
   GroupPlanner(const PatternStorage& pattern, int lanes, int64_t rows)
-      : pattern_(pattern), lanes_(lanes), only_panel_(rows <= int64_t{kPanelVectors} * lanes) {}
+      : pattern_(pattern),
+        reader_(pattern),
+        lanes_(lanes),
+        only_panel_(rows <= int64_t{kPanelVectors} * lanes) {}
 
   /// The result is valid until the next call.
   const Group& plan(int64_t head, int32_t dilation, std::span<const PlanRow> rows);
@@ -41,6 +45,7 @@ class GroupPlanner {
                                         int32_t dilation) const;
 
   const PatternStorage& pattern_;
+  RowReader reader_;
   int lanes_;
   bool only_panel_;
   uint32_t followers_ = 0;

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/attention/group_planner.h"
 #include "base/arithmetic.h"
+#include "base/message.h"
 #include "base/parallel.h"
 
 namespace oarlock::cpu {
@@ -20,21 +21,26 @@ constexpr int64_t kLeastPieceWork = 512;
 constexpr int64_t kSamplesPerPart = 16;
 constexpr double kPlanningCyclesPerRun = 60;
 
+// The plan of a pattern with fewer runs than this is made with no estimate of its size.
+constexpr double kLeastRunsToEstimate = 1 << 24;
+constexpr int64_t kSampledGroups = 16;
+
 /// The step of a dilated pattern, in which rows share keys with the rows one step away and not
-/// with their neighbours. It is 1 unless most pairs are like that.
-int32_t find_dilation(const PatternStorage& pattern, int64_t head) {
+/// with their neighbours. It is 1 unless most pairs of these queries are like that.
+int32_t find_dilation(const PatternStorage& pattern, int64_t head, int64_t first, int64_t end) {
+  RowReader reader(pattern);
   int32_t leader = 1;
   int64_t lead = 0;
   int32_t previous_start = 0;
-  for (int64_t query = 0; query < pattern.queries; ++query) {
+  for (int64_t query = first; query < end; ++query) {
     KeyRun longest;
     int64_t pairs = 0;
-    for (const KeyRun& run : pattern.row(head * pattern.queries + query)) {
+    for (const KeyRun& run : reader.row(head, query)) {
       pairs += run.count;
       if (run.count > longest.count) longest = run;
     }
     const bool dilated = longest.count > 3 && 2 * int64_t{longest.count} > pairs &&
-                         (query == 0 || (longest.start - previous_start) % longest.step != 0);
+                         (query == first || (longest.start - previous_start) % longest.step != 0);
     previous_start = longest.start;
     // Boyer and Moore's majority vote, weighted by pairs.
     const int32_t vote = dilated ? longest.step : 1;
@@ -89,33 +95,76 @@ void cut_pieces(HeadPlan& plan) {
   }
 }
 
+/// How a head's rows are cut into groups.
+struct Grouping {
+  Grouping(int64_t queries, int lanes, int64_t bundle)
+      : queries(queries), bundle(bundle), rows(queries * bundle) {
+    const int64_t panel_rows = int64_t{kPanelVectors} * lanes;
+    group_rows = std::clamp<int64_t>(rows / kGroupsPerHead / panel_rows * panel_rows, panel_rows,
+                                     kMaxGroupRows);
+    groups = ceil_div(rows, group_rows);
+  }
+
+  void list_members(int64_t group, int32_t dilation, std::vector<PlanRow>& members) const {
+    members.clear();
+    for (int64_t row = group * group_rows; row < std::min((group + 1) * group_rows, rows); ++row) {
+      const int64_t query = query_at(row / bundle, queries, dilation);
+      members.push_back({static_cast<int32_t>(query), static_cast<int32_t>(row % bundle)});
+    }
+  }
+
+  int64_t queries;
+  int64_t bundle;
+  int64_t rows;
+  int64_t group_rows;
+  int64_t groups;
+};
+
+/// Going by a few groups. A formula of a few bytes can have a plan that fills memory.
+double estimate_bytes(const PatternStorage& pattern, int lanes, const Grouping& grouping) {
+  const int64_t groups = pattern.heads * grouping.groups;
+  const int64_t samples =
+      ceil_div<int64_t>(std::min(groups, kSampledGroups * kSampledGroups), kSampledGroups);
+  GroupPlanner planner(pattern, lanes, grouping.rows);
+  std::vector<PlanRow> members;
+  size_t bytes = 0;
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    const int64_t place = sample_place(sample, samples, groups);
+    const int64_t head = place / grouping.groups;
+    grouping.list_members(place % grouping.groups, 1, members);
+    const int32_t dilation =
+        find_dilation(pattern, head, members.front().query, members.back().query + 1);
+    grouping.list_members(place % grouping.groups, dilation, members);
+    const Group& group = planner.plan(head, dilation, members);
+    bytes += group.rows.size() * (sizeof(PlanRow) + sizeof(RowEnds)) +
+             std::span(group.spans).size_bytes() + std::span(group.scattered).size_bytes() +
+             std::span(group.runs).size_bytes();
+  }
+  return static_cast<double>(bytes) * static_cast<double>(groups) / static_cast<double>(samples);
+}
+
 Plan make_plan(const PatternStorage& pattern, int lanes, int64_t bundle) {
-  const int64_t rows = pattern.queries * bundle;
-  const int64_t panel_rows = int64_t{kPanelVectors} * lanes;
-  const int64_t group_rows = std::clamp<int64_t>(rows / kGroupsPerHead / panel_rows * panel_rows,
-                                                 panel_rows, kMaxGroupRows);
-  const int64_t groups = ceil_div(rows, group_rows);
-  const int threads =
-      threads_for(static_cast<double>(pattern.runs.shape()[0] * bundle) * kPlanningCyclesPerRun);
+  const Grouping grouping(pattern.queries, lanes, bundle);
+  const int64_t groups = grouping.groups;
+  const double runs = pattern.estimate_runs() * static_cast<double>(bundle);
+  const int threads = threads_for(runs * kPlanningCyclesPerRun);
+  if (runs > kLeastRunsToEstimate) require_room(estimate_bytes(pattern, lanes, grouping));
+  // Each row is read twice.
+  pattern.list_if_light();
 
   Plan plan(pattern.heads);
   std::vector<int32_t> dilations(pattern.heads);
   parallel_for(pattern.heads, threads, [&](int64_t head) {
     plan[head].groups.resize(groups);
-    dilations[head] = find_dilation(pattern, head);
+    dilations[head] = find_dilation(pattern, head, 0, pattern.queries);
   });
   parallel_workers(pattern.heads * groups, threads, [&](TaskQueue& queue) {
-    GroupPlanner planner(pattern, lanes, rows);
+    GroupPlanner planner(pattern, lanes, grouping.rows);
     std::vector<PlanRow> members;
     while (queue.take()) {
       const int64_t head = queue.task() / groups;
       const int64_t index = queue.task() % groups;
-      members.clear();
-      for (int64_t row = index * group_rows; row < std::min((index + 1) * group_rows, rows);
-           ++row) {
-        const int64_t query = query_at(row / bundle, pattern.queries, dilations[head]);
-        members.push_back({static_cast<int32_t>(query), static_cast<int32_t>(row % bundle)});
-      }
+      grouping.list_members(index, dilations[head], members);
       plan[head].groups[index] = planner.plan(head, dilations[head], members);
     }
   });
@@ -126,8 +175,9 @@ Plan make_plan(const PatternStorage& pattern, int lanes, int64_t bundle) {
 }  // namespace
 
 const Plan& plan_for(const PatternStorage& pattern, int lanes, int64_t bundle) {
-  return pattern.plans.find_or_make<Plan>({"cpu attention", {lanes, bundle}},
-                                          [&] { return make_plan(pattern, lanes, bundle); });
+  return pattern.plans.find_or_make<Plan>({"cpu attention", {lanes, bundle}}, [&] {
+    return allocating_for("the pattern's plan", [&] { return make_plan(pattern, lanes, bundle); });
+  });
 }
 
 std::vector<KeyRange> split_keys(std::span<const Group> groups, int parts) {
