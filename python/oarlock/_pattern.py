@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from oarlock import _core
 from oarlock._arrays import as_indices
+from oarlock._masks import dense_mask, sparse_mask_pattern
 from oarlock._scalars import integer, integer_pair
 from oarlock._sparse import is_sparse
-from oarlock._sparse_masks import true_entries
 from oarlock._stored import read_state
 from oarlock._tickets import Ticket
 from oarlock._untraced import untraced
@@ -73,9 +73,9 @@ class Pattern:
         True
         """
         who = "Pattern.from_mask"
-        if not is_sparse(mask):
-            return _wrap(_core.Pattern.from_mask(as_indices(who, "mask", mask)))
-        return _wrap(true_entries(who, "mask", mask))
+        if is_sparse(mask):
+            return _wrap(sparse_mask_pattern(who, "mask", mask))
+        return _wrap(_core.Pattern.from_mask(dense_mask(who, "mask", mask)))
 
     @staticmethod
     @untraced
@@ -146,7 +146,7 @@ class Pattern:
         [[1, 1, 0], [1, 1, 0], [0, 0, 1]]
         """
         who = "Pattern.blocks"
-        mask = as_indices(who, "block_mask", block_mask)
+        mask = dense_mask(who, "block_mask", block_mask)
         size = integer_pair(who, "block_size", block_size)
         if shape is None:
             return _wrap(_core.Pattern.blocks(mask, size))

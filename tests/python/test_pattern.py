@@ -92,6 +92,7 @@ def test_a_sparse_matrix_gives_its_nonzero_entries(form, family):
     assert stored.nnz == 32
     matrix = getattr(scipy.sparse, f"{form}_{family}")(stored)
     assert_pairs(Pattern.from_mask(matrix), stored.toarray() != 0)
+    assert Pattern.blocks(matrix, 2) == Pattern.blocks(stored.toarray() != 0, 2)
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "i8", "f4", "f8", "c8"])
@@ -118,6 +119,8 @@ def test_an_additive_mask_is_refused(hiding):
         Pattern.from_mask(scipy.sparse.csr_array(mask))
     with pytest.raises(TypeError, match="must hold booleans"):
         Pattern.from_mask(mask)
+    with pytest.raises(ValueError, match="additive"):
+        Pattern.blocks(mask.clip(-(2**30)).astype(np.int32), 2)
 
 
 def test_union_and_intersection_broadcast():

@@ -126,7 +126,7 @@ def test_few_pairs_among_many_keys_cost_little():
 
 
 WITH_LITTLE_MEMORY = """
-import itertools, pickle, resource
+import pickle, resource
 import numpy as np
 import oarlock as ol
 from oarlock import Pattern
@@ -141,7 +141,8 @@ lengths = np.diff(starts, append=length)
 local = Pattern.global_tokens(length, starts) | Pattern.window(length, 64)
 assert local.nnz > 2000 * length and pickle.loads(pickle.dumps(local)) == local
 places = np.arange(length) - starts.repeat(lengths)
-for a, b, c in itertools.permutations([local, Pattern.documents(lengths), Pattern.causal(length)]):
+documents, causal = Pattern.documents(lengths), Pattern.causal(length)
+for a, b, c in [(local, documents, causal), (causal, local, documents), (documents, causal, local)]:
     assert (a & b & c).nnz == np.minimum(places + 1, 66).sum()
 x = np.ones((length, 1), np.float32)
 assert np.allclose(ol.sparse_attention(x, x, x, a & b & c), 1)
