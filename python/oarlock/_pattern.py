@@ -282,6 +282,9 @@ class Pattern:
         formulas = self._core.to_formulas()
         if formulas is not None:
             return {"version": _FORMULAS_FORMAT, "shape": self.shape, "formulas": formulas}
+        return self._state_as_runs()
+
+    def _state_as_runs(self) -> dict[str, Any]:
         run_offsets, runs = self._core.to_runs()
         return {
             "version": _RUNS_FORMAT,

@@ -25,6 +25,7 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 # PyTorch numbers its own from 0.
 _HOOK_KEY = -1
+_MOST_STORED_RUNS = 2**25
 
 for _operator in _core.builtins():
     operator_for(find(_operator.name()))
@@ -56,11 +57,15 @@ class SparseAttention(torch.nn.Module):  # type: ignore[misc]
         """One tensor, so that `weights_only` and safetensors take it.
 
         It is the format's version, the rank, the number of offsets, the shape, offsets and runs.
+        A pattern with a great many runs has no offsets, and its formulas in place of the runs.
         """
-        state = self.pattern.__getstate__()
-        shape, offsets = state["shape"], state["run_offsets"]
+        # Runs depend only on the pairs, and a distributed checkpoint needs sizes that match.
+        has_few = self.pattern._core.estimate_runs() <= _MOST_STORED_RUNS
+        state = self.pattern._state_as_runs() if has_few else self.pattern.__getstate__()
+        shape, offsets = state["shape"], state.get("run_offsets", np.zeros(0, np.int64))
         head = [state["version"], len(shape), offsets.size, *shape]
-        return torch.from_numpy(np.concatenate([head, offsets, state["runs"].reshape(-1)]))
+        rest = state["runs"].reshape(-1) if "runs" in state else state["formulas"]
+        return torch.from_numpy(np.concatenate([head, offsets, rest]))
 
     def set_extra_state(self, state: Any) -> None:
         is_flat = isinstance(state, torch.Tensor) and state.dtype is torch.int64 and state.ndim == 1
@@ -68,12 +73,15 @@ class SparseAttention(torch.nn.Module):  # type: ignore[misc]
         if len(numbers) < 3 or numbers[1:3].min() < 0:
             raise ValueError("SparseAttention: the stored pattern is damaged: it has no header")
         version, rank, count = numbers[:3].tolist()
-        shape, offsets, runs = np.split(numbers[3:], [rank, rank + count])
-        if len(runs) % 3:
+        shape, offsets, rest = np.split(numbers[3:], [rank, rank + count])
+        if count == 0:
+            fields = {"formulas": rest}
+        elif len(rest) % 3 == 0:
+            fields = {"run_offsets": offsets, "runs": rest.reshape(-1, 3)}
+        else:
             raise ValueError("SparseAttention: the stored pattern is damaged: it is cut short")
         pattern = object.__new__(Pattern)
-        fields = {"shape": shape.tolist(), "run_offsets": offsets, "runs": runs.reshape(-1, 3)}
-        pattern.__setstate__({"version": version, **fields})
+        pattern.__setstate__({"version": version, "shape": shape.tolist(), **fields})
         self.pattern = pattern
 
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/pattern/encoding.h"
+#include "core/pattern/storage.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/gil.h"
@@ -91,6 +92,9 @@ void bind_pattern(nb::module_& module) {
            [](Self self) { return to_numpy(without_gil([&] { return self.used_keys(); })); });
   type.def("density", [](Self self, Pair cells) {
     return to_numpy(without_gil([&] { return self.density(extent(cells)); }));
+  });
+  type.def("estimate_runs", [](Self self) {
+    return without_gil([&] { return PatternStorage::of(self).estimate_runs(); });
   });
   type.def("to_runs", [](Self self) {
     const nb::object owner = nb::find(self);

@@ -41,7 +41,8 @@ bool is_better_listed(const Pattern& joined, const Pattern& a, const Pattern& b)
   if (size.rules > kMostRules || size.depth > kMostFormulaDepth) return true;
   // An estimate takes time, so a growing formula has one only when it has doubled.
   const auto before = static_cast<uint64_t>(std::max(FormulaSize(a).rules, FormulaSize(b).rules));
-  const bool has_doubled = size.rules >= std::max<int64_t>(kManyRules, 2 * std::bit_floor(before));
+  const bool has_doubled =
+      size.rules >= std::max(kManyRules, static_cast<int64_t>(2 * std::bit_floor(before)));
   if (!has_doubled && !is_table(a) && !is_table(b)) return false;
   // A rule costs nothing to keep, so a table does not grow by one. Two tables may as well be one.
   const double tables = is_table(a) && is_table(b) ? 2 : 1;
