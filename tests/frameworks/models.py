@@ -1,12 +1,19 @@
 """Models of transformers in pairs, the first on PyTorch's attention and the second on ours."""
 
 import copy
+import inspect
 
 import torch
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import oarlock.transformers  # noqa: F401
+import oarlock as ol
+import oarlock.transformers
+from oarlock.transformers import _attention
+
+# Older versions of transformers have the second name for the argument.
+_TAKES_CACHE = "cache" in inspect.signature(transformers.LlamaModel.forward).parameters
+CACHE = "cache" if _TAKES_CACHE else "past_key_values"
 
 SIZES = {
     "vocab_size": 100,
@@ -22,6 +29,14 @@ SIZES = {
     # Large enough that a wrong pair shows in the logits.
     "initializer_range": 0.3,
 }
+
+
+def window(*shape):
+    return ol.Pattern.window(shape, left=4, right=4)
+
+
+def window_and_first(*shape):
+    return window(*shape) | ol.Pattern.global_tokens(shape, range(4))
 
 
 def small(kind="mistral", peer="sdpa", auto=transformers.AutoModelForCausalLM, **options):
@@ -72,6 +87,17 @@ def fine_tune(model, batch, loss_of=next_token_loss, rate=1e-2):
         optimizer.zero_grad()
         losses.append(loss.item())
     return losses
+
+
+def record_patterns(monkeypatch):
+    patterns = []
+
+    def attend(q, k, v, pattern, **options):
+        patterns.append(pattern)
+        return ol.sparse_attention(q, k, v, pattern, **options)
+
+    monkeypatch.setattr(_attention, "sparse_attention", attend)
+    return patterns
 
 
 class LargestTensor(TorchDispatchMode):

@@ -43,3 +43,6 @@ def test_a_model_that_was_pickled_with_a_pattern_keeps_it(folder):
     assert b"oarlock.transformers._pairs\nChoice" in (folder / "model.pt").read_bytes()
     model, ids, hidden = torch.load(folder / "model.pt", weights_only=False)
     torch.testing.assert_close(model(ids).last_hidden_state, hidden)
+    model.set_attn_implementation("sdpa")
+    with pytest.raises(RuntimeError, match="has a pattern, which attn_implementation='sdpa'"):
+        model(ids)

@@ -9,12 +9,17 @@ from transformers import masking_utils
 
 import oarlock as ol
 from models import (
+    CACHE,
+    SIZES,
     LargestTensor,
     assert_same_outputs,
     fine_tune,
     greedy,
     padded,
+    record_patterns,
     small,
+    window,
+    window_and_first,
 )
 from oarlock.transformers import _attention, use_pattern
 
@@ -34,14 +39,6 @@ DECODERS = {
     | {"intermediate_size_mlp": 48},
 }
 LENGTHS = 37, 5, 20
-
-
-def window(*shape):
-    return ol.Pattern.window(shape, left=4, right=4)
-
-
-def window_and_first(*shape):
-    return window(*shape) | ol.Pattern.global_tokens(shape, [0])
 
 
 @pytest.fixture(params=DECODERS)
@@ -79,7 +76,7 @@ def test_a_prompt_may_come_in_pieces(decoders):
     ids = padded([30], "left")["input_ids"]
     theirs, ours = decoders
     cache = transformers.DynamicCache(config=ours.config)
-    pieces = [ours(piece, cache=cache).logits for piece in ids.split([11, 1, 18], 1)]
+    pieces = [ours(piece, **{CACHE: cache}).logits for piece in ids.split([11, 1, 18], 1)]
     torch.testing.assert_close(torch.cat(pieces, 1), theirs(ids).logits, atol=1e-3, rtol=0)
 
 
@@ -113,6 +110,71 @@ def test_a_mask_that_the_caller_built_is_followed(dtype):
         theirs, ours = (model(ids, attention_mask=mask).logits for model in models)
         torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
         mask[..., 0] = 1
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.float32])
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_mask_that_is_changed_behind_pytorchs_back_is_read_again(dtype, rows):
+    models = small("llama")
+    values = np.ones((1, 1, rows, 9), dtype)
+    batch, mask = {"input_ids": padded([9], "left")["input_ids"]}, torch.from_numpy(values)
+    assert_same_outputs(models, batch, attention_mask=mask)
+    values[..., 3:6] = 0 if dtype is np.bool_ else -np.inf
+    assert_same_outputs(models, batch, attention_mask=mask)
+    mask.data[..., 4] = 1
+    assert_same_outputs(models, batch, attention_mask=mask)
+
+
+def test_a_row_of_the_lowest_addend_weighs_all_keys_alike():
+    mask = torch.full((1, 1, 9, 9), torch.finfo(torch.float32).min).triu(1)
+    mask[..., :3] = mask.min()
+    batch = {"input_ids": padded([9], "left")["input_ids"]}
+    assert_same_outputs(small("llama", peer="eager"), batch, attention_mask=mask)
+
+
+def masks_of(kind, keeps):
+    """From a [B, L] mask."""
+    if kind == "padding":
+        return keeps
+    pairs = (keeps[:, None, None] & torch.ones(9, 9).tril().bool()) | torch.eye(9).bool()
+    return pairs if kind == "boolean" else torch.zeros(()).where(pairs, -torch.inf)
+
+
+@pytest.mark.parametrize("kind", ["padding", "boolean", "additive"])
+def test_torch_func_gives_sdpas_gradients_for_a_batch_and_for_each_sample(kind):
+    batch = padded([9, 6], "left")
+    inputs = batch["input_ids"], masks_of(kind, batch["attention_mask"].bool())
+
+    def loss(weights, model, ids, mask):
+        options = {"attention_mask": mask, "use_cache": False}
+        return torch.func.functional_call(model, weights, ids, options).logits[:, -1].mean()
+
+    theirs, ours = small("llama")
+    weights, gradient = dict(ours.named_parameters()), torch.func.grad(loss)
+    expected = gradient(weights, theirs, *inputs)
+    torch.testing.assert_close(gradient(weights, ours, *inputs), expected, atol=1e-4, rtol=0)
+    samples = torch.vmap(lambda *own: gradient(weights, ours, *own))(*(x[:, None] for x in inputs))
+    means = {name: own.mean(0) for name, own in samples.items()}
+    torch.testing.assert_close(means, expected, atol=1e-4, rtol=0)
+
+
+def test_a_layer_with_no_mask_and_no_flag_sees_every_key():
+    config = transformers.models.mllama.MllamaTextConfig(**SIZES)
+    layer = transformers.models.mllama.modeling_mllama.MllamaTextCrossAttention(config, 0)
+    text, image = torch.randn(1, 5, 32), torch.randn(1, 7, 32)
+    outputs = []
+    for config._attn_implementation in ("eager", "oarlock"):
+        outputs.append(layer(text, image)[0])
+    torch.testing.assert_close(*outputs)
+
+
+def test_a_sink_for_each_query_takes_its_share_of_the_weights():
+    torch.manual_seed(0)
+    x, sinks = torch.randn(2, 3, 5, 4), torch.randn(2, 3, 5, 1, requires_grad=True)
+    out, _ = _attention.attend(torch.nn.Identity(), x, x, x, scaling=0.5, sinks=sinks)
+    expected = (torch.cat([x @ x.mT / 2, sinks], -1).softmax(-1)[..., :-1] @ x).transpose(1, 2)
+    torch.testing.assert_close(out, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), sinks) for y in (out, expected)))
 
 
 def test_a_models_own_rule_for_its_mask_is_followed():
@@ -150,7 +212,10 @@ def test_half_precision_errs_no_more_than_twice_as_much_as_sdpa():
 
 def test_a_compiled_model_gives_the_same_logits():
     theirs, ours = small(sliding_window=7)
-    assert_same_outputs((theirs, torch.compile(ours, backend="aot_eager")), padded(LENGTHS, "left"))
+    compiled, batch = torch.compile(ours, backend="aot_eager"), padded(LENGTHS, "left")
+    assert_same_outputs((theirs, compiled), batch)
+    use_pattern(compiled, window_and_first)
+    assert_same_outputs((use_pattern(theirs, window_and_first), compiled), batch)
 
 
 @pytest.mark.parametrize("make_pattern", [window, window_and_first])
@@ -199,7 +264,7 @@ def test_a_pattern_under_a_dense_mask_of_a_static_cache_is_refused():
     cache = transformers.StaticCache(model.config, max_cache_len=20)
     mask = torch.ones(1, 1, 6, 20, dtype=torch.bool).tril()
     with pytest.raises(NotImplementedError, match="does not tell where the queries stand"):
-        model(padded([6], "left")["input_ids"], attention_mask=mask, cache=cache)
+        model(padded([6], "left")["input_ids"], attention_mask=mask, **{CACHE: cache})
 
 
 def test_layers_without_a_mask_share_one_call_of_make_pattern():
@@ -250,22 +315,12 @@ def test_a_pattern_may_be_set_on_one_layer(monkeypatch):
     assert patterns == [ol.Pattern.causal(30), ol.Pattern.window(30, left=4)]
 
 
-def record_patterns(monkeypatch):
-    patterns = []
-
-    def attend(q, k, v, pattern, **options):
-        patterns.append(pattern)
-        return ol.sparse_attention(q, k, v, pattern, **options)
-
-    monkeypatch.setattr(_attention, "sparse_attention", attend)
-    return patterns
-
-
-@pytest.mark.parametrize("make_pattern", [None, window_and_first])
+@pytest.mark.parametrize("make_pattern", [None, window, window_and_first])
 def test_layers_and_steps_share_one_pattern_and_so_one_plan(monkeypatch, make_pattern):
     model = use_pattern(small(sliding_window=7)[1], make_pattern)
     patterns = record_patterns(monkeypatch)
-    for side in ("left", "right"):
+    # Only a window is the same wherever a text starts.
+    for side in ("right" if make_pattern is window_and_first else "left", "right"):
         model(**padded(LENGTHS, side))
     assert (len(patterns), len(set(map(id, patterns)))) == (4, 1)
 
@@ -311,3 +366,17 @@ def test_a_model_with_attention_of_its_own_is_refused():
     config = transformers.BloomConfig(vocab_size=10, hidden_size=8, n_layer=1, n_head=2)
     with pytest.raises(NotImplementedError, match="BloomModel, which has no self-attention"):
         use_pattern(transformers.BloomModel(config), window)
+
+
+def test_an_old_transformers_is_refused_before_it_is_used(python, tmp_path):
+    (tmp_path / "transformers.py").write_text('__version__ = "4.57.1"')
+    (tmp_path / "torch.py").write_text(f'__version__ = "{torch.__version__}"')
+    said = python(f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        try:
+            import oarlock.transformers
+        except ImportError as error:
+            print(error)
+    """)
+    assert said == "oarlock: transformers is version 4.57.1, but must be 5.17 or later\n"

@@ -6,11 +6,9 @@ import torch
 from transformers.utils.output_capturing import _active_collector
 
 from oarlock._attention import sparse_attention
+from oarlock.transformers._guards import pattern_for
 from oarlock.transformers._masks import read_mask
 from oarlock.transformers._pairs import WHO
-
-# The attribute of a layer that holds its Choice.
-CHOICE = "oarlock_pattern"
 
 _REFUSED = {
     "output_attentions": "no weights are stored",
@@ -18,7 +16,6 @@ _REFUSED = {
     "cu_seq_lens_q": "packed sequences are told apart by position_ids, and caches are not paged",
     "indices": "keys are chosen by a pattern",
     "block_indices": "keys are chosen by a pattern",
-    "sinks": "sinks are taken only as s_aux",
 }
 
 
@@ -35,6 +32,7 @@ def attend(
     softcap: float | None = None,
     position_bias: torch.Tensor | None = None,
     s_aux: torch.Tensor | None = None,
+    sinks: torch.Tensor | None = None,
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
     """[B, H, Lq, D] and [B, Hkv, Lk, D] -> [B, Lq, H, D]. A layer's window comes in its mask."""
@@ -45,16 +43,19 @@ def attend(
         if others[name] is not None and others[name] is not False:
             raise NotImplementedError(f"{WHO}: {name} is not supported, as {_REFUSED[name]}")
     if is_causal is None:
-        is_causal = getattr(module, "is_causal", True)
+        # As in eager attention, a layer with no mask and no such flag sees every key.
+        is_causal = getattr(module, "is_causal", False)
     pairs = read_mask(attention_mask, query.shape[-2], key.shape[-2], is_causal)
-    choice = vars(module).get(CHOICE)
-    pattern = pairs.pattern if choice is None else choice.narrow(pairs)
+    pattern = pattern_for(module, pairs)
     if (keys := pattern.shape[-1]) != key.shape[-2]:
         key, value = key[..., :keys, :], value[..., :keys, :]
     if query.shape[0] == 1 != key.shape[0]:  # Learned queries serve the whole batch.
         query = query.expand(key.shape[0], -1, -1, -1)
 
-    addends = position_bias, attention_mask if pairs.adds else None
+    key_mask = pairs.key_mask
+    if key_mask is not None:
+        key_mask = torch.as_tensor(key_mask, device=query.device).squeeze(0)
+    addends = position_bias, _as_addend(attention_mask, query) if pairs.adds else None
     biases = [
         pairs.gather(pattern, dense).to(query.dtype) for dense in addends if dense is not None
     ]
@@ -64,13 +65,23 @@ def attend(
         value,
         pattern,
         scale=scaling,
-        key_mask=None if pairs.key_mask is None else pairs.key_mask.to(query.device),
+        key_mask=key_mask,
         bias=sum(biases[1:], biases[0]) if biases else None,
         softcap=softcap,
         dropout=dropout,
         return_lse=True,
     )
     if s_aux is not None:
-        # A sink is one more score in each row of its head, whose value is zero.
-        out = (out * torch.sigmoid(lse - s_aux.reshape(-1, 1))[..., None]).to(out.dtype)
+        out = _with_sinks(out, lse, s_aux.reshape(-1, 1, 1))
+    elif sinks is not None:
+        out = _with_sinks(out, lse, sinks.reshape(-1, 1, 1) if sinks.ndim == 1 else sinks)
     return out.transpose(1, 2).contiguous(), None
+
+
+def _as_addend(mask: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+    return mask if mask.is_floating_point() else query.new_zeros(()).where(mask, -torch.inf)
+
+
+def _with_sinks(out: torch.Tensor, lse: torch.Tensor, sinks: torch.Tensor) -> torch.Tensor:
+    """A sink, which broadcasts to [B, H, Lq, 1], is one more score whose value is zero."""
+    return (out * torch.sigmoid(lse[..., None] - sinks)).to(out.dtype)

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 from transformers import masking_utils
 
-from oarlock._pattern import Pattern
+from oarlock.transformers._dense import read_dense
 from oarlock.transformers._pairs import FAR, WHO, Pairs, band
-from oarlock.transformers._rules import Frame, MaskFunction, pattern_of
+from oarlock.transformers._rules import Frame, MaskFunction, packed_numbers, pattern_of
+from oarlock.transformers._texts import ONE_TEXT, Starts, starts_after_padding, starts_of_packed
+from oarlock.transformers._values import is_mapped, values_of
 
 _aten = torch.ops.aten
 _COPIES = _aten.alias, _aten.clone, _aten.detach, _aten._to_copy
-
-# For each dense mask that is alive: its version and the layer's lengths, and its pairs.
-_READ_MASKS = WeakIdKeyDictionary()
 
 
 class MaskStandIn(torch.Tensor):  # type: ignore[misc]
@@ -71,17 +70,37 @@ def make_mask(
     **_: Any,
 ) -> torch.Tensor:
     frame = Frame(batch_size, q_length, kv_length, int(q_offset), int(kv_offset))
-    pairs = Pairs(pattern_of(mask_function, frame, use_vmap, device), first_key=frame.first_key)
+    tokens = frame.first_query + q_length
     if attention_mask is not None:
         if attention_mask.ndim != 2:
             raise ValueError(
                 f"{WHO}: attention_mask is {list(attention_mask.shape)}, but must be [B, Lk] or "
                 "[B, H, Lq, Lk]"
             )
-        keeps = masking_utils.prepare_padding_mask(attention_mask, kv_length, frame.first_key)
-        keeps = keeps.narrow(1, frame.first_key, pairs.pattern.shape[-1])
-        pairs.key_mask = None if keeps.all() else keeps
+        if frame.first_key < tokens == attention_mask.shape[1] < frame.first_key + kv_length:
+            frame = replace(frame, keys=tokens - frame.first_key)  # The cache's rest is empty.
+    pattern = pattern_of(mask_function, frame, use_vmap, device)
+    keys = pattern.shape[-1]
+    pairs = Pairs(pattern, first_key=frame.first_key, lines_up=tokens == frame.first_key + keys)
+    is_real = None
+    if attention_mask is not None and not _keeps_all(attention_mask, frame.first_key + keys):
+        # A copy, since the caller may refill its mask before the backward pass.
+        is_real = masking_utils.prepare_padding_mask(attention_mask, keys, frame.first_key).clone()
+        pairs.key_mask = is_real.narrow(1, frame.first_key, keys)
+    pairs.find_starts = functools.cache(lambda: _find_starts(mask_function, is_real))
     return MaskStandIn(pairs, (batch_size, 1, q_length, kv_length), device)
+
+
+def _keeps_all(padding_mask: torch.Tensor, keys: int) -> bool:
+    return padding_mask.shape[1] >= keys and not is_mapped(padding_mask) and padding_mask.all()
+
+
+def _find_starts(function: MaskFunction, is_real: torch.Tensor | None) -> Starts:
+    """transformers looks for packed sequences only where it is given no mask."""
+    if is_real is not None:
+        return starts_after_padding(values_of("attention_mask", is_real))
+    numbers = packed_numbers(function)
+    return ONE_TEXT if numbers is None else starts_of_packed(numbers)
 
 
 def read_mask(mask: Any, queries: int, keys: int, is_causal: bool) -> Pairs:
@@ -97,31 +116,9 @@ def read_mask(mask: Any, queries: int, keys: int, is_causal: bool) -> Pairs:
             f"{WHO}: attention_mask is {list(mask.shape)}, but must be [B, H, {queries}, {keys}]"
         )
     if not isinstance(mask, MaskStandIn):
-        # PyTorch counts no writes to a tensor made in inference mode.
-        state = object() if mask.is_inference() else (mask._version, queries)
-        if _READ_MASKS.get(mask, (None,))[0] != state:
-            _READ_MASKS[mask] = state, _read_dense(mask, queries)
-        pairs: Pairs = _READ_MASKS[mask][1]
-        return pairs
+        return read_dense(mask, queries)
     if mask.shape[2] == queries:
         return mask.pairs
     if mask.pairs.pattern.shape != (1, keys) or mask.pairs.pattern.nnz != keys:
         raise NotImplementedError(f"{WHO}: attention_mask was made for one query, not {queries}")
-    return Pairs(band(queries, keys, FAR, FAR), mask.pairs.key_mask)
-
-
-def _read_dense(mask: torch.Tensor, queries: int) -> Pairs:
-    """One that the caller, or the model, has built."""
-    if mask.dtype is torch.bool:
-        keeps, adds = mask, False
-    elif mask.is_floating_point():
-        keeps = ~(mask <= torch.finfo(mask.dtype).min)
-        adds = mask.requires_grad or bool((keeps & (mask != 0)).any())
-    else:
-        raise TypeError(f"{WHO}: attention_mask is {mask.dtype}, but must be boolean or additive")
-    if mask.shape[1:3] == (1, 1):
-        pairs = Pairs(band(queries, mask.shape[3], FAR, FAR), keeps[:, 0, 0].clone())
-    else:
-        pairs = Pairs(Pattern.from_mask(keeps.cpu().expand(-1, -1, queries, -1).numpy()))
-    has_spare_keys = mask.shape[3] > queries and not keeps[..., -1].any()
-    return replace(pairs, adds=adds, hides_positions=has_spare_keys)
+    return replace(mask.pairs, pattern=band(queries, keys, FAR, FAR), lines_up=False)

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from oarlock import _core
-from oarlock._pattern import Pattern, require_pattern
+from oarlock._pattern import TEXT_MAY_GROW, Pattern, require_pattern
 from oarlock._tickets import Ticket
+from oarlock.transformers._passes import Era, Pass
+from oarlock.transformers._texts import ONE_TEXT, Starts, count_from_starts
 
 NAME = "oarlock"
 WHO = f'attn_implementation="{NAME}"'
 # Further than any key can be from a query.
 FAR = 2**40
 _KINDS_OF_LAYER = 4
+_PASSES_KEPT = 4
+
+Shape = tuple[int, int]
 
 
 class _Band(Pattern):
@@ -39,46 +46,111 @@ def band(queries: int, keys: int, left: int, right: int) -> Pattern:
 
 
 class Choice:
-    """What `use_pattern` leaves on a model's layers."""
+    """What `use_pattern` leaves on a model's layers. Pickled models name it."""
 
     def __init__(self, make_pattern: Callable[[int, int], Pattern]) -> None:
-        self._make_pattern = make_pattern
-        # For the other layers and the next step, with their plans. The newest is first.
-        self._recent: dict[tuple[Pattern, int], Pattern] = {}
+        self.make_pattern = make_pattern
+        # By the mask's pattern and the chosen one, for later passes and plans. The newest is first.
+        self._recent: dict[tuple[Pattern, Pattern], Pattern] = {}
+        # For replays: a digest of each shape's last pattern, and the patterns of the last passes.
+        self._eras: dict[Shape, tuple[int, Era]] = {}
+        self._kept: deque[dict[Shape, Pattern]] = deque(maxlen=_PASSES_KEPT)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Choice, (self._make_pattern,)
+        return Choice, (self.make_pattern,)
 
-    def narrow(self, pairs: Pairs) -> Pattern:
+    def narrow(self, pairs: Pairs, current: Pass) -> Pattern:
         if pairs.hides_positions:
             raise NotImplementedError(
                 "use_pattern: attention_mask is [B, H, Lq, Lk] and hides its last keys, so it does "
                 "not tell where the queries stand in the cache: pass a mask of [B, Lk]"
             )
-        key = pairs.pattern, pairs.first_key
-        if (both := self._recent.get(key)) is None:
-            both = pairs.pattern & self._choose(*key)
-            self._recent = dict([(key, both), *self._recent.items()][:_KINDS_OF_LAYER])
+        mask = self, pairs.pattern, pairs.first_key, pairs.find_starts
+        both: Pattern | None = current.narrowed.get(mask)
+        if both is None:
+            key = pairs.pattern, self._choose(pairs, current)
+            if (both := self._recent.get(key)) is None:
+                both = key[0] & key[1]
+                self._recent = dict([(key, both), *self._recent.items()][:_KINDS_OF_LAYER])
+            current.narrowed[mask] = both
         return both
 
-    def _choose(self, own: Pattern, first_key: int) -> Pattern:
-        """`own` has the keys from number `first_key` on, as a sliding cache forgets the others."""
-        queries, keys = own.shape[-2:]
-        shape = queries, first_key + keys
+    def _choose(self, pairs: Pairs, current: Pass) -> Pattern:
+        """The mask has the keys from `first_key` on, as a sliding cache forgets the others."""
+        queries, keys = pairs.pattern.shape[-2:]
+        shape = queries, pairs.first_key + keys
+        chosen = whole = self._made(shape, current)
+        _require_shape(whole, shape, whole.shape[:-2])
+
+        def pattern_of(*own: int) -> Pattern:
+            made = self._made((own[0], own[1]), current)
+            if made.shape == whole.shape != (*whole.shape[:-2], *own) and queries == shape[1]:
+                # A pattern of one fixed size serves a shorter text with its first positions.
+                return made.select(np.arange(own[1] - own[0], own[1]), np.arange(own[1]))
+            return _require_shape(made, own, whole.shape[:-2])
+
+        if len(whole.shape) < 4 and (starts := pairs.find_starts()) != ONE_TEXT:
+            chosen = count_from_starts(whole, starts, pattern_of)
+        if pairs.guesses_starts and chosen is not whole:
+            raise NotImplementedError(
+                "use_pattern: attention_mask is [B, H, Lq, Lk] and hides the first keys in the "
+                "cache, so it does not tell where the text starts: pass a mask of [B, Lk]"
+            )
+        if pairs.first_key == 0:
+            return chosen
+        return chosen.select(np.arange(queries), np.arange(pairs.first_key, shape[1]))
+
+    def _made(self, shape: Shape, current: Pass) -> Pattern:
+        """`make_pattern`'s result, which is asked for once in a pass."""
+        made: dict[Shape, Pattern] = current.made.setdefault(self, {})
+        if shape in made:
+            return made[shape]
+        pattern = None
+        if current.replayed_node is not None:
+            pattern = next((own[shape] for own in list(self._kept) if shape in own), None)
+        if pattern is None:
+            pattern = self._call(shape)
+        if current.replayed_node is not None:
+            self._admit(shape, pattern, current)
+        elif current.may_be_replayed:
+            self._admit(shape, pattern, current)
+            if not made:
+                self._kept.appendleft(made)
+        made[shape] = pattern
+        return pattern
+
+    def _call(self, shape: Shape) -> Pattern:
         name = f"make_pattern{shape}"
+        token = TEXT_MAY_GROW.set(True)
         try:
-            made = self._make_pattern(*shape)
+            made = self.make_pattern(*shape)
         except TypeError as error:
             raise TypeError(f"use_pattern: {name} failed: {error}") from error
-        chosen = require_pattern("use_pattern", name, made)
-        if chosen.shape[-2:] != shape:
-            raise ValueError(
-                f"use_pattern: {name} is {list(chosen.shape)}, but must be [..., {queries}, "
-                f"{shape[1]}]"
-            )
-        if first_key == 0:
-            return chosen
-        return chosen.select(np.arange(queries), np.arange(first_key, shape[1]))
+        finally:
+            TEXT_MAY_GROW.reset(token)
+        return require_pattern("use_pattern", name, made)
+
+    def _admit(self, shape: Shape, pattern: Pattern, current: Pass) -> None:
+        digest = hash((pattern.shape, *(part.tobytes() for part in pattern._core.to_runs())))
+        earlier, era = self._eras.get(shape, (None, Era()))
+        if digest != earlier:
+            era = Era()
+        era.admit(current, f"the result of make_pattern{shape} has changed")
+        self._eras[shape] = digest, era
+
+
+def _require_shape(made: Pattern, shape: tuple[int, ...], heads: tuple[int, ...]) -> Pattern:
+    if made.shape != (*heads, *shape):
+        needed = [*heads, *shape] if made.shape[-2:] == shape else ["...", *shape]
+        raise ValueError(
+            f"use_pattern: make_pattern{shape} is {list(made.shape)}, but must be "
+            f"[{', '.join(map(str, needed))}]"
+        )
+    return made
+
+
+def one_text() -> Starts:
+    return ONE_TEXT
 
 
 @dataclass(eq=False)
@@ -87,12 +159,17 @@ class Pairs:
 
     # It may have fewer keys than the layer: a static cache's last places are still empty.
     pattern: Pattern
-    key_mask: torch.Tensor | None = None
+    key_mask: torch.Tensor | NDArray[np.bool_] | None = None
     first_key: int = 0
     # Whether the mask is one that also adds to the scores.
     adds: bool = False
     # Whether the last query may stand anywhere before the last key.
     hides_positions: bool = False
+    # Whether the last query is known to stand at the last key.
+    lines_up: bool = False
+    # Only a pattern needs to know where the texts start.
+    find_starts: Callable[[], Any] = one_text
+    guesses_starts: bool = False
     _places: dict[tuple[Pattern, int], NDArray[np.int64]] = field(default_factory=dict)
 
     def gather(self, pattern: Pattern, dense: torch.Tensor) -> torch.Tensor:

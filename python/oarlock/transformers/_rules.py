@@ -17,6 +17,7 @@ from transformers import masking_utils
 
 from oarlock._pattern import Pattern, from_runs
 from oarlock.transformers._pairs import FAR, band
+from oarlock.transformers._values import values_of
 
 MaskFunction = Callable[..., Any]
 
@@ -52,6 +53,16 @@ def pattern_of(function: MaskFunction, frame: Frame, use_vmap: bool, device: Any
     return pattern
 
 
+def packed_numbers(function: MaskFunction) -> NDArray[Any] | None:
+    """[B, L], which tells each token's text, if the function keeps packed sequences apart."""
+    match _read(function):
+        case "packed_sequence_mask_function", {"packed_sequence_mask": numbers}:
+            return values_of("position_ids", numbers)
+        case "and_masks" | "or_masks", {"mask_functions": parts}:
+            return next((own for own in map(packed_numbers, parts) if own is not None), None)
+    return None
+
+
 def _read(function: MaskFunction) -> tuple[str, dict[str, Any]]:
     """The name of what made the function, if that is transformers' own, and what it was given."""
     if getattr(function, "__module__", None) != masking_utils.__name__:
@@ -81,13 +92,14 @@ def _translate(function: MaskFunction, frame: Frame, is_renumbered: bool) -> Pat
         case "and_masks", {"mask_functions": [_, *_] as parts}:
             return _intersection(*(_translate(part, frame, is_renumbered) for part in parts))
         case "packed_sequence_mask_function", {"packed_sequence_mask": numbers}:
-            return _groups(frame, numbers.cpu().numpy())
+            return _groups(frame, values_of("position_ids", numbers))
         case "remap_positions_for_packed_sequence", {"mask_function": inner}:
             # It comes with the rule above, and within a sequence it moves all positions alike.
             return _translate(inner, frame, is_renumbered=True)
         case "chunked_overlay", {"chunk_size": size, "left_padding": padding} if not is_renumbered:
             positions = np.arange(frame.first_key + frame.keys)
-            return _groups(frame, (positions - padding.cpu().numpy()[:, None]) // size)
+            starts = values_of("attention_mask", padding)[:, None]
+            return _groups(frame, (positions - starts) // size)
     raise _UnknownError
 
 
@@ -109,8 +121,8 @@ def _groups(frame: Frame, numbers: NDArray[Any]) -> Pattern:
     ends = frame.first_query + frame.queries, frame.first_key + frame.keys
     if numbers.size == 0 or numbers.shape[1] < max(ends) or (np.diff(numbers) < 0).any():
         raise _UnknownError
-    documents = [Pattern.documents(np.unique(row, return_counts=True)[1][None]) for row in numbers]
-    return Pattern.stack(documents).select(
+    documents = [Pattern.documents(np.unique(row, return_counts=True)[1]) for row in numbers]
+    return Pattern.stack(Pattern.stack([item]) for item in documents).select(
         np.arange(frame.first_query, ends[0]), np.arange(frame.first_key, ends[1])
     )
 
@@ -130,7 +142,9 @@ def _evaluate(function: MaskFunction, frame: Frame, use_vmap: bool, device: Any)
             use_vmap=use_vmap,
             device=device,
         )
-        for blocks, own in zip(items, mask.cpu().numpy(), strict=True):
+        for blocks, own in zip(
+            items, values_of("the model's rule for its mask", mask), strict=True
+        ):
             blocks.append(Pattern.from_mask(own))
     counts, runs = [np.zeros(1, np.int64)], [np.zeros((0, 3), np.int32)]
     for block in (block for blocks in items for block in blocks):

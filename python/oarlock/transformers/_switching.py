@@ -1,0 +1,96 @@
+"""Giving a model a pattern."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from transformers import PreTrainedModel
+
+from oarlock._pattern import Pattern
+from oarlock.transformers._checkpoints import remove_marks
+from oarlock.transformers._guards import CHOICE, give_choice, watch_passes
+from oarlock.transformers._layers import Layers, find_self_attention, name_some
+from oarlock.transformers._pairs import NAME, Choice
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+
+def use_pattern(model: Model, make_pattern: Callable[[int, int], Pattern] | None) -> Model:
+    """Limit the self-attention in `model` to the pairs of `make_pattern(Lq, Lk)`, and return it.
+
+    What the model's own mask hides stays hidden, so a causal model stays causal. A model with
+    self-attention that Oarlock cannot reach is refused, and left as it was.
+
+    Args:
+        model: a model, which is switched to Oarlock, or a part of one that has been.
+        make_pattern: takes the number of new tokens, and of all the tokens so far, and is called
+            in each pass. A pattern with no batch dimension counts from the first real token of
+            each text. None takes an earlier pattern off.
+
+    >>> config = transformers.GPT2Config(n_layer=1, n_head=2, n_embd=8)
+    >>> model = transformers.GPT2Model(config)
+    >>> model = oarlock.transformers.use_pattern(model, lambda *shape: ol.Pattern.window(shape, 64))
+    >>> model(torch.ones(1, 1000, dtype=torch.long)).last_hidden_state.shape
+    torch.Size([1, 1000, 8])
+    """
+    who = "use_pattern"
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"{who}: model is a {type(model).__name__}, but must be a torch.nn.Module")
+    if make_pattern is not None and not callable(make_pattern):
+        raise TypeError(
+            f"{who}: make_pattern is a {type(make_pattern).__name__}, but must be a function that "
+            "takes (Lq, Lk) and returns a Pattern"
+        )
+    layers, out_of_reach = find_self_attention(model)
+    if not layers:
+        own = f": the code of {name_some(out_of_reach)} is its own" if out_of_reach else ""
+        raise NotImplementedError(
+            f"{who}: model is a {type(model).__name__}, which has no self-attention that goes "
+            f"through transformers' AttentionInterface{own}"
+        )
+    if out_of_reach and make_pattern is not None:
+        raise NotImplementedError(
+            f"{who}: a pattern cannot reach {name_some(out_of_reach)}, whose attention code is "
+            "the model's own: give use_pattern a part of the model that has no such layer"
+        )
+    _switch(model, layers)
+    choice = None if make_pattern is None else _choice_of(make_pattern, layers)
+    for name, layer in layers.items():
+        give_choice(name, layer, choice)
+    if choice is not None:
+        watch_passes(model, layers)
+    remove_marks(model)
+    return model
+
+
+def _switch(model: torch.nn.Module, layers: Layers) -> None:
+    configs = (getattr(module, "config", None) for module in model.modules())
+    before = [(own, own._attn_implementation) for own in configs if hasattr(own, "sub_configs")]
+    for module in model.modules():
+        if isinstance(module, PreTrainedModel):
+            module.set_attn_implementation(NAME)
+    # transformers misses a layer whose configuration is a copy that no inner model owns.
+    owned = {id(own.config) for own in model.modules() if isinstance(own, PreTrainedModel)}
+    if isinstance(model, PreTrainedModel) and model.config._attn_implementation == NAME:
+        for layer in layers.values():
+            if id(layer.config) not in owned:
+                layer.config._attn_implementation = NAME
+    left = {name: own for name, own in layers.items() if own.config._attn_implementation != NAME}
+    if not left:
+        return
+    setting = next(iter(left.values())).config._attn_implementation
+    for config, implementation in before:
+        config._attn_implementation = implementation
+    raise ValueError(
+        f"use_pattern: model's {name_some(left)} is set to {setting!r}, but must be set to "
+        f'"{NAME}": give use_pattern the whole model, or load it with attn_implementation="{NAME}"'
+    )
+
+
+def _choice_of(make_pattern: Callable[[int, int], Pattern], layers: Layers) -> Choice:
+    """A function that is given again keeps its plans, and a pending backward pass stays valid."""
+    for layer in layers.values():
+        choice: Choice | None = vars(layer).get(CHOICE)
+        if choice is not None and choice.make_pattern is make_pattern:
+            return choice
+    return Choice(make_pattern)

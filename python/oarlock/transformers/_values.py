@@ -1,0 +1,33 @@
+"""The values of masks, which are constants even inside the transforms of `torch.func`."""
+
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch._C import _functorch
+
+
+def is_transformed(tensor: torch.Tensor) -> bool:
+    return bool(_functorch.is_functorch_wrapped_tensor(tensor))
+
+
+def is_mapped(tensor: torch.Tensor) -> bool:
+    """Whether `vmap` gives it other values for each sample."""
+    while is_transformed(tensor):
+        if _functorch.is_batchedtensor(tensor):
+            return True
+        tensor = _functorch.get_unwrapped(tensor)
+    return False
+
+
+def values_of(name: str, tensor: torch.Tensor) -> NDArray[Any]:
+    """A view where that is possible. NumPy has no bfloat16, so that is widened."""
+    if is_mapped(tensor):
+        raise NotImplementedError(
+            f"oarlock.transformers: vmap maps over {name}, but a pattern is made from it, so it "
+            "must be the same for all samples"
+        )
+    with torch._C._DisableFuncTorch():
+        plain = torch.func.debug_unwrap(tensor).detach().cpu()
+        values: NDArray[Any] = (plain.float() if plain.dtype is torch.bfloat16 else plain).numpy()
+    return values
