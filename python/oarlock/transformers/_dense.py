@@ -31,6 +31,7 @@ def read_dense(mask: torch.Tensor, queries: int) -> Pairs:
     stored = tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride()[:3])
     values = values_of("attention_mask", mask[stored])
     # PyTorch's count of writes misses those through NumPy or `.data`, so the values are compared.
+    pairs: Pairs | None
     earlier, pairs = _READ_MASKS.get(mask, (None, None))
     if pairs is None or pairs.pattern.shape[-2] != queries or not _have_same_bits(earlier, values):
         values = values.copy()
@@ -66,6 +67,6 @@ def _pairs_of(values: NDArray[Any], lowest: float | None, queries: int) -> Pairs
 
 
 def _find_starts(values: NDArray[Any]) -> Starts:
-    sees = (values if values.dtype == bool else ~(values <= _HIDING_ADDEND)).any(1)
+    sees: Any = (values if values.dtype == bool else ~(values <= _HIDING_ADDEND)).any(1)
     is_square = sees.shape[1] == sees.shape[2]
     return starts_in_mask(sees) if is_square else starts_after_padding(sees.any(1))

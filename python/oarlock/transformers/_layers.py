@@ -50,19 +50,20 @@ def find_self_attention(model: torch.nn.Module) -> tuple[Layers, Layers]:
 
 
 def name_arguments(layer: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    return dict(zip(_parameters(type(layer)), args, strict=False)) | kwargs
+    return dict(zip(_parameters(layer.__class__), args, strict=False)) | kwargs
 
 
 def attends_to_itself(layer: torch.nn.Module, arguments: dict[str, Any]) -> bool:
     """Many models have one class for both kinds of attention, which only the call tells apart."""
-    parameters = _parameters(type(layer))
+    parameters = _parameters(layer.__class__)
     pairs = [(next(iter(parameters), ""), source) for source in _SOURCES_OF_KEYS]
     for queries_name, keys_name in [*pairs, *_QUERIES_AND_KEYS.items()]:
         if keys_name not in parameters:
             continue
         queries, keys = arguments.get(queries_name), arguments.get(keys_name)
         are_apart = torch.is_tensor(queries) and torch.is_tensor(keys) and keys is not queries
-        if are_apart and not (keys_name in _QUERIES_AND_KEYS.values() and queries.equal(keys)):
+        may_be_a_copy = keys_name in _QUERIES_AND_KEYS.values()
+        if are_apart and not (may_be_a_copy and torch.equal(queries, keys)):
             return False
     return True
 
@@ -85,16 +86,16 @@ def _is_never_self_attention(name: str, module: torch.nn.Module, parent: torch.n
     is_said_to_be = re.search(r"self_?att\w*$", name, re.I) is not None
     if _OTHER_CLASSES.search(type(owner).__name__) or _OTHER_PLACES.search(place):
         return not is_said_to_be
-    context = _parameters(type(module)).get("context")
+    context = _parameters(module.__class__).get("context")
     return context is not None and context.default is context.empty and _calls_interface(module)
 
 
 def _calls_interface(module: torch.nn.Module) -> bool:
-    return "ALL_ATTENTION_FUNCTIONS" in _names_used(type(module)) and hasattr(module, "config")
+    return "ALL_ATTENTION_FUNCTIONS" in _names_used(module.__class__) and hasattr(module, "config")
 
 
 def _attends_by_itself(module: torch.nn.Module) -> bool:
-    names, kind = _names_used(type(module)), type(module).__name__
+    names, kind = _names_used(module.__class__), type(module).__name__
     if any(map(_ATTENTION_CALLS.fullmatch, names)):
         return True
     has_softmax = not names.isdisjoint(["softmax", "Softmax"])

@@ -1,7 +1,7 @@
 """Giving a model a pattern."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from transformers import PreTrainedModel
@@ -64,7 +64,7 @@ def use_pattern(model: Model, make_pattern: Callable[[int, int], Pattern] | None
 
 
 def _switch(model: torch.nn.Module, layers: Layers) -> None:
-    configs = (getattr(module, "config", None) for module in model.modules())
+    configs: list[Any] = [getattr(module, "config", None) for module in model.modules()]
     before = [(own, own._attn_implementation) for own in configs if hasattr(own, "sub_configs")]
     for module in model.modules():
         if isinstance(module, PreTrainedModel):
