@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import pickle
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -131,7 +132,7 @@ class Choice:
         return require_pattern("use_pattern", name, made)
 
     def _admit(self, shape: Shape, pattern: Pattern, current: Pass) -> None:
-        digest = hash((pattern.shape, *(part.tobytes() for part in pattern._core.to_runs())))
+        digest = hash(pickle.dumps(pattern))
         earlier, era = self._eras.get(shape, (None, Era()))
         if digest != earlier:
             era = Era()
