@@ -4,6 +4,10 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 # PyTorch is several gigabytes, so the frameworks and the race's peers live outside the checkout.
 PEERS ?= $(HOME)/.cache/oarlock/peers
+PEERS_PYTHON ?= $(PYTHON)
+PEERS_GROUP ?= frameworks
+PEERS_BUILD := build/$(notdir $(PEERS))
+TESTS ?= tests/frameworks
 ACTIONLINT ?= $(HOME)/.cache/oarlock/actionlint
 OUTER_PATH := $(PATH)
 export PATH := $(VENV)/bin:$(PATH)
@@ -12,14 +16,16 @@ export OARLOCK_BUILD_GPU ?= OFF
 
 PIP := "$(VENV)/bin/python" -m pip --quiet
 BUILD_PACKAGE := $(PIP) install --no-build-isolation --config-settings build-dir=build/python
-IN_FRAMEWORKS := PYTHONPATH="$(CURDIR)/build/frameworks" "$(PEERS)/bin/python" -m pytest -q
+# uv shares the gigabytes that environments have in common.
+INSTALL := "$(VENV)/bin/uv" pip install --quiet
+IN_FRAMEWORKS := PYTHONPATH="$(CURDIR)/$(PEERS_BUILD)/site" "$(PEERS)/bin/python" -m pytest -q
 EMULATED := $(CURDIR)/build/emulated/tests/gpu/emulator/emulated
 GPU_VARIABLES := PYTHONPATH="$(CURDIR)/build/gpu/site" OARLOCK_EXTENSIONS_DIR="$(CURDIR)/build/gpu/extensions"
 ON_GPU := $(GPU_VARIABLES) $(PYTHON)
 PACKAGE_SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src python -not -path '*__pycache__*')
 CXX_SOURCES := $(shell find bench examples include python src tests -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu' -o -name '*.h')
 
-.PHONY: help demo test test-cpp test-python test-frameworks test-portability test-installs fuzz
+.PHONY: help demo test test-cpp test-python test-frameworks test-versions test-portability test-installs fuzz
 .PHONY: test-gpu test-gpu-emulated bench-gpu emulators frameworks gpu-package
 .PHONY: lint lint-workflows format bench bench-race bench-frameworks bench-models bench-extension
 .PHONY: bench-kernels bench-sweeps peers clean
@@ -41,19 +47,26 @@ test-cpp: .venv/has-build
 test-python: .venv/has-oarlock .venv/has-test
 	.venv/bin/pytest -q
 
-frameworks: .venv/has-oarlock
-	test -x "$(PEERS)/bin/python" || $(PYTHON) -m venv "$(PEERS)"
-	$(PIP) --python "$(PEERS)/bin/python" install --no-compile --group frameworks
-	$(BUILD_PACKAGE) --no-deps --upgrade --target build/frameworks .
+# The build's tools stay apart, as it takes a newer NumPy than the tests may have.
+frameworks: .venv/has-installer
+	test -x "$(PEERS)/bin/python" || "$(PEERS_PYTHON)" -m venv --without-pip "$(PEERS)"
+	test -x "$(PEERS)-build/bin/python" || "$(PEERS)/bin/python" -m venv --without-pip "$(PEERS)-build"
+	$(INSTALL) --python "$(PEERS)" --upgrade --group $(PEERS_GROUP)
+	$(INSTALL) --python "$(PEERS)-build" --upgrade --group build
+	$(INSTALL) --python "$(PEERS)-build" --no-build-isolation --no-deps --reinstall \
+	  --config-settings build-dir=$(PEERS_BUILD) --target $(PEERS_BUILD)/site .
 
 test-frameworks: frameworks ## Run the tests in PyTorch, JAX and Paddle, installed in PEERS
-	$(IN_FRAMEWORKS) tests/frameworks $(ARGS)
+	$(IN_FRAMEWORKS) $(TESTS) $(ARGS)
+
+test-versions: .venv/has-installer ## Run those on the newest and the oldest versions (needs micromamba)
+	tests/versions.sh $(ARGS)
 
 emulators: .venv/has-build
 	.venv/bin/cmake --preset emulated --log-level=WARNING
 	.venv/bin/cmake --build build/emulated --target emulators
 
-test-gpu-emulated: emulators frameworks .venv/has-test ## Run the GPU kernels on the CPU, as three chips
+test-gpu-emulated: emulators frameworks .venv/has-oarlock .venv/has-test ## Run the GPU kernels on the CPU, as three chips
 	for chip in sm80 gfx90a gfx1030; do \
 	  OARLOCK_TEST_GPU="$(EMULATED)_$$chip.so" .venv/bin/pytest -q tests/gpu/kernels $(ARGS) || exit; \
 	done

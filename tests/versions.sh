@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Runs the tests on the newest and the oldest versions of Python and the frameworks that we state.
+# Give the names of some environments to run those alone. pyproject.toml lists their packages.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+cache="$HOME/.cache/oarlock"
+# What depends on the version of Python or NumPy, and takes seconds.
+smoke=$(echo tests/python/test_{arrays,cli,packed_weight,released,sparse,stored}.py)
+each_operator="-k 'bits_of_numpys or finite_differences'"
+with_paddle=$(grep -lE '^import paddle' tests/frameworks/test_*.py | xargs)
+
+# use GROUP PYTHON: later calls of make work in that environment.
+use() {
+  echo "-- $1, on Python $2"
+  export PEERS="$cache/$1-$2" PEERS_GROUP=$1 PEERS_PYTHON="$cache/python$2/bin/python"
+  test -x "$PEERS_PYTHON" ||
+    micromamba create --yes --quiet --prefix "$cache/python$2" --channel conda-forge "python=$2"
+}
+
+# run TESTS [PYTEST'S OPTIONS]
+run() {
+  make --no-print-directory --silent test-frameworks TESTS="$1" ARGS="${2:-}"
+}
+
+# Each of these two is the newest Python for which all its frameworks have wheels.
+newest() {
+  use newest 3.15
+  run tests/frameworks "$(xargs printf -- '--ignore=%s ' <<<"$with_paddle")"
+  run "$smoke"
+}
+
+paddle() {
+  use frameworks 3.13
+  run "$with_paddle"
+  make --no-print-directory test-gpu-emulated ARGS=
+}
+
+oldest() {
+  use oldest 3.10
+  run "$smoke"
+  run tests/frameworks/test_paddle.py "$each_operator"
+  run "$(echo tests/frameworks/test_{released_modules,torch_modules,torch_values}.py)"
+  run tests/frameworks/test_torch.py "$each_operator"
+}
+
+# JAX takes a newer Python and NumPy than the others.
+oldest_jax() {
+  use oldest-jax 3.11
+  run tests/frameworks/test_jax.py "$each_operator"
+}
+
+[[ $# -gt 0 ]] || set -- newest paddle oldest oldest_jax
+for environment in "$@"; do
+  "$environment"
+done
