@@ -39,9 +39,9 @@ def _draw(who: str, model: Any) -> tuple[int, Any]:
     if (torch := loaded_torch()) is not None and isinstance(model, torch.Tensor):
         if not torch.compiler.is_dynamo_compiling():
             return 0, torch.randint(2**62, (), device=model.device)
-        from oarlock._frameworks.torch_guards import lasting_seed
+        from oarlock._frameworks.torch_compile import draw_seed
 
-        return 0, lasting_seed(model.device)
+        return 0, draw_seed(model.device)
     if _is_of(model, "paddle", "Tensor"):
         return sys.modules["paddle"].randint(2**31 - 1).item(), None
     if _is_of(model, "jax", "Array"):

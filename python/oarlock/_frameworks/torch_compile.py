@@ -3,15 +3,18 @@
 The back end then traces through that, down to the custom operators.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.fx import traceback
+from torch.utils.checkpoint import CheckpointPolicy
 
 from oarlock._frameworks import torch_any_arrays, torch_bridge
 from oarlock._frameworks.calls import OBJECTS, Claim
-from oarlock._frameworks.torch_guards import snapshot
+from oarlock._frameworks.torch_guards import draw_seeds, snapshot
 from oarlock._sparse import is_sparse
 from oarlock._tickets import give_tickets_tensors
 
@@ -62,3 +65,19 @@ def _passable(value: Any, is_saved: bool) -> Any:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _enter(key: str, *values: Any) -> tuple[Any, ...]:
     return torch_bridge.call(key, [Claim(x["claim"]) if isinstance(x, dict) else x for x in values])
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def draw_seed(device: torch.device) -> torch.Tensor:
+    """To save memory, a compiler may draw again in the backward pass.
+
+    It puts the generator back first only for a draw that is marked as a checkpoint's are.
+    """
+    # This keeps two calls apart, and follows vmap's choice of randomness.
+    empty = torch.randint(1, (0,), device=device)
+    if traceback.has_preserved_node_meta():
+        marks = traceback.get_current_meta()
+        marks["recompute"] = CheckpointPolicy.PREFER_RECOMPUTE
+        # An earlier checkpoint's result would lose its mark.
+        marks["ac_graph_id"] = sys.maxsize
+    return draw_seeds(empty)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from torch.utils.checkpoint import checkpoint
 
 _LIBRARY = torch.library.Library("oarlock", "FRAGMENT")
 
@@ -27,7 +26,7 @@ def _seeds(empty: torch.Tensor) -> torch.Tensor:
 
 
 def _map_seeds(info: Any, in_dims: Any, empty: torch.Tensor) -> tuple[Any, int]:
-    return _draw_seeds(empty.movedim(in_dims[0], 0)), 0
+    return draw_seeds(empty.movedim(in_dims[0], 0)), 0
 
 
 def _define(schema: str, kernel: Any, fake: Any, *tags: torch.Tag) -> Any:
@@ -47,17 +46,8 @@ torch.library.register_vmap(refuse_unless_zero, _map_refusal, lib=_LIBRARY)
 # A compiler would save the original of a plain clone.
 snapshot = _define("snapshot(Tensor x) -> Tensor", torch.clone, torch.empty_like)
 
-_draw_seeds = _define(
+# One for each item of an empty [..., 0]. Inductor would rewrite a plain draw, and lose its marks.
+draw_seeds = _define(
     "draw_seeds(Tensor empty) -> Tensor", _seeds, _seeds, torch.Tag.nondeterministic_seeded
 )
-torch.library.register_vmap(_draw_seeds, _map_seeds, lib=_LIBRARY)
-
-
-def lasting_seed(device: torch.device) -> torch.Tensor:
-    """To save memory, a compiler may draw again in the backward pass.
-
-    It puts the generator back first only within a checkpoint, and only for an operator that it does
-    not rewrite. The empty draw keeps two calls apart, and follows `vmap`'s choice of randomness.
-    """
-    empty = torch.randint(1, (0,), device=device)
-    return checkpoint(_draw_seeds, empty, use_reentrant=False)
+torch.library.register_vmap(draw_seeds, _map_seeds, lib=_LIBRARY)
