@@ -44,13 +44,13 @@ def test_a_compiler_that_saves_memory_does_not_draw_again(backend, budget):
     assert not torch.equal(first, second)
 
 
-def test_a_compiled_function_transform_draws_a_seed():
-    gradient = torch.func.grad(lambda x: dropped(x).sum())
-    compiled, x = torch.compile(gradient, fullgraph=True, backend="aot_eager"), torch.ones(40, 1)
+@pytest.mark.parametrize("function", [dropped, torch.func.grad(lambda x: dropped(x).sum())])
+def test_a_program_with_no_backward_pass_draws_as_an_eager_call_does(function):
+    compiled, x = torch.compile(function, fullgraph=True, backend="aot_eager"), torch.ones(40, 1)
     torch.manual_seed(1)
     found = compiled(x)
     torch.manual_seed(1)
-    assert torch.equal(found, gradient(x))
+    assert torch.equal(found, function(x))
 
 
 def test_vmap_in_pytorch_draws_as_it_is_told():

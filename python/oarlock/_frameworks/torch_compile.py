@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.fx import traceback
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.checkpoint import CheckpointPolicy
 
 from oarlock._frameworks import torch_any_arrays, torch_bridge
@@ -75,9 +76,16 @@ def draw_seed(device: torch.device) -> torch.Tensor:
     """
     # This keeps two calls apart, and follows vmap's choice of randomness.
     empty = torch.randint(1, (0,), device=device)
-    if traceback.has_preserved_node_meta():
+    if _is_tracing_both_passes():
         marks = traceback.get_current_meta()
         marks["recompute"] = CheckpointPolicy.PREFER_RECOMPUTE
         # An earlier checkpoint's result would lose its mark.
         marks["ac_graph_id"] = sys.maxsize
     return draw_seeds(empty)
+
+
+def _is_tracing_both_passes() -> bool:
+    """A program with no backward pass of its own refuses the mark."""
+    mode = get_proxy_mode()
+    inputs = mode.tracer.graph.find_nodes(op="placeholder") if mode else ()
+    return traceback.has_preserved_node_meta() and any("tangents" in x.name for x in inputs)
