@@ -151,7 +151,13 @@ both = Pattern.window(length, 512, dilation=2) | Pattern.window(length, 512, dil
 offsets = np.union1d(2 * np.arange(513), 3 * np.arange(513))
 assert both.nnz == (length - offsets).sum() and len(pickle.dumps(both)) < 1000
 assert both.used_keys().size == length
-for use in (lambda: both.index([0], [0]), lambda: ol.sparse_attention(x, x, x, both)):
+heads = Pattern.from_mask(np.random.default_rng(0).random((100, 100, 100)) < 0.5)
+items = Pattern.from_mask(heads.to_mask()[:, None])
+for use in (
+    lambda: both.index([0], [0]),
+    lambda: ol.sparse_attention(x, x, x, both),
+    lambda: items | heads,
+):
     try:
         use()
     except MemoryError as error:
@@ -161,9 +167,10 @@ for use in (lambda: both.index([0], [0]), lambda: ol.sparse_attention(x, x, x, b
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc to limit its memory")
 def test_memory_follows_the_result_at_a_million_tokens(python):
-    runs, plan = python("-c", WITH_LITTLE_MEMORY).stdout.splitlines()
+    runs, plan, broadcast = python("-c", WITH_LITTLE_MEMORY).stdout.splitlines()
     assert "runs of a Pattern of [1024000, 1024000]: cannot allocate" in runs
     assert "plan: cannot allocate" in plan
+    assert "Pattern | Pattern: cannot allocate" in broadcast
 
 
 # (window(1, dilation=2) | global_tokens([0]) | two listed rows) & documents([1, 3])

@@ -15,6 +15,7 @@ namespace {
 
 // A row of a formula with this many rules is slow enough to work out that a table may be better.
 constexpr int64_t kManyRules = 16;
+constexpr int64_t kManyHeads = 256;
 
 /// The most that any head's formula has.
 struct FormulaSize {
@@ -69,8 +70,12 @@ Pattern combine(std::string_view who, const Pattern& a, const Pattern& b, Formul
     const auto make_row = [&](int64_t head, int64_t query, RunWriter& row) {
       write(a.row(a_head(head), query), b.row(b_head(head), query), row);
     };
-    return build_pattern(
-        who, shape, {.entries = static_cast<double>(a.runs().size() + b.runs().size())}, make_row);
+    // Broadcasting can make a pattern that is far larger than its operands.
+    const int64_t count = element_count(*heads);
+    const bool grows = count > kManyHeads && count > std::max(a.num_heads(), b.num_heads());
+    const double runs = grows ? sample_runs(count, a.num_queries(), make_row) : 0;
+    const auto entries = static_cast<double>(a.runs().size() + b.runs().size());
+    return build_pattern(who, shape, {.entries = entries + runs, .runs = runs}, make_row);
   }
   const std::vector<FormulaPtr> a_formulas = formulas_of(a);
   const std::vector<FormulaPtr> b_formulas = formulas_of(b);

@@ -134,7 +134,8 @@ Pattern define_pattern(std::string_view who, const Dims& shape,
     }
   });
   if (is_small_pattern(shape)) {
-    return build_pattern(who, shape, {.entries = guess_runs(formulas, queries)}, rows_of(formulas));
+    const double runs = guess_runs(formulas, queries);
+    return build_pattern(who, shape, {.entries = runs, .runs = runs}, rows_of(formulas));
   }
   return PatternStorage::wrap(std::make_shared<const PatternStorage>(shape, std::move(formulas)));
 }
