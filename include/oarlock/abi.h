@@ -191,6 +191,9 @@ typedef struct OarlockDriver {
   /// row-major, and it returns when it is done. Within a device, they may have any strides.
   OarlockError* (*copy)(const OarlockHost* host, const OarlockTensor* from, const OarlockTensor* to,
                         void* stream);
+  /// Null, unless each thread has a current device, as in CUDA. It makes `index` this thread's. The
+  /// host calls it before every kernel and each of its tasks, and again to restore `previous`.
+  OarlockError* (*make_current)(const OarlockHost* host, int32_t index, int32_t* previous);
 } OarlockDriver;
 
 typedef struct OarlockPlanner {

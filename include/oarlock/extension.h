@@ -196,11 +196,12 @@ class Library {
   Definition find(const char* name) { return {host_, library_, name}; }
 
   /// A type of device. Driver has OarlockDriver's functions as static ones, which may throw.
+  /// It need not have make_current.
   template <class Driver>
   void add_driver(const char* name, int32_t device) {
     using detail::guarded;
     using Host = const OarlockHost*;
-    const OarlockDriver driver{
+    OarlockDriver driver{
         sizeof(driver),
         device,
         name,
@@ -220,7 +221,13 @@ class Library {
         },
         [](Host host, const OarlockTensor* from, const OarlockTensor* to, void* stream) {
           return guarded(host, [&] { Driver::copy(AnyView(*from), AnyView(*to), stream); });
-        }};
+        },
+        nullptr};
+    if constexpr (requires { Driver::make_current(0); }) {
+      driver.make_current = [](Host host, int32_t index, int32_t* previous) {
+        return guarded(host, [&] { *previous = Driver::make_current(index); });
+      };
+    }
     host_->add_driver(library_, &driver);
   }
 

@@ -88,12 +88,35 @@ struct ChosenStream {
 // A plain array, since MinGW runs the destructors of thread-local objects on freed memory.
 thread_local std::array<ChosenStream, 64> chosen_streams;
 thread_local const Loan* newest_loan = nullptr;
+thread_local Device current_device;
 
 const Loan* loan_for(Device device) {
   return newest_loan != nullptr && newest_loan->device == device ? newest_loan : nullptr;
 }
 
 }  // namespace
+
+CurrentDevice::CurrentDevice(Device device) : outer_(current_device) {
+  if (!device.is_cpu()) {
+    driver_ = usable_entry(device).driver.get();
+    previous_ = driver_->make_current(device.index);
+  }
+  current_device = device;
+}
+
+CurrentDevice::~CurrentDevice() {
+  const Device own = std::exchange(current_device, outer_);
+  if (driver_ == nullptr || previous_ == own.index) return;
+  try {
+    static_cast<void>(driver_->make_current(previous_));
+  } catch (const Error&) {
+    return;  // The device is lost, which its next call reports.
+  }
+}
+
+Device CurrentDevice::get() {
+  return current_device;
+}
 
 Loan::Loan(Device device, void* stream, Allocate allocate)
     : device(device),
@@ -103,6 +126,10 @@ Loan::Loan(Device device, void* stream, Allocate allocate)
 
 Loan::~Loan() {
   newest_loan = outer_;
+}
+
+const Loan* Loan::newest() {
+  return newest_loan;
 }
 
 void add_driver(std::unique_ptr<const Driver> driver) {

@@ -25,6 +25,8 @@ class Driver {
   [[nodiscard]] virtual void* default_stream(int index) const = 0;
   virtual void synchronize(int index, void* stream) const = 0;
   virtual void copy(const TensorView& from, const MutableTensorView& to, void* stream) const = 0;
+  /// Gives the index that was current.
+  [[nodiscard]] virtual int make_current(int index) const = 0;
 
   const std::string name;
   const Device::Kind kind;
@@ -45,6 +47,23 @@ bool handles_are_addresses(Device device);
 /// Whether this process may use the device, which a child of one that did may not.
 bool survives(Device device);
 
+/// Makes a device this thread's current one while it lives, so that kernels are launched there.
+class CurrentDevice {
+ public:
+  explicit CurrentDevice(Device device);
+  CurrentDevice(const CurrentDevice&) = delete;
+  CurrentDevice& operator=(const CurrentDevice&) = delete;
+  ~CurrentDevice();
+
+  /// That of this thread's newest, or else the CPU.
+  static Device get();
+
+ private:
+  Device outer_;
+  const Driver* driver_ = nullptr;
+  int previous_ = 0;
+};
+
 /// A framework's stream and memory, which serve this thread's calls on one device while it lives.
 class Loan {
  public:
@@ -56,6 +75,9 @@ class Loan {
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   ~Loan();
+
+  /// This thread's, or null.
+  static const Loan* newest();
 
   const Device device;
   void* const stream;

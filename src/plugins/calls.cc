@@ -92,6 +92,7 @@ void AbiCall::run(OarlockFunction function, void* own_context) {
   inputs = arguments_.data();
   outputs = inputs + num_inputs;
   attributes = attributes_.data();
+  const CurrentDevice current(kernel_call_ != nullptr ? device_ : Device{});
   raise(op_.name, function(this));
   if (kernel_call_ != nullptr) finish();
 }
@@ -245,6 +246,11 @@ void AbiCall::finish() {
 
 void AbiCall::scratch(OarlockDType type, int64_t count, const OarlockTensor** tensor) {
   if (count < 0) fail(op_.name, "the kernel asks for ", count, " elements of scratch");
+  // A task on another thread does not know the caller's stream.
+  std::optional<Loan> callers;
+  if (kernel_call_ != nullptr && current_stream(device_) != stream) {
+    callers.emplace(device_, stream, nullptr);
+  }
   const Tensor memory(from_abi(op_.name, type), {count}, device_);
   const std::lock_guard lock(scratch_mutex_);
   auto& [kept, described] = scratch_.emplace_front(memory, OarlockTensor{});

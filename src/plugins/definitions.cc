@@ -1,6 +1,8 @@
 #include "plugins/definitions.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstring>
 #include <utility>
 
 #include "backends/builtins.h"
@@ -14,11 +16,16 @@
 namespace oarlock::plugins {
 namespace {
 
-/// This version's fields are all there is so far, so no struct may be smaller.
+/// With zeros for the fields that were added after the library was built. `first_size` is that of
+/// the struct's first release.
 template <class Struct>
-const Struct& whole(std::string_view who, const Struct* given) {
-  if (given != nullptr && given->size >= sizeof(Struct)) return *given;
-  fail(who, "a struct is null, or its field `size` is below ", sizeof(Struct));
+Struct whole(std::string_view who, const Struct* given, size_t first_size = sizeof(Struct)) {
+  if (given == nullptr || given->size < first_size) {
+    fail(who, "a struct is null, or its field `size` is below ", first_size);
+  }
+  Struct own{};
+  std::memcpy(&own, given, std::min<size_t>(given->size, sizeof(Struct)));
+  return own;
 }
 
 std::string_view trimmed(std::string_view text) {
@@ -148,7 +155,8 @@ void Definitions::add_kernel(const char* op, const OarlockKernel* kernel) {
 }
 
 void Definitions::add_driver(const OarlockDriver* driver) {
-  drivers_.push_back(make_driver(whole("add_driver", driver)));
+  drivers_.push_back(
+      make_driver(whole("add_driver", driver, offsetof(OarlockDriver, make_current))));
 }
 
 Registry Definitions::install() && {

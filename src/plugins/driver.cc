@@ -53,6 +53,12 @@ class AbiDriver : public Driver {
     raise(name, table_.copy(&host(), &ends[0], &ends[1], stream));
   }
 
+  [[nodiscard]] int make_current(int index) const override {
+    int32_t previous = index;
+    if (table_.make_current != nullptr) raise(name, table_.make_current(&host(), index, &previous));
+    return previous;
+  }
+
  private:
   OarlockDriver table_;
 };

@@ -4,6 +4,7 @@
 
 #include "base/message.h"
 #include "base/parallel.h"
+#include "core/drivers.h"
 #include "oarlock/runtime.h"
 #include "plugins/calls.h"
 #include "plugins/definitions.h"
@@ -21,7 +22,9 @@ void run_tasks(int64_t count, int64_t grain, OarlockTask task, void* context) {
   }
   if (count == 0) return;
   if (count <= grain) return pass_on(task(context, 0, count));
+  const Device device = CurrentDevice::get();
   parallel_for((count - 1) / grain + 1, num_threads(), [=](int64_t piece) {
+    const CurrentDevice current(device);
     const int64_t first = piece * grain;
     pass_on(task(context, first, first + std::min(grain, count - first)));
   });

@@ -1,5 +1,6 @@
 #include "oarlock/library.h"
 
+#include <cfenv>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -13,6 +14,19 @@
 namespace oarlock {
 namespace plugins {
 namespace {
+
+/// Puts this thread's floating-point mode back. A library that is linked with -Ofast or -mpc32, or
+/// that needs one which is, changes it as it loads.
+class KeptFloatEnvironment {
+ public:
+  KeptFloatEnvironment() { std::fegetenv(&kept_); }
+  KeptFloatEnvironment(const KeptFloatEnvironment&) = delete;
+  KeptFloatEnvironment& operator=(const KeptFloatEnvironment&) = delete;
+  ~KeptFloatEnvironment() { std::fesetenv(&kept_); }
+
+ private:
+  std::fenv_t kept_{};
+};
 
 template <class Function>
 Function* entry_point(void* library, const char* name) {
@@ -45,6 +59,7 @@ const Registry& load_library(const std::filesystem::path& path) {
   // Never destroyed, as another thread may be in a call when the process exits.
   static auto& loaded = *new std::map<void*, Registry>;
   const std::lock_guard lock(mutex);
+  const plugins::KeptFloatEnvironment kept;
   try {
     void* handle = plugins::open_shared_library(path);
     if (const auto found = loaded.find(handle); found != loaded.end()) return found->second;

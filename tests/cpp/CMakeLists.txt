@@ -38,7 +38,7 @@ if(NOT BUILD_SHARED_LIBS)
     base/parallel_test.cc)
 endif()
 
-foreach(source features.cc plain.c toy_device.cc)
+foreach(source features.cc plain.c rounds_upward.cc toy_device.cc)
   get_filename_component(name ${source} NAME_WE)
   string(TOUPPER ${name} macro)
   oarlock_add_extension(${name} ../extensions/${source})

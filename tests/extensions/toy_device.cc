@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
 using namespace oarlock::extension;
 
@@ -24,10 +25,13 @@ std::byte* element(const AnyView& view, int64_t flat) {
   return start + view.byte_offset() + offset * view.dtype().bytes();
 }
 
+thread_local int current = 0;
+
 struct Toy {
   static constexpr bool kHandlesAreAddresses = false;
 
   static int count() { return 2; }
+  static int make_current(int index) { return std::exchange(current, index); }
   static void* allocate(int /*index*/, int64_t bytes, void* /*stream*/) {
     if (bytes > 1 << 24) fail<MemoryError>("a toy has 16 MiB");
     return new Buffer(bytes);
@@ -83,6 +87,19 @@ OARLOCK_EXTENSION(ops) {
   // A wrong one, which the check must catch.
   ops.find("inverse").kernel<double>(
       kToy, [](const Call& call) { Toy::copy(call.input("a"), call.output("y"), nullptr); });
+  ops.define("current", "The current device, in the kernel and then in each of its tasks.")
+      .input("x", "N")
+      .output("y", "N")
+      .kernel<int64_t>(kToy, [](const Call& call) {
+        int64_t* y = address<int64_t>(call.output("y"));
+        const int64_t count = call.input("x").size();
+        if (count == 1) fail("there are no tasks");
+        y[0] = current;
+        call.parallel_for(count - 1, 1, [y](int64_t task, int64_t) { y[task + 1] = current; });
+      });
+  ops.define("current_outside").output("y", "").kernel<int64_t>(kCpu, [](const Call& call) {
+    call.output<int64_t>("y")() = current;
+  });
   ops.define("add_stream", "x plus the number that its stream points to.")
       .input("x", "...")
       .output("y", "...")

@@ -122,6 +122,8 @@ struct Driver {
     });
   }
 
+  static int make_current(int index) { return gpu::make_current(index); }
+
   static void* default_stream(int /*index*/) { return nullptr; }
 
   static void synchronize(int index, void* stream) { Queue(index, stream).synchronize(); }

@@ -30,11 +30,17 @@ void check(OARLOCK_GPU(Error_t) status, const char* doing) {
   fail<DeviceError>("cannot ", doing, ": ", message);
 }
 
-Queue::Queue(int device, void* stream)
-    : device_(device), stream_(static_cast<OARLOCK_GPU(Stream_t)>(stream)) {
-  check(OARLOCK_GPU(GetDevice)(&previous_), "find the current device");
-  if (previous_ != device_) check(OARLOCK_GPU(SetDevice)(device_), "choose the device");
+int make_current(int device) {
+  int previous = 0;
+  check(OARLOCK_GPU(GetDevice)(&previous), "find the current device");
+  if (previous != device) check(OARLOCK_GPU(SetDevice)(device), "choose the device");
+  return previous;
 }
+
+Queue::Queue(int device, void* stream)
+    : device_(device),
+      previous_(make_current(device)),
+      stream_(static_cast<OARLOCK_GPU(Stream_t)>(stream)) {}
 
 Queue::~Queue() {
   if (previous_ != device_) static_cast<void>(OARLOCK_GPU(SetDevice)(previous_));

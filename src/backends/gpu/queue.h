@@ -19,6 +19,9 @@ using extension::fail;
 /// Throws MemoryError or DeviceError, with the runtime's own message.
 void check(OARLOCK_GPU(Error_t) status, const char* doing);
 
+/// For this thread. Gives the device that was current.
+int make_current(int device);
+
 struct Chip {
   int processors;
   int warp;
@@ -83,7 +86,7 @@ class Queue {
 
  private:
   int device_;
-  int previous_ = 0;
+  int previous_;
   OARLOCK_GPU(Stream_t) stream_;
 };
 

@@ -54,6 +54,15 @@ TEST_F(ToyDevice, AStreamIsSetForOneThreadAndDevice) {
   EXPECT_EQ(fetch(add_stream(x_))[0], 11);
 }
 
+TEST_F(ToyDevice, IsCurrentInAKernelAndItsTasksAndOnlyThere) {
+  const auto current = [&](int64_t count) {
+    return ops_.call("current", {{Tensor(kInt64, {count}, find_device("toy:1"))}, {}})[0];
+  };
+  EXPECT_THAT(fetch(current(100'000)), ::testing::Each(1));
+  EXPECT_THAT([&] { return current(1); }, Fails<ValueError>("there are no tasks"));
+  EXPECT_EQ(fetch(ops_.call("current_outside", {})[0])[0], 0);
+}
+
 TEST_F(ToyDevice, NamesWhatIsMissing) {
   for (const char* name : {"npu", "toy:", "toy:x", "toy:0:0"}) {
     EXPECT_THAT([&] { return find_device(name); }, Fails<DeviceError>("only cpu, toy"));

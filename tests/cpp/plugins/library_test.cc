@@ -1,4 +1,5 @@
 #include <array>
+#include <cfenv>
 #include <cstdlib>
 #include <limits>
 #include <thread>
@@ -29,6 +30,11 @@ TEST(Library, LoadsOneThatIsWrittenInC) {
   x[1] = std::numeric_limits<int32_t>::min();
   EXPECT_THAT([&] { return ops.call("negate", arguments); },
               Fails<ValueError>("negate: x is too small"));
+}
+
+TEST(Library, LeavesTheFloatingPointModeAsItWas) {
+  load_library(ROUNDS_UPWARD_LIBRARY);
+  EXPECT_EQ(std::fegetround(), FE_TONEAREST);
 }
 
 TEST(Library, SaysWhyAFileDoesNotLoad) {

@@ -238,3 +238,8 @@ void wait_for_warp(const char* instruction) {
 extern "C" [[gnu::visibility("default")]] emulator::State* emulator_state() {
   return &emulator::state;
 }
+
+/// Where a launch from this thread would go.
+extern "C" [[gnu::visibility("default")]] int emulator_current_device() {
+  return emulator::current_device;
+}

@@ -54,6 +54,7 @@ struct State {
   bool has_old_error = false;
 };
 inline State state;
+inline thread_local int current_device = 0;
 
 // For the host.
 

@@ -69,7 +69,6 @@ namespace emulator {
 enum Attribute { kProcessorCount, kLaneCount, kBlockLimit, kSharedLimit, kHasPools };
 enum CaptureMode { kGlobal, kRelaxed };
 
-inline thread_local int current_device = 0;
 inline thread_local Status last_error = kSuccess;
 inline thread_local CaptureMode capture_mode = kGlobal;
 
