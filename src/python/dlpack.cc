@@ -5,6 +5,8 @@
 #include <memory>
 #include <tuple>
 
+#include "base/message.h"
+#include "core/drivers.h"
 #include "core/numbers.h"
 #include "oarlock/abi.h"
 #include "plugins/values.h"
@@ -53,9 +55,25 @@ void release_unless_taken(PyObject* capsule) {
   managed->release(managed);
 }
 
+Device device_of(std::string_view who, std::string_view name, OarlockDevice given) {
+  constexpr int32_t kPinnedForCuda = 3;
+  constexpr int32_t kPinnedForHip = 11;
+  constexpr int32_t kManagedByCuda = 13;
+  if (given.type == OARLOCK_CPU || given.type == kPinnedForCuda || given.type == kPinnedForHip) {
+    return {};
+  }
+  if (given.type != kManagedByCuda) return {static_cast<Device::Kind>(given.type), given.index};
+  // DLPack gives managed memory the index 0, so only the array's own library knows its GPU.
+  const Loan* loan = Loan::newest();
+  if (loan != nullptr && loan->device.kind == Device::Kind::kCuda) return loan->device;
+  fail<DeviceError>(who, name,
+                    " is in CUDA's managed memory, but the call is not on one of its GPUs");
+}
+
 }  // namespace
 
-std::optional<TensorView> view_of_capsule(nb::handle value) {
+std::optional<TensorView> view_of_capsule(std::string_view who, std::string_view name,
+                                          nb::handle value) {
   if (PyCapsule_IsValid(value.ptr(), kCapsuleName) == 0) return std::nullopt;
   const OarlockTensor& given =
       static_cast<ManagedTensor*>(PyCapsule_GetPointer(value.ptr(), kCapsuleName))->tensor;
@@ -67,17 +85,14 @@ std::optional<TensorView> view_of_capsule(nb::handle value) {
     return std::nullopt;
   }
   const Dims shape(std::span(given.shape, given.ndim));
-  // Memory that is pinned for CUDA or for HIP is the CPU's.
-  const bool is_host =
-      given.device.type == OARLOCK_CPU || given.device.type == 3 || given.device.type == 11;
-  // And CUDA's managed memory is its device's.
-  const int32_t type = given.device.type == 13 ? OARLOCK_CUDA : given.device.type;
-  return TensorView(
-      given.data, static_cast<int64_t>(given.byte_offset),
-      is_host ? Device{} : Device{static_cast<Device::Kind>(type), given.device.index}, dtype,
-      shape,
-      given.strides != nullptr ? Dims(std::span(given.strides, given.ndim))
-                               : row_major_strides(shape));
+  if (given.data == nullptr && std::find(shape.begin(), shape.end(), 0) == shape.end()) {
+    fail<TypeError>(who, name, " is ", shape, ", but its DLPack data pointer is null; it must be ",
+                    "a plain array with memory of its own, and not one that wraps another");
+  }
+  return TensorView(given.data, static_cast<int64_t>(given.byte_offset),
+                    device_of(who, name, given.device), dtype, shape,
+                    given.strides != nullptr ? Dims(std::span(given.strides, given.ndim))
+                                             : row_major_strides(shape));
 }
 
 nb::object to_capsule(const Tensor& tensor) {

@@ -11,8 +11,10 @@
 namespace oarlock::python {
 
 /// Nothing, unless it is a capsule of aligned numbers. The capsule is not used up, so the view is
-/// valid for as long as that lives.
-std::optional<TensorView> view_of_capsule(nanobind::handle value);
+/// valid for as long as that lives. One that has elements but no memory is refused, as the argument
+/// `name` of `who`.
+std::optional<TensorView> view_of_capsule(std::string_view who, std::string_view name,
+                                          nanobind::handle value);
 
 nanobind::object to_capsule(const Tensor& tensor);
 

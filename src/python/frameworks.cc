@@ -56,7 +56,7 @@ nb::object with_loan(std::string_view device, uintptr_t stream, const nb::callab
 
 /// The address, type and shape of a capsule or an Array.
 nb::tuple locate(nb::handle array) {
-  const std::optional<TensorView> exchanged = view_of_capsule(array);
+  const std::optional<TensorView> exchanged = view_of_capsule("oarlock", "a result", array);
   const TensorView view = exchanged ? *exchanged : TensorView(nb::cast<const Tensor&>(array));
   return nb::make_tuple(reinterpret_cast<uintptr_t>(view.handle()), to_string(view.dtype()),
                         to_tuple(view.shape()));

@@ -70,7 +70,7 @@ bool PlainArguments::read(const Operator& op, const nb::tuple& values) {
   arguments_.attributes.reserve(op.attributes.size());
   for (size_t place = 0; place < values.size(); ++place) {
     const nb::handle value = values[place];
-    if (!(place < inputs ? read_input(op.inputs[place], value)
+    if (!(place < inputs ? read_input(op.name, op.inputs[place], value)
                          : read_attribute(op.attributes[place - inputs], value))) {
       return false;
     }
@@ -78,18 +78,18 @@ bool PlainArguments::read(const Operator& op, const nb::tuple& values) {
   return true;
 }
 
-bool PlainArguments::read_input(const Operand& operand, nb::handle value) {
+bool PlainArguments::read_input(std::string_view who, const Operand& operand, nb::handle value) {
   if (value.is_none()) {
     arguments_.inputs.emplace_back();
   } else if (operand.is_list && is_list_or_tuple(value)) {
     TensorList list;
     for (const nb::handle item : value) {
-      const std::optional<Elements> view = read_array(item);
+      const std::optional<Elements> view = read_array(who, operand.name, item);
       if (!view) return false;
       list.tensors.push_back(*view);
     }
     arguments_.inputs.emplace_back(std::move(list));
-  } else if (const std::optional<Elements> view = read_array(value)) {
+  } else if (const std::optional<Elements> view = read_array(who, operand.name, value)) {
     arguments_.inputs.emplace_back(std::in_place_type<TensorView>, *view);
   } else if (operand.kind == Operand::Kind::kAny) {
     const std::optional<AnyArray> number = read_number(value);
@@ -101,10 +101,11 @@ bool PlainArguments::read_input(const Operand& operand, nb::handle value) {
   return true;
 }
 
-std::optional<Elements> PlainArguments::read_array(nb::handle value) {
+std::optional<Elements> PlainArguments::read_array(std::string_view who, std::string_view name,
+                                                   nb::handle value) {
   if (form_ == Arrays::kOutlines) return read_outline(value);
   if (form_ == Arrays::kCapsules && PyCapsule_CheckExact(value.ptr()))
-    return view_of_capsule(value);
+    return view_of_capsule(who, name, value);
   if (!is_plain_numpy(value) && !nb::isinstance<Tensor>(value)) return std::nullopt;
   return arrays_.view(value);
 }

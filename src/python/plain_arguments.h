@@ -30,8 +30,9 @@ class PlainArguments {
   [[nodiscard]] const Arguments& get() const { return arguments_; }
 
  private:
-  bool read_input(const Operand& operand, nanobind::handle value);
-  std::optional<Elements> read_array(nanobind::handle value);
+  bool read_input(std::string_view who, const Operand& operand, nanobind::handle value);
+  std::optional<Elements> read_array(std::string_view who, std::string_view name,
+                                     nanobind::handle value);
   bool read_own_object(nanobind::handle value);
   bool read_attribute(const AttributeSlot& slot, nanobind::handle value);
 

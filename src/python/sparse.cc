@@ -24,23 +24,29 @@ namespace {
 
 class OperandReader {
  public:
-  Elements elements(nb::handle array) {
-    if (const std::optional<TensorView> lent = view_of_capsule(array)) return as_writable(*lent);
+  explicit OperandReader(std::string_view who) : who_(who) {}
+
+  Elements elements(std::string_view name, nb::handle array) {
+    if (const std::optional<TensorView> lent = view_of_capsule(who_, name, array)) {
+      return as_writable(*lent);
+    }
     const std::optional<Elements> view = arrays_.view(array);
     if (!view) throw nb::type_error("an array does not hold aligned numbers");
     return *view;
   }
 
-  AnyArray operand(nb::handle value) {
+  AnyArray operand(std::string_view name, nb::handle value) {
     if (nb::isinstance<nb::tuple>(value)) {
-      return {static_cast<Storage>(nb::cast<int>(value[0])), elements(value[1]), elements(value[2]),
-              elements(value[3]), Dims(nb::cast<std::vector<int64_t>>(value[4]))};
+      return {static_cast<Storage>(nb::cast<int>(value[0])), elements(name, value[1]),
+              elements(name, value[2]), elements(name, value[3]),
+              Dims(nb::cast<std::vector<int64_t>>(value[4]))};
     }
     const std::optional<AnyArray> number = read_number(value);
-    return number ? *number : AnyArray(elements(value));
+    return number ? *number : AnyArray(elements(name, value));
   }
 
  private:
+  std::string_view who_;
   HeldArrays arrays_;
 };
 
@@ -64,14 +70,16 @@ nb::object result_to_python(const AnyArray& array) {
 nb::list evaluate(std::string_view name, const nb::sequence& inputs, const nb::sequence& outputs,
                   HostThreads* threads) {
   const ScopedExecutor borrowed(threads);
-  OperandReader reader;
+  constexpr std::array kInputNames{"a", "b", "grad"};
+  OperandReader reader(name);
   Arguments arguments;
   for (const nb::handle input : inputs) {
-    arguments.inputs.emplace_back(AnyArrayInput{reader.operand(input)});
+    const size_t place = std::min(arguments.inputs.size(), kInputNames.size() - 1);
+    arguments.inputs.emplace_back(AnyArrayInput{reader.operand(kInputNames[place], input)});
   }
   std::vector<AnyArray> given;
   for (const nb::handle output : outputs) {
-    given.push_back(reader.operand(output));
+    given.push_back(reader.operand("out", output));
   }
   nb::list results;
   for (const AnyArray& result : without_gil([&] {
@@ -85,14 +93,14 @@ nb::list evaluate(std::string_view name, const nb::sequence& inputs, const nb::s
 }
 
 void check_sparse(std::string_view who, std::string_view name, nb::handle parts) {
-  OperandReader reader;
-  const AnyArray array = reader.operand(parts);
+  OperandReader reader(who);
+  const AnyArray array = reader.operand(name, parts);
   without_gil([&] { return sparse::checked({who, name}, array); });
 }
 
 nb::object to_storage(std::string_view who, std::string_view name, nb::handle value, int storage) {
-  OperandReader reader;
-  const AnyArray array = reader.operand(value);
+  OperandReader reader(who);
+  const AnyArray array = reader.operand(name, value);
   return result_to_python(without_gil([&]() -> AnyArray {
     if (storage == static_cast<int>(Storage::kDense)) return sparse::to_dense({who, name}, array);
     if (storage == static_cast<int>(Storage::kCsr)) return sparse::to_csr({who, name}, array);
@@ -103,8 +111,9 @@ nb::object to_storage(std::string_view who, std::string_view name, nb::handle va
 nb::object from_coordinates(std::string_view who, std::string_view name, nb::handle rows,
                             nb::handle columns, nb::handle values,
                             const std::vector<int64_t>& shape) {
-  OperandReader reader;
-  const std::array parts{reader.elements(rows), reader.elements(columns), reader.elements(values)};
+  OperandReader reader(who);
+  const std::array parts{reader.elements(name, rows), reader.elements(name, columns),
+                         reader.elements(name, values)};
   return result_to_python(without_gil([&] {
     return allocating_for(who, [&] {
       return sparse::csr_from_coordinates({who, name}, parts[0], parts[1], parts[2], Dims(shape));
@@ -113,8 +122,8 @@ nb::object from_coordinates(std::string_view who, std::string_view name, nb::han
 }
 
 nb::object copy_to_device(nb::handle value, std::string_view device) {
-  OperandReader reader;
-  const AnyArray array = reader.operand(value);
+  OperandReader reader("to_device");
+  const AnyArray array = reader.operand("x", value);
   return result_to_python(without_gil([&] {
     return allocating_for("to_device", [&] { return parts_to_device(array, find_device(device)); });
   }));

@@ -6,6 +6,7 @@ from typing import Any
 
 import cupy
 
+from oarlock import _core
 from oarlock._definitions import find
 from oarlock._frameworks.calls import Call
 from oarlock._frameworks.gpus import Gpu
@@ -38,6 +39,12 @@ class _CupyGpu(Gpu):
     def export(self, who: str, name: str, value: Any) -> Any:
         if not isinstance(value, cupy.ndarray):
             raise self.refuse(who, name, value)
+        # The capsule of managed memory would not tell.
+        if value.device.id != self._place.id:
+            raise _core.DeviceError(
+                f"{who}: {name} is on GPU {value.device.id}, but the call's first array is on "
+                f"{self.device}"
+            )
         # The work goes on CuPy's own stream, so there is nothing to wait for.
         return value.__dlpack__(stream=-1)
 
@@ -53,6 +60,20 @@ class _CupyGpu(Gpu):
         )
         return Parts(_STORAGES[value.format], offsets, indices, values, value.shape)
 
+    def wrap(self, result: Any, operands: Sequence[Any]) -> Any:
+        """A matrix or an array as the first sparse operand is, and of its class if it can be."""
+        if not isinstance(result, Parts):
+            return result
+        sparse = sys.modules["cupyx.scipy.sparse"]
+        model = next(filter(_is_sparse, operands))
+        is_array = isinstance(model, getattr(sparse, f"{model.format}_array", ()))
+        storage = "csr" if result.storage == CSR else "csc"
+        kind = getattr(sparse, f"{storage}_{'array' if is_array else 'matrix'}")
+        if isinstance(model, kind):
+            kind = type(model)
+        with self._place:  # The constructor makes its arrays on the current GPU.
+            return kind((result.values, result.indices, result.offsets), shape=result.shape)
+
 
 def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
     gpu = _CupyGpu(arguments)
@@ -67,7 +88,7 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
 def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     gpu = _CupyGpu([*operands, out])
     results = gpu.evaluate(key, operands, out, gpu.export_any)
-    return tuple(map(_from_parts, results)) if out is None else (out,)
+    return tuple(gpu.wrap(result, operands) for result in results) if out is None else (out,)
 
 
 def _is_sparse(value: Any) -> bool:
@@ -83,11 +104,3 @@ def _device_in(values: Sequence[Any]) -> Any:
             yield value.device
         elif _is_sparse(value):
             yield value.data.device
-
-
-def _from_parts(result: Any) -> Any:
-    if not isinstance(result, Parts):
-        return result
-    sparse = sys.modules["cupyx.scipy.sparse"]
-    make = sparse.csr_matrix if result.storage == CSR else sparse.csc_matrix
-    return make((result.values, result.indices, result.offsets), shape=result.shape)

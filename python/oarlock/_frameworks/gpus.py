@@ -19,6 +19,9 @@ _find_device = functools.cache(find_device)
 class Gpu(abc.ABC):
     """One library's view of one GPU, for the length of a call."""
 
+    # For any lack of memory. An allocator's own exception passes unchanged, unless this is one.
+    out_of_memory: type[MemoryError] = MemoryError
+
     def __init__(self, device: str, stream: int) -> None:
         self.device = device
         self.stream = stream
@@ -69,11 +72,13 @@ class Gpu(abc.ABC):
     def _run(self, who: str, work: Callable[[], list[Any] | None]) -> list[Any] | None:
         # What is no result goes back to the library on return, which its stream makes safe.
         lent: dict[int, Any] = {}
+        failures: list[BaseException] = []
 
         def allocate(dtype: str, shape: tuple[int, ...]) -> int | str:
             try:
                 array = self.empty(dtype, shape)
-            except Exception as error:  # Each library has its own for a lack of memory.
+            except BaseException as error:  # It must not pass through a plug-in's C.
+                failures.append(error)
                 return f"cannot allocate {list(shape)} of {dtype} on {self.device}: {error}"
             address = self.address_of(array)
             lent[address] = array
@@ -90,5 +95,13 @@ class Gpu(abc.ABC):
             array = lent[address]
             return array if tuple(array.shape) == shape else self.reshaped(array, shape)
 
-        results = _core.with_loan(_find_device(who, self.device), self.stream, allocate, work)
+        try:
+            results = _core.with_loan(_find_device(who, self.device), self.stream, allocate, work)
+        except MemoryError as error:
+            # A caller who tries again with less must find this memory free.
+            lent.clear()
+            if failures and not issubclass(self.out_of_memory, type(failures[-1])):
+                raise failures.pop() from None
+            failures.clear()
+            raise self.out_of_memory(*error.args) from None
         return None if results is None else list(map(claim, results))

@@ -7,7 +7,13 @@ import torch
 from oarlock._frameworks.gpus import Gpu
 
 
+class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):  # type: ignore[misc]
+    """PyTorch's, which is also the MemoryError that every other call raises."""
+
+
 class TorchGpu(Gpu):
+    out_of_memory = OutOfMemoryError
+
     def __init__(self, place: torch.device) -> None:
         self._place = place
         kind = "hip" if torch.version.hip else "cuda"

@@ -18,9 +18,9 @@ def as_cuda():
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     pointer_of = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
 
-    def relabel(capsule):
+    def relabel(capsule, kind=CUDA, index=0):
         device = (ctypes.c_int32 * 2).from_address(pointer_of(capsule, b"dltensor") + 8)
-        device[:] = CUDA, 0
+        device[:] = kind, index
         return capsule
 
     return relabel

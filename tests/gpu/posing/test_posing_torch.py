@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -61,6 +62,26 @@ def test_a_lack_of_memory_has_pytorchs_message(pose):
         MemoryError, match=r"add: .*cannot allocate .* of float32 on cuda:0: .*alloc"
     ):
         ol.add(x.expand(1 << 22, 1), x.expand(1 << 22))
+
+
+@pytest.mark.parametrize("allocations", [0, 1])
+def test_a_lack_of_memory_is_pytorchs_error_and_frees_what_was_lent(pose, monkeypatch, allocations):
+    pose()
+    x, lent, allocate = torch.ones(70, 8), [], torch.empty
+
+    def empty(*arguments, **options):
+        if len(lent) == allocations:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        lent.append(weakref.ref(tensor := allocate(*arguments, **options)))
+        return tensor
+
+    monkeypatch.setattr(torch, "empty", empty)
+    with pytest.raises(
+        torch.OutOfMemoryError, match=r"sparse_attention: .*CUDA out of memory"
+    ) as caught:
+        ol.sparse_attention(x, x, x, PATTERN)
+    assert isinstance(caught.value, MemoryError)
+    assert [tensor() for tensor in lent] == [None] * allocations
 
 
 def test_indices_are_checked(pose):
