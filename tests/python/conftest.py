@@ -6,6 +6,7 @@ import matplotlib
 import pytest
 
 import oarlock as ol
+from sources import Compiler
 
 matplotlib.use("Agg")
 
@@ -41,4 +42,18 @@ def _keep_builds_out_of_the_users_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OARLOCK_EXTENSIONS_DIR", str(tmp_path_factory.mktemp("extensions")))
         patch.delenv("OARLOCK_GPU", raising=False)
+        patch.delenv("OARLOCK_GPU_ARCHITECTURES", raising=False)
         yield
+
+
+@pytest.fixture
+def _work_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("OARLOCK_EXTENSIONS_DIR", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def compiler(tmp_path, monkeypatch):
+    wrapped = Compiler(tmp_path)
+    monkeypatch.setenv("CXX", str(wrapped.path))
+    return wrapped

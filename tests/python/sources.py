@@ -1,6 +1,10 @@
 """Extensions for the tests to build."""
 
+import os
+import shlex
 from pathlib import Path
+
+import oarlock as ol
 
 ROOT = Path(__file__).parents[2]
 EXTENSIONS = ROOT / "tests/extensions"
@@ -34,3 +38,34 @@ def write(path, text):
 
 def constant(path, preamble):
     return write(path, f"{preamble}\n{CONSTANT}")
+
+
+class Compiler:
+    """The real one, behind a script that counts its runs. `after` is shell for after each."""
+
+    def __init__(self, folder):
+        self.path, self.log = folder / "compiler", folder / "runs"
+        self.real = os.environ.get("CXX", "c++")
+        self.script()
+
+    def script(self, before=":", after=":"):
+        log = shlex.quote(str(self.log))
+        lines = f"echo >> {log}", before, f'{self.real} "$@" || exit', after
+        write(self.path, "#!/bin/sh\n" + "\n".join(lines)).chmod(0o755)
+
+    def runs(self):
+        """Since it was last asked."""
+        count = len(self.log.read_text()) if self.log.exists() else 0
+        self.log.unlink(missing_ok=True)
+        return count
+
+
+def value_of(*sources, **options):
+    return ol.extension.load("k", sources, **options).constant()
+
+
+def rewrite_keeping_size_and_time(path, text):
+    before = path.stat()
+    path.write_text(text)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size

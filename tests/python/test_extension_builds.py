@@ -1,8 +1,8 @@
 """The builder: its cache, its locks, and what it makes of paths, flags and mistakes."""
 
 import os
+import platform
 import re
-import shlex
 import shutil
 import signal
 import stat
@@ -18,55 +18,23 @@ import pytest
 import needs
 import oarlock as ol
 from oarlock import _core
-from sources import AWKWARD, CONSTANT, LEAKY_RELU, constant, write
+from sources import (
+    AWKWARD,
+    CONSTANT,
+    EXTENSIONS,
+    LEAKY_RELU,
+    constant,
+    rewrite_keeping_size_and_time,
+    value_of,
+    write,
+)
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the compiler is wrapped by sh")
+pytestmark = [
+    pytest.mark.skipif(sys.platform == "win32", reason="the compiler is wrapped by sh"),
+    pytest.mark.usefixtures("_work_apart"),
+]
 
 LOAD = "import sys, oarlock as ol; print(ol.extension.load('k', sys.argv[1:]).constant())"
-
-
-@pytest.fixture(autouse=True)
-def _work_apart(tmp_path, monkeypatch):
-    monkeypatch.setenv("OARLOCK_EXTENSIONS_DIR", str(tmp_path / "cache"))
-    monkeypatch.chdir(tmp_path)
-
-
-class Compiler:
-    """The real one, behind a script that counts its runs. `after` is shell for after each."""
-
-    def __init__(self, folder):
-        self.path, self.log = folder / "compiler", folder / "runs"
-        self.real = os.environ.get("CXX", "c++")
-        self.script()
-
-    def script(self, before=":", after=":"):
-        log = shlex.quote(str(self.log))
-        lines = f"echo >> {log}", before, f'{self.real} "$@" || exit', after
-        write(self.path, "#!/bin/sh\n" + "\n".join(lines)).chmod(0o755)
-
-    def runs(self):
-        """Since it was last asked."""
-        count = len(self.log.read_text()) if self.log.exists() else 0
-        self.log.unlink(missing_ok=True)
-        return count
-
-
-@pytest.fixture
-def compiler(tmp_path, monkeypatch):
-    wrapped = Compiler(tmp_path)
-    monkeypatch.setenv("CXX", str(wrapped.path))
-    return wrapped
-
-
-def value_of(*sources, **options):
-    return ol.extension.load("k", sources, **options).constant()
-
-
-def rewrite_keeping_size_and_time(path, text):
-    before = path.stat()
-    path.write_text(text)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert path.stat().st_size == before.st_size
 
 
 def test_a_source_that_is_touched_but_unchanged_starts_no_compiler(tmp_path, compiler):
@@ -251,6 +219,7 @@ def test_awkward_paths_and_flags_stay_text(tmp_path, compiler):
 def gpu(request, monkeypatch):
     needs.gpu_toolkit(request.param)
     monkeypatch.setenv("OARLOCK_GPU", request.param)
+    monkeypatch.setenv("OARLOCK_GPU_ARCHITECTURES", "80;gfx90a")
     return request.param
 
 
@@ -407,10 +376,92 @@ def test_inline_sources_are_cached_by_their_text(compiler):
         assert (ops.constant(), compiler.runs()) == (value, runs)
 
 
+def test_a_thread_that_outlives_the_main_one_builds(python, tmp_path):
+    script = """if True:
+        import sys, threading, oarlock as ol
+        def late():
+            threading.main_thread().join()
+            print(ol.extension.load_inline("k", [sys.argv[1], "int other;"]).constant())
+        threading.Thread(target=late).start()"""
+    done = python("-c", script, f"#define VALUE 7\n{CONSTANT}", OARLOCK_EXTENSIONS_DIR="cache")
+    assert done.stdout == "7\n", done.stderr
+
+
+LOAD_EACH = """
+import sys, oarlock as ol
+for text in sys.argv[1:]:
+    try:
+        print(ol.extension.load_inline("k", text).constant())
+    except ol.BuildError as error:
+        print(error)
+"""
+
+
+def test_a_read_only_cache_loads_what_is_built_and_refuses_the_rest(tmp_path):
+    built, unlinked, new = (f"#define VALUE {value}\n{CONSTANT}" for value in (1, 2, 3))
+    ol.extension.load_inline("k", built)
+    Path(ol.extension.load_inline("k", unlinked).__file__).unlink()
+    command = [sys.executable, "-c", LOAD_EACH, built, unlinked, new]
+    if os.geteuid() == 0:
+        needs.programs("setpriv")
+        command[:0] = "setpriv", "--bounding-set=-dac_override"
+    folder = tmp_path / "cache/oarlock_k"
+    for path in (*folder.iterdir(), folder):
+        path.chmod(0o500)
+    done = subprocess.run(command, capture_output=True, text=True)
+    folder.chmod(0o700)
+    if done.stderr.startswith("setpriv"):
+        needs.missing(f"root cannot give up its right to write: {done.stderr}")
+    assert re.fullmatch(r"1\n(k: cannot build in .*Permission denied.*\n){2}", done.stdout)
+
+
+def test_a_full_cache_is_a_build_error_and_works_once_there_is_room(python, tmp_path):
+    text = f"#define VALUE 1\n{CONSTANT}"
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    done = python("-B", "-c", limit + LOAD_EACH, text, OARLOCK_EXTENSIONS_DIR="cache")
+    assert re.match("k: cannot build in .*File too large", done.stdout)
+    assert not any((tmp_path / "cache/oarlock_k").iterdir())
+    assert ol.extension.load_inline("k", text).constant() == 1
+
+
+def test_a_library_linked_for_fast_math_leaves_subnormals_and_precision_alone(
+    python, tmp_path, monkeypatch
+):
+    needs.compiler("g++")
+    monkeypatch.setenv("CXX", "g++")
+    has_x87 = (sys.platform, platform.machine()) == ("linux", "x86_64")
+    flags = ["-Ofast", "-mpc32"] if has_x87 else ["-Ofast"]
+    source = constant(tmp_path / "k.c", "#define VALUE 1")
+    script = """if True:
+        import sys, numpy as np, oarlock as ol
+        def results():
+            return (np.float32([1e-38]) / 10).tobytes(), repr(np.longdouble(1) / 3)
+        before = results()
+        ol.extension.load_library(sys.argv[1])
+        print(results() == before)"""
+    library = ol.extension.build("k", source, extra_ldflags=flags)
+    assert python("-c", script, library).stdout == "True\n"
+
+
+def test_a_driver_that_was_built_before_make_current_still_runs(python, tmp_path):
+    older = Path(ol.extension.get_include(), "oarlock/extension.h").read_text()
+    older = older.replace("sizeof(driver),", "offsetof(OarlockDriver, make_current),")
+    write(tmp_path / "oarlock/extension.h", older)
+    options = {"extra_include_paths": tmp_path, "extra_cxx_cflags": ["-O0"]}
+    script = """if True:
+        import sys, oarlock as ol
+        ops = ol.extension.load_library(sys.argv[1])
+        print(ol.to_device(ops.current(ol.to_device([5, 5], "toy:1")), "cpu"))"""
+    toy = ol.extension.build("toy", EXTENSIONS / "toy_device.cc", **options)
+    assert python("-c", script, toy).stdout == "[0 0]\n"
+
+
 def test_verbose_shows_the_commands_and_warnings(tmp_path, capsys):
     source = constant(tmp_path / "k.c", "#warning look here\n#define VALUE 1")
     value_of(source, verbose=True)
-    assert re.search(r"(?s)-O3.*look here.*-shared", capsys.readouterr().err)
+    shown = capsys.readouterr().err
+    assert re.search(r"(?s)-O3.*look here.*-shared", shown)
+    assert not re.search(r"stddef|search|crt", shown)
 
 
 def test_another_abi_version_is_refused_with_both_versions(tmp_path):

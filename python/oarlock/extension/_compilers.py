@@ -1,5 +1,6 @@
 """Finding the compilers, and their command lines."""
 
+import functools
 import glob
 import os
 import re
@@ -10,13 +11,23 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from oarlock._core import BuildError
+from oarlock.extension._chips import Chips
+from oarlock.extension._flags import Flags, read_flags, split
 from oarlock.extension._folders import get_include
-from oarlock.extension._request import Request, absolute, language_of, values_of
+from oarlock.extension._request import Request, absolute, language_of
 
 _NO_COMPILER = {
     "win32": "Install LLVM, for clang-cl, with Visual Studio's build tools; or MinGW-w64",
     "darwin": "Run `xcode-select --install`",
 }.get(sys.platform, "Install GCC 11 or Clang 14 or later, as with `apt install g++`")
+# The headers that were read, whatever another flag does to the depfile, and the folders searched.
+_REPORT = "-H", "-Xpreprocessor", "-v"
+_SHORT_DEPFILE = (
+    "-MMD",
+    "--write-user-dependencies",
+    "--generate-nonsystem-dependencies-with-compile",
+)
+_GPU_FLAG_VARIABLES = "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND"
 
 
 class Gpu(NamedTuple):
@@ -58,11 +69,20 @@ class Gpu(NamedTuple):
         paths = [os.path.join(each, name) for each in roots for name in names]
         return [] if root == "/usr" else [path for path in paths if os.path.isdir(path)]
 
+    def programs(self, flags: Flags) -> list[str]:
+        """With the compilers that it may run."""
+        if self.is_hip:
+            folders = [os.environ.get("HIP_CLANG_PATH", ""), *self.folders("llvm/bin")]
+            return [self.compiler, *(os.path.join(folder, "clang++") for folder in folders)]
+        hosts = [os.environ.get("NVCC_CCBIN", ""), *flags.values("-ccbin", "--compiler-bindir")]
+        return [self.compiler, *hosts, *(os.path.join(host, "gcc") for host in hosts)]
+
     def flags(self, for_windows: bool) -> list[str]:
         if for_windows:
             own = [] if self.is_hip else ["-Xcompiler=/MD"]
         else:
             own = ["-fPIC", "-fvisibility=hidden"]
+            own += _REPORT
             own = own if self.is_hip else [f"-Xcompiler={flag}" for flag in own]
         return ["-std=c++20", "-O3", *own, f"-D{self.macro}"]
 
@@ -82,14 +102,34 @@ class Toolchain:
         self._is_clang = "clang" in names
         self.include_paths = [*request.include_paths, get_include()]
 
-    def search_path(self, source: str) -> list[str]:
-        """The folders of headers that the user chose."""
-        request = self.request
-        flags = request.gpu_flags if language_of(source) == "gpu" else request.cxx_flags
-        named = values_of(flags, "-I", "-isystem", "-iquote", "/I")
-        return [os.path.dirname(source), *request.include_paths, *named]
+    @functools.cached_property
+    def flags(self) -> dict[str, Flags]:
+        """All that the user gave to the "host" compiler, the "gpu" compiler and the "link"."""
+        request, own = self.request, self.command[1:]
+        added = [flag for name in _GPU_FLAG_VARIABLES for flag in split(os.environ.get(name, ""))]
+        folders = [f"-L{folder}" for folder in self._library_paths()]
+        return {
+            "host": read_flags(own + request.cxx_flags),
+            "gpu": read_flags(added + request.gpu_flags if self.gpu else []),
+            "link": read_flags(own + folders + request.link_flags),
+        }
 
-    def compile(self, source: str, target: str, depfile: str) -> list[str]:
+    @functools.cached_property
+    def chips(self) -> Chips:
+        assert self.gpu is not None
+        return Chips(self.request.name, self.gpu.is_hip, self.gpu.compiler, self.flags["gpu"])
+
+    def host_programs(self) -> list[str]:
+        """With those that the compiler may run."""
+        linkers = self.flags["link"].values("-fuse-ld=", "--ld-path=")
+        tools = ["as", "ld", *(f"ld.{name}" for name in linkers)]
+        prefixes = [*self.flags["host"].values("-B"), *self.flags["link"].values("-B")]
+        chosen = [os.path.join(x, name) for x in prefixes for name in (*tools, "cc1", "cc1plus")]
+        return [*self.command, *tools, *linkers, *chosen]
+
+    def compile(
+        self, source: str, target: str, depfile: str, preprocesses: bool = False
+    ) -> list[str]:
         language = language_of(source)
         if not self.for_windows:
             own = ["-fPIC", "-fvisibility=hidden"]
@@ -102,12 +142,12 @@ class Toolchain:
             # It changes no result, and lets GCC vectorise a loop that has a condition.
             *("-O3", "-fno-trapping-math", *own),
             *self._users_flags(language),
-            *("-MD", "-MT", "object", "-MF", depfile),
-            *("-c", "-x", language, source, "-o", target),
+            *("-MD", "-MT", "object", "-MF", depfile, *_REPORT),
+            *("-E" if preprocesses else "-c", "-x", language, source, "-o", target),
         ]
 
     def link(self, objects: Sequence[str], target: str) -> list[str]:
-        command = [*self.command, "-shared", *objects, "-o", target]
+        command = [*self.command, "-shared", "-Wl,-t", *objects, "-o", target]
         for folder in self._library_paths():
             command.append(f"-L{folder}")
             if not self.for_windows:
@@ -122,7 +162,7 @@ class Toolchain:
         return [*command, *self.request.link_flags, *(f"-l{name}" for name in libraries)]
 
     def _users_flags(self, language: str) -> list[str]:
-        flags = self.request.cxx_flags
+        flags = without_short_depfile(self.request.cxx_flags)
         if language == "c":
             flags = [flag for flag in flags if not re.match(r"[-/]std[=:](c|gnu)\+\+", flag)]
         folders = self.include_paths + (self.gpu.folders("include") if self.gpu else [])
@@ -143,7 +183,9 @@ class Toolchain:
 class ClangCl(Toolchain):
     object_suffix = ".obj"
 
-    def compile(self, source: str, target: str, depfile: str) -> list[str]:
+    def compile(
+        self, source: str, target: str, depfile: str, preprocesses: bool = False
+    ) -> list[str]:
         language = language_of(source)
         return [
             *self.command,
@@ -151,7 +193,9 @@ class ClangCl(Toolchain):
             *("/nologo", "/O2", "/MD"),
             *self._users_flags(language),
             *(f"/clang:{flag}" for flag in ("-MD", "-MTobject", f"-MF{depfile}")),
-            *("/c", f"/Fo{target}", "--", source),
+            *("-Xclang", "-v"),
+            *(("/P", f"/Fi{target}") if preprocesses else ("/c", f"/Fo{target}")),
+            *("--", source),
         ]
 
     def link(self, objects: Sequence[str], target: str) -> list[str]:
@@ -190,7 +234,7 @@ def find_toolchain(request: Request) -> Toolchain:
     )
 
 
-def identity(command: Sequence[str]) -> list[tuple[str, int, int]]:
-    """What tells one compiler from another, without starting it."""
-    programs = [os.path.realpath(path) for path in map(shutil.which, command) if path]
-    return [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in programs]
+def without_short_depfile(flags: list[str]) -> list[str]:
+    """-MMD would leave system headers out of the list of what was read."""
+    pairs = zip(["", *flags], flags, strict=False)
+    return [flag for before, flag in pairs if flag not in _SHORT_DEPFILE or before.startswith("-X")]

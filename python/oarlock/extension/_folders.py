@@ -3,6 +3,8 @@
 import os
 import stat
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from oarlock import _core
@@ -58,6 +60,18 @@ def private_folder(root: Path, name: str) -> Path:
                     "must be yours alone; remove it, or choose another build_directory"
                 )
     return folder
+
+
+@contextmanager
+def building_in(name: str, folder: Path) -> Iterator[None]:
+    """For a folder that is read-only or full, or a tool that does not start."""
+    try:
+        yield
+    except OSError as error:
+        raise _core.BuildError(
+            f"{name}: cannot build in {folder} ({error}); if that is read-only or full, choose "
+            "another with build_directory or OARLOCK_EXTENSIONS_DIR"
+        ) from error
 
 
 def _make(folder: Path) -> Path:

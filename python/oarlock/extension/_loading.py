@@ -9,9 +9,9 @@ from typing import Any
 from oarlock import _core
 from oarlock._definitions import define
 from oarlock.extension._building import build_library
-from oarlock.extension._cache import digest
-from oarlock.extension._folders import get_build_directory, private_folder
+from oarlock.extension._folders import building_in, get_build_directory, private_folder
 from oarlock.extension._functions import make_function
+from oarlock.extension._inputs import digest
 from oarlock.extension._request import (
     PathLike,
     Request,
@@ -48,7 +48,8 @@ def load(
         verbose: print the commands, and the compilers' warnings.
 
     Raises:
-        BuildError: with the compiler's message, or with the mistake in a definition.
+        BuildError: with the compiler's message, the mistake in a definition, or the reason that
+            the cache cannot be written.
 
     >>> ops = ol.extension.load("mine", ["examples/custom_op/leaky_relu.cc"])
     >>> ops.leaky_relu(np.array([-10.0, 10.0]), slope=0.5).tolist()
@@ -95,7 +96,9 @@ def build(
         include_paths=read_paths(who, "extra_include_paths", extra_include_paths),
         library_paths=read_paths(who, "extra_library_paths", extra_library_paths),
     )
-    return str(build_library(request, _folder(who, name, build_directory), verbose))
+    folder = _folder(who, name, build_directory)
+    with building_in(name, folder):
+        return str(build_library(request, folder, verbose))
 
 
 def load_inline(
@@ -119,14 +122,16 @@ def load_inline(
     """
     who = "extension.load_inline"
     folder = _folder(who, read_name(who, name), options.get("build_directory"))
-    paths = [
-        _write_once(folder, text, suffix)
+    sources = [
+        (text, suffix)
         for argument, texts, suffix in (
             ("cpp_sources", cpp_sources, ".cc"),
             ("cuda_sources", cuda_sources, ".cu"),
         )
         for text in read_texts(who, argument, [texts] if isinstance(texts, str) else texts)
     ]
+    with building_in(name, folder):
+        paths = [_write_once(folder, text, suffix) for text, suffix in sources]
     return load(name, paths, **options)
 
 
@@ -167,6 +172,11 @@ def _write_once(folder: Path, text: str, suffix: str) -> Path:
     path = folder / f"inline-{digest(content)}{suffix}"
     if not path.exists() or path.read_bytes() != content:
         partial = path.with_suffix(f".{os.urandom(8).hex()}")
-        partial.write_bytes(content)
-        partial.replace(path)
+        try:
+            partial.write_bytes(content)
+            partial.replace(path)
+        except OSError:
+            if partial.exists():
+                partial.unlink()
+            raise
     return path

@@ -27,16 +27,6 @@ def language_of(source: str) -> str:
     return LANGUAGES[os.path.splitext(source)[1]]
 
 
-def values_of(flags: list[str], *options: str) -> list[str]:
-    """Those of options such as -I, whether they are joined to it or follow it."""
-    return [
-        flag.removeprefix(option).removeprefix("=") or following
-        for flag, following in zip(flags, [*flags[1:], ""], strict=False)
-        for option in options
-        if flag.startswith(option)
-    ]
-
-
 def read_name(who: str, name: Any) -> str:
     if not isinstance(name, str):
         raise TypeError(f"{who}: name is {name!r}, but must be a string")

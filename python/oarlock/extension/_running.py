@@ -1,25 +1,30 @@
 """Running the compilers, from lists of arguments, and keeping what they make."""
 
-import os
-import re
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 import filelock
 
 from oarlock import _core
 from oarlock.extension._cache import Cache
-from oarlock.extension._compilers import Toolchain
+from oarlock.extension._compile_inputs import CompileInputs, read_depfile, read_report
+from oarlock.extension._compilers import Toolchain, without_short_depfile
 from oarlock.extension._gpu_staging import Stage
+from oarlock.extension._inputs import Inputs
+from oarlock.extension._link_inputs import LinkInputs, read_trace
+from oarlock.extension._processes import Job, run_jobs
 from oarlock.extension._request import language_of
+
+_Compilation: TypeAlias = Generator[list[str], tuple[int, str], Inputs]
+# From the target, the depfile, and whether it is only to preprocess.
+_Command: TypeAlias = Callable[[str, str, bool], list[str]]
 
 
 class Runner:
@@ -42,87 +47,97 @@ class Runner:
 
     def compile(self, keys: dict[str, str]) -> list[Path]:
         """The object for each source, given its key."""
-        with ThreadPoolExecutor(_core.num_threads()) as pool:
-            return list(pool.map(self._compile, keys, keys.values()))
+        return run_jobs([self._compile(*each) for each in keys.items()], _core.num_threads())
 
     def link(self, objects: list[Path], key: str) -> Path:
+        return run_jobs([self._link(list(map(str, objects)), key)], 1)[0]
+
+    def _link(self, objects: list[str], key: str) -> Job:
         target = self._new_folder() / f"{self._name}{self._toolchain.library_suffix}"
         started = time.time_ns()
-        self._report(
-            "linking", self._run(self._toolchain.link(list(map(str, objects)), str(target)))
-        )
-        return self._cache.keep(key, target, [], started)
+        command = self._toolchain.link(objects, str(target))
+        status, output = yield self._shown(command)
+        traced, messages = read_trace(output)
+        self._report("linking", command, status, messages)
+        others = [path for path in traced if path not in objects]
+        inputs = LinkInputs(others, self._toolchain.flags["link"])
+        return self._cache.keep(key, target, inputs, started)
 
-    def _compile(self, source: str, key: str) -> Path:
+    def _compile(self, source: str, key: str) -> Job:
         if found := self._cache.find(key):
             return found
         target = self._new_folder() / f"object{self._toolchain.object_suffix}"
         started = time.time_ns()
         if language_of(source) == "gpu":
-            read = self._compile_for_gpu(source, target)
+            inputs = yield from self._compile_for_gpu(source, target)
         else:
-            depfile = target.with_suffix(".d")
-            command = self._toolchain.compile(source, str(target), str(depfile))
-            self._report(f"compiling {source}", self._run(command))
-            read = self._dependencies(depfile)
-        search = self._toolchain.search_path(source)
-        return self._cache.keep(key, target, [source, *read], started, search)
+            inputs = yield from self._run_compiler(
+                source, target, lambda *rest: self._toolchain.compile(source, *rest)
+            )
+        return self._cache.keep(key, target, inputs, started)
 
-    def _compile_for_gpu(self, source: str, target: Path) -> list[str]:
-        toolchain = self._toolchain
-        assert toolchain.gpu is not None
+    def _compile_for_gpu(self, source: str, target: Path) -> _Compilation:
+        toolchain, gpu = self._toolchain, self._toolchain.gpu
+        assert gpu is not None
         with tempfile.TemporaryDirectory(prefix="oarlock") as name:
-            folder = Path(name)
-            stage = Stage(self._name, folder, source)
+            stage = Stage(self._name, Path(name), source)
             includes = [f"-I{path}" for path in toolchain.include_paths]
-            made, depfile = folder / target.name, folder / "object.d"
-            command = [
-                toolchain.gpu.compiler,
-                *toolchain.gpu.flags(toolchain.for_windows),
-                *stage.flags(includes + toolchain.request.gpu_flags),
-                *("-MD", "-MT", "object", "-MF", str(depfile), "-c", stage.source, "-o", str(made)),
+            flags = [
+                *gpu.flags(toolchain.for_windows),
+                *toolchain.chips.flags(),
+                *stage.flags(includes + without_short_depfile(toolchain.request.gpu_flags)),
             ]
-            status, output = self._run(command)
-            self._report(f"compiling {source}", (status, stage.restore(output)))
+
+            def command(made: str, depfile: str, preprocesses: bool) -> list[str]:
+                step = ["-E"] if preprocesses else ["-MD", "-MT", "object", "-MF", depfile, "-c"]
+                return [gpu.compiler, *flags, *step, stage.source, "-o", made]
+
+            made = Path(name, target.name)
+            inputs = yield from self._run_compiler(source, made, command, stage)
             shutil.move(made, target)
-            return stage.headers(self._dependencies(depfile))
+            return inputs
+
+    def _run_compiler(
+        self, source: str, target: Path, command: _Command, stage: Stage | None = None
+    ) -> _Compilation:
+        depfile = target.with_suffix(".d")
+        compiling = command(str(target), str(depfile), False)
+        status, output = yield self._shown(compiling)
+        restore = stage.restore if stage else str
+        headers, folders, messages = read_report(output)
+        self._report(f"compiling {source}", compiling, status, restore(messages))
+        read = headers + read_depfile(self._name, depfile)
+        inputs = CompileInputs(
+            source,
+            stage.headers(read) if stage else read,
+            [*self._toolchain.include_paths, *map(restore, folders)],
+            self._toolchain.flags["gpu" if stage else "host"],
+            self._cache.folder,
+        )
+        if inputs.may_embed_files:
+            text = target.with_suffix(".i")
+            preprocessing = command(str(text), str(depfile), True)
+            status, output = yield self._shown(preprocessing)
+            messages = restore(read_report(output).messages) if status else ""
+            self._report(f"preprocessing {source}", preprocessing, status, messages)
+            inputs.add_embedded_files(text.read_bytes().decode(errors="surrogateescape"))
+        return inputs
 
     def _new_folder(self) -> Path:
         """Of a new name, since the compilers of a builder that was killed may still be writing."""
         return Path(tempfile.mkdtemp(dir=self._work))
 
-    def _run(self, command: list[str]) -> tuple[int, str]:
+    def _shown(self, command: list[str]) -> list[str]:
         if self._verbose:
             print(shlex.join(command), file=sys.stderr)
-        try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-            )
-        except OSError as error:
-            return 1, str(error)
-        failure = f"\nThe command, which gave {done.returncode}: {shlex.join(command)}"
-        return done.returncode, done.stdout + (failure if done.returncode else "")
+        return command
 
-    def _report(self, step: str, result: tuple[int, str]) -> None:
-        status, output = result
+    def _report(self, step: str, command: list[str], status: int, messages: str) -> None:
+        messages = messages.encode(errors="surrogateescape").decode(errors="replace")
         if status != 0:
-            raise _core.BuildError(f"{self._name}: {step} failed:\n{output}")
-        if self._verbose:
-            print(output, end="", file=sys.stderr)
-
-    def _dependencies(self, depfile: Path) -> list[str]:
-        """From the first rule of a depfile, in which Make's escapes stand for spaces, # and $."""
-        if not depfile.exists():
             raise _core.BuildError(
-                f"{self._name}: the compiler made no list of headers; it must take GCC's flags, "
-                "or be clang-cl, and no flag may redirect its output"
+                f"{self._name}: {step} failed:\n{messages}\n"
+                f"The command, which gave {status}: {shlex.join(command)}"
             )
-        text = re.sub(r"\\\r?\n", " ", os.fsdecode(depfile.read_bytes()))
-        rule = text.partition(":")[2].partition("\n")[0]
-        words = re.findall(r"(?:\\[ \t]|[^ \t\r])+", rule)
-        return [re.sub(r"\\([ \t#])|\$(\$)", r"\1\2", word) for word in words]
+        if self._verbose:
+            print(messages, end="", file=sys.stderr)

@@ -118,6 +118,7 @@ class BuildExtension(build_ext):
         return None
 
     def copy_extensions_to_source(self) -> None:
+        self.force = True  # Or setuptools would judge by the files' times.
         super().copy_extensions_to_source()
         for built, in_place in self.get_output_mapping().items():
             if built.endswith(".py") and os.path.exists(built):

@@ -12,55 +12,73 @@ set(sources
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(OARLOCK_GPU_SOURCES ${sources} PARENT_SCOPE)
 
-set(OARLOCK_GPU_ARCHITECTURES "$ENV{OARLOCK_GPU_ARCHITECTURES}" CACHE STRING
-    "The chips to build for, such as 86;120 or gfx1100")
 if(NOT OARLOCK_BUILD_GPU)
   return()
 endif()
 
 find_package(CUDAToolkit 12 QUIET)
 find_program(OARLOCK_HIPCC hipcc HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES bin)
+get_filename_component(hip_bin "${OARLOCK_HIPCC}" DIRECTORY)
+find_library(OARLOCK_HIP_RUNTIME amdhip64 HINTS "${hip_bin}/../lib")
+
+set(cuda_compiler ${CUDAToolkit_NVCC_EXECUTABLE})
+set(hip_compiler ${OARLOCK_HIPCC})
+# As on the CPU, kernels ask for each fused multiply-add by name.
+_oarlock_choose_chips(cuda_flags cuda "${cuda_compiler}" 80 90)
+list(APPEND cuda_flags -fmad=false)
+_oarlock_choose_chips(hip_flags hip "${hip_compiler}" gfx90a gfx1030)
+list(APPEND hip_flags -ffp-contract=off)
+
+# A toolkit may be too old, lack a part, or refuse the host's compiler. The result is empty if not.
+function(find_trouble result vendor)
+  if(vendor STREQUAL "hip" AND OARLOCK_HIPCC AND OARLOCK_HIP_RUNTIME)
+    set(runtime "${OARLOCK_HIP_RUNTIME}")
+  elseif(vendor STREQUAL "cuda" AND CUDAToolkit_FOUND AND TARGET CUDA::cudart_static)
+    set(runtime CUDA::cudart_static)
+  else()
+    set(${result} "its compiler or its runtime library is missing, or too old" PARENT_SCOPE)
+    return()
+  endif()
+
+  set(trial ${CMAKE_CURRENT_BINARY_DIR}/trial)
+  string(TOUPPER ${vendor} macro)
+  execute_process(
+    COMMAND ${OARLOCK_GPU_LAUNCHER} "${${vendor}_compiler}" -std=c++20 ${OARLOCK_GPU_FLAGS}
+            ${${vendor}_flags} -DOARLOCK_WITH_${macro}
+            -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
+            -c ${CMAKE_CURRENT_SOURCE_DIR}/queue.cu -o ${trial}.o
+    RESULT_VARIABLE status OUTPUT_VARIABLE output ERROR_VARIABLE output)
+  if(NOT status EQUAL 0)
+    set(${result} "its compiler gives ${status}: ${output}" PARENT_SCOPE)
+    return()
+  endif()
+
+  file(WRITE ${trial}.cc "extern \"C\" int ${vendor}GetLastError();\n"
+                         "int main() { return ${vendor}GetLastError(); }\n")
+  try_compile(OARLOCK_GPU_RUNTIME_LINKS ${trial} ${trial}.cc LINK_LIBRARIES ${runtime}
+              OUTPUT_VARIABLE output)
+  if(OARLOCK_GPU_RUNTIME_LINKS)
+    set(${result} "" PARENT_SCOPE)
+  else()
+    set(${result} "its runtime library does not link: ${output}" PARENT_SCOPE)
+  endif()
+endfunction()
+
 if(OARLOCK_GPU STREQUAL "")
   set(OARLOCK_GPU cuda)
-  if(OARLOCK_HIPCC AND NOT CUDAToolkit_FOUND)
+  if(OARLOCK_HIPCC AND NOT (CUDAToolkit_FOUND AND TARGET CUDA::cudart_static))
     set(OARLOCK_GPU hip)
   endif()
 endif()
 
-string(REGEX MATCHALL "[^;, ]+" chips "${OARLOCK_GPU_ARCHITECTURES}")
-# As on the CPU, kernels ask for each fused multiply-add by name.
-if(OARLOCK_GPU STREQUAL "hip")
-  set(compiler ${OARLOCK_HIPCC})
-  if(NOT chips)
-    set(chips gfx90a gfx1030)
-  endif()
-  list(TRANSFORM chips PREPEND --offload-arch= OUTPUT_VARIABLE flags)
-  list(APPEND flags -ffp-contract=off)
-else()
-  set(compiler ${CUDAToolkit_NVCC_EXECUTABLE})
-  if(NOT chips)
-    set(chips 80 90)
-  endif()
-  list(TRANSFORM chips REPLACE "(.+)" "-gencode=arch=compute_\\1,code=sm_\\1" OUTPUT_VARIABLE flags)
-  # The driver compiles this for later chips.
-  list(GET chips -1 newest)
-  list(APPEND flags -gencode=arch=compute_${newest},code=compute_${newest} -fmad=false)
-endif()
-list(APPEND OARLOCK_GPU_FLAGS ${flags})
-
 if(OARLOCK_BUILD_GPU STREQUAL "AUTO")
-  # A toolkit may be too old, or refuse the host's compiler.
-  string(TOUPPER ${OARLOCK_GPU} vendor)
-  execute_process(
-    COMMAND ${OARLOCK_GPU_LAUNCHER} "${compiler}" -std=c++20 ${OARLOCK_GPU_FLAGS}
-            -DOARLOCK_WITH_${vendor} -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
-            -c ${CMAKE_CURRENT_SOURCE_DIR}/queue.cu -o ${CMAKE_CURRENT_BINARY_DIR}/trial.o
-    RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE complaint)
-  if(NOT status EQUAL 0)
-    message(STATUS "No GPU plug-in is built, as no toolkit works: ${status} ${complaint}")
+  find_trouble(trouble ${OARLOCK_GPU})
+  if(NOT trouble STREQUAL "")
+    message(STATUS "No GPU plug-in is built, as ${OARLOCK_GPU} does not work: ${trouble}")
     return()
   endif()
 endif()
+list(APPEND OARLOCK_GPU_FLAGS ${${OARLOCK_GPU}_flags})
 
 set(plugin oarlock_${OARLOCK_GPU})
 oarlock_add_extension(${plugin} ${sources})
