@@ -63,9 +63,12 @@ class Scratch {
                                              static_cast<size_t>(bytes),
                                              /*alignment=*/16,
                                              nullptr};
-    if (own.failed(own.frame_.api->XLA_FFI_DeviceMemory_Allocate(&asked))) return nullptr;
+    own.has_run_out_ = own.failed(own.frame_.api->XLA_FFI_DeviceMemory_Allocate(&asked));
+    if (own.has_run_out_) return nullptr;
     return own.taken_.emplace_back(asked.data, asked.size).first;
   }
+
+  [[nodiscard]] bool has_run_out() const { return has_run_out_; }
 
  private:
   bool failed(XLA_FFI_Error* error) const {
@@ -77,6 +80,7 @@ class Scratch {
 
   const XLA_FFI_CallFrame& frame_;
   std::vector<std::pair<void*, size_t>> taken_;
+  bool has_run_out_ = false;
 };
 
 /// The call's only attribute is its token.
@@ -86,8 +90,11 @@ XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const ProgramPlace& place) {
                                      memory_of(frame.args.args, frame.args.size).data(),
                                      memory_of(frame.rets.rets, frame.rets.size).data(), &place);
   if (message == nullptr) return nullptr;
-  XLA_FFI_Error_Create_Args error{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message,
-                                  XLA_FFI_Error_Code_INVALID_ARGUMENT};
+  const auto* scratch = static_cast<const Scratch*>(place.context);
+  const auto code = scratch != nullptr && scratch->has_run_out()
+                        ? XLA_FFI_Error_Code_RESOURCE_EXHAUSTED
+                        : XLA_FFI_Error_Code_INVALID_ARGUMENT;
+  XLA_FFI_Error_Create_Args error{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message, code};
   return frame.api->XLA_FFI_Error_Create(&error);
 }
 
