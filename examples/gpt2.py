@@ -29,6 +29,7 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import oarlock as ol
+from text_files import read_text, stop
 
 Array: TypeAlias = NDArray[Any]
 Attention: TypeAlias = Callable[[Array, Array, Array], Array]
@@ -194,19 +195,16 @@ def main(arguments: list[str] | None = None) -> int:
         "--tokens", type=positive, default=4096, help="the most to predict (default: %(default)s)"
     )
     options = parser.parse_args(arguments)
+    text = read_text(options.file)
     try:
-        text = options.file.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        parser.error(f"cannot read {options.file} as UTF-8 text: {error}")
-    if not text:
-        parser.error(f"{options.file} has no text")
-
-    model = Gpt2()
+        model = Gpt2()
+    except OSError as error:
+        stop(f"cannot load {MODEL}: {error}")
     everything = np.array(model.tokenizer.encode(text).ids)
     tokens = everything[: options.tokens + 1]
     count = len(tokens) - 1
     if count < 1:
-        parser.error(f"{options.file} has {len(tokens)} tokens, but perplexity needs at least 2")
+        stop(f"{options.file} has {len(tokens)} tokens, but perplexity needs at least 2")
 
     console = Console(highlight=False, markup=False, soft_wrap=True)
     passages = track(

@@ -33,6 +33,8 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--cells", type=int, default=20_000)
     parser.add_argument("--genes", type=int, default=10_000)
     options = parser.parse_args(arguments)
+    if options.cells < 1 or options.genes < 20:
+        parser.error("--cells must be at least 1, and --genes at least 20")
     counts = generate_counts(options.cells, options.genes)
 
     start = time.perf_counter()

@@ -9,6 +9,7 @@ import transformers
 
 import oarlock as ol
 from oarlock.transformers import use_pattern
+from text_files import read_text, stop
 
 MODEL = "distilbert/distilgpt2"
 
@@ -35,7 +36,7 @@ def compare(text: str, name: str, sizes: list[int]) -> dict[str, float]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokens = torch.tensor(tokenizer(text, verbose=False).input_ids)
     if len(tokens) < 2:
-        raise SystemExit(f"The text has {len(tokens)} tokens, but needs at least 2")
+        stop(f"the text has {len(tokens)} tokens, but perplexity needs at least 2")
     model = transformers.AutoModelForCausalLM.from_pretrained(name, attn_implementation="oarlock")
     results = {"its own mask": perplexity(model, tokens)}
     for size in sizes:
@@ -45,14 +46,20 @@ def compare(text: str, name: str, sizes: list[int]) -> dict[str, float]:
     return results
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="a text in UTF-8")
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--windows", type=int, nargs="+", default=[512, 256, 64])
-    options = parser.parse_args()
-    text = options.file.read_text(encoding="utf-8-sig")
-    for name, value in compare(text, options.model, options.windows).items():
+    options = parser.parse_args(arguments)
+    if min(options.windows) < 1:
+        parser.error("--windows must be at least 1")
+    text = read_text(options.file)
+    try:
+        results = compare(text, options.model, options.windows)
+    except OSError as error:
+        stop(f"cannot load {options.model}: {error}")
+    for name, value in results.items():
         print(f"{name:36} {value:8.2f}")
 
 

@@ -78,3 +78,11 @@ def test_only_a_window_shorter_than_the_text_changes_its_perplexity():
     own, *whole, alone, with_first = window_perplexity.compare(TEXTS[0], GPT2, [64, 4]).values()
     assert whole == [own, own]
     assert alone > with_first > own
+
+
+def test_the_perplexity_example_refuses_utf16_in_one_line(tmp_path, capsys):
+    (tmp_path / "text").write_text(TEXTS[0], encoding="utf-16")
+    with pytest.raises(SystemExit):
+        window_perplexity.main([str(tmp_path / "text")])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.endswith("save it as UTF-8")

@@ -51,9 +51,20 @@ def test_the_wider_modes_keep_the_perplexity(capsys):
     assert found["int8"] != found["NumPy"]
 
 
-@pytest.mark.parametrize(("content", "text"), [(b"", "no text"), (b"\xff\xfeh\0", "as UTF-8")])
-def test_a_file_that_is_no_text_gets_a_message(capsys, tmp_path, content, text):
-    (tmp_path / "file").write_bytes(content)
-    with pytest.raises(SystemExit):
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        (None, "No such file"),
+        (b"", "has no text"),
+        ("\r\n".encode("utf-8-sig"), "has no text"),
+        *(("Two words".encode(form), "as UTF-8") for form in ("utf-16", "utf-16-le", "utf-32-be")),
+        ("A café".encode("cp1252"), "as UTF-8 text, at byte 5"),
+    ],
+)
+def test_a_file_that_is_no_text_gets_a_message_of_one_line(capsys, tmp_path, content, text):
+    if content is not None:
+        (tmp_path / "file").write_bytes(content)
+    with pytest.raises(SystemExit, match="2"):
         gpt2.main([str(tmp_path / "file")])
-    assert text in capsys.readouterr().err
+    (line,) = capsys.readouterr().err.splitlines()
+    assert text in line
