@@ -38,6 +38,8 @@ class State(ctypes.Structure):
 def device():
     """Its name, cuda or hip."""
     if LIBRARY:
+        if not os.path.exists(LIBRARY):
+            needs.missing(f"{LIBRARY} is not built; the emulator needs Boost.Context")
         ol.extension.load_library(LIBRARY)
         return "hip" if "hip" in _core.backends_by_device() else "cuda"
     reasons = []

@@ -52,3 +52,15 @@ def test_a_toolkit_that_does_not_work_is_an_error_only_if_it_was_asked_for(work,
     assert "cuda is not usable: this Oarlock was built without" in python("-m", "oarlock", "info")
     with pytest.raises(AssertionError, match="compute_1"):
         install(work, run, source, "on", OARLOCK_BUILD_GPU="ON", **broken)
+
+
+@pytest.mark.parametrize("runtime", ["", "!<arch>\n"], ids=["absent", "unfit"])
+def test_a_compiler_without_its_runtime_is_passed_over(work, run, source, tmp_path, runtime):
+    compiler, library = tmp_path / "hipcc", tmp_path / "libamdhip64.a"
+    compiler.write_text("#!/bin/sh")
+    compiler.chmod(0o755)
+    library.write_text(runtime)
+    found = f"-DOARLOCK_HIPCC={compiler}", f"-DOARLOCK_HIP_RUNTIME={library if runtime else 'OFF'}"
+    choices = "-DOARLOCK_BUILD_GPU=AUTO", "-DOARLOCK_GPU=hip", "-DOARLOCK_GPU_LAUNCHER="
+    shown = run("cmake", "-S", source, "-B", tmp_path / "build", "-G", "Ninja", *found, *choices)
+    assert re.search("No GPU plug-in is built.*runtime library", shown)

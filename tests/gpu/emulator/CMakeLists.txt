@@ -1,5 +1,15 @@
 # The GPU plug-in's own sources, compiled for the CPU against this folder's headers.
-find_library(OARLOCK_BOOST_CONTEXT boost_context REQUIRED)
+find_library(OARLOCK_BOOST_CONTEXT boost_context)
+find_path(OARLOCK_BOOST_HEADERS boost/context/detail/fcontext.hpp)
+if(NOT OARLOCK_BOOST_CONTEXT OR NOT OARLOCK_BOOST_HEADERS)
+  set(reason "The GPU emulator needs the library and the headers of Boost.Context, as in Debian's libboost-context-dev")
+  if("$ENV{OARLOCK_TEST_EVERYTHING}" STREQUAL "1")
+    message(FATAL_ERROR "${reason}")
+  endif()
+  message(WARNING "${reason}. Its tests will be skipped.")
+  add_custom_target(emulators)
+  return()
+endif()
 
 set(sources ${OARLOCK_GPU_SOURCES} device_memory.cc machine.cc)
 set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
@@ -7,6 +17,7 @@ set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
 function(set_emulator_options target)
   oarlock_set_options(${target})
   target_include_directories(${target} PRIVATE .)
+  target_include_directories(${target} SYSTEM PRIVATE ${OARLOCK_BOOST_HEADERS})
   target_compile_definitions(${target} PRIVATE OARLOCK_GPU_EMULATED ${ARGN})
   # A misaligned access stops a GPU too.
   target_compile_options(${target} PRIVATE -O1 -fno-strict-aliasing -fsanitize=alignment
