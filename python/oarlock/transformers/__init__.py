@@ -14,6 +14,7 @@ from oarlock.transformers._pairs import NAME  # noqa: E402
 from oarlock.transformers._switching import use_pattern  # noqa: E402
 
 __all__ = ["use_pattern"]
+use_pattern.__module__ = __name__  # Where users find it.
 
 AttentionInterface.register(NAME, attend)
 AttentionMaskInterface.register(NAME, make_mask)
