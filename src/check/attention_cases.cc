@@ -1,6 +1,7 @@
 // The table of cases for attention. They are small enough to run under an emulator.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <optional>
 
@@ -36,6 +37,9 @@ struct Setup {
   std::optional<Dims> bias{};
   /// A value for every seventh pair's bias.
   std::optional<double> odd_bias{};
+  /// What is added to the first half of the bias. It and q and k are then whole numbers, so that
+  /// with a scale of 1 every type has the same scores.
+  std::optional<double> bias_shift{};
   std::optional<double> softcap{};
   double dropout = 0;
 };
@@ -265,6 +269,33 @@ void add_adjustments(std::vector<Setup>& table) {
   table.insert(table.end(), values.begin(), values.end());
 }
 
+/// Rows whose lse is too large to hold their total, beside rows of the usual size.
+void add_coarse_rows(std::vector<Setup>& table) {
+  // The first keeps the rest of a score, and the second swallows it even in double.
+  for (const double shift : {0x1p15, -0x1p100}) {
+    for (Setup setup : std::vector<Setup>{
+             {.name = "causal", .pattern = Pattern::causal(35)},
+             {.name = "every option",
+             .pattern = mixed(40),
+             .heads = 3,
+             .hidden = 0.2,
+             .has_grad_lse = true,
+             .dropout = 0.25},
+             // Its few weights repeat, so the reference's own roundings do not cancel.
+             {.name = "a long cache",
+             .pattern = Pattern::causal({3, 1500}),
+             .heads = 2,
+             .score_size = 4}}) {
+      setup.name = concat("a bias of ", shift, ", ", setup.name);
+      setup.head_size = 3;
+      setup.scale = 1;
+      setup.bias = Dims{setup.heads};
+      setup.bias_shift = shift;
+      table.push_back(setup);
+    }
+  }
+}
+
 std::vector<Setup> setups(DType dtype) {
   std::vector<Setup> table;
   add_head_sizes(table);
@@ -279,6 +310,7 @@ std::vector<Setup> setups(DType dtype) {
   add_layouts(table);
   add_values(table);
   add_adjustments(table);
+  add_coarse_rows(table);
   return table;
 }
 
@@ -287,8 +319,11 @@ MutableTensorView add_input(Case& made, const Setup& setup, attention::InputPlac
   const GuardedTensor tensor(dtype, shape, setup.layout);
   Random random(place);
   const int64_t size = tensor.view.size();
+  const bool is_whole = setup.bias_shift && (place == attention::kQ || place == attention::kK ||
+                                             place == attention::kPattern);
   for (int64_t flat = 0; flat < size; ++flat) {
-    set(tensor.view, flat, random.value());
+    const double value = random.value();
+    set(tensor.view, flat, is_whole ? std::round(value) : value);
   }
   if (setup.spoiled == place) set(tensor.view, size / 2 + 1, setup.spoiler);
   made.memory.push_back(tensor.memory);
@@ -304,6 +339,9 @@ void add_bias_and_seed(Case& made, const Setup& setup, DType dtype) {
         add_input(made, setup, attention::kPattern, dtype, *setup.bias + Dims{setup.pattern.nnz()});
     for (int64_t flat = 0; setup.odd_bias && flat < bias.size(); flat += 7) {
       set(bias, flat, *setup.odd_bias);
+    }
+    for (int64_t flat = 0; setup.bias_shift && flat < bias.size() / 2; ++flat) {
+      set(bias, flat, get(bias, flat) + *setup.bias_shift);
     }
   } else {
     inputs.emplace_back();

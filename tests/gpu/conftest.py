@@ -8,6 +8,7 @@ import pytest
 
 import needs
 import oarlock as ol
+import redone_panels
 from oarlock import _core
 
 LIBRARY = os.environ.get("OARLOCK_TEST_GPU")
@@ -51,6 +52,13 @@ def device():
         else:
             return name
     return needs.missing(f"there is neither a GPU nor OARLOCK_TEST_GPU: {'; '.join(reasons)}")
+
+
+@pytest.fixture(autouse=True)
+def redone(device):
+    """The count of attention's redone panels. A test fails if one is redone on finite input."""
+    with redone_panels.watching() as watch:
+        yield watch
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 
 import oarlock as ol
+import redone_panels
 
 rng = np.random.default_rng(0)
 
@@ -26,6 +27,12 @@ def attention(move):
             k = move(random(dtype, 1, pattern.shape[1], size))
             out, lse = ol.sparse_attention(q, k, k, pattern, return_lse=True)
             yield from ol.sparse_attention_backward(q, q, k, k, out, lse, pattern)
+    # A bias this large has every row recounted, and its panels redone by rows.
+    pattern = ol.Pattern.causal(70)
+    x, bias = move(random(np.float32, 70, 8)), move(np.full(pattern.nnz, -1e9, np.float32))
+    options = {"bias": bias, "softcap": 5, "dropout": 0.2, "seed": 0}
+    out, lse = ol.sparse_attention(x, x, x, pattern, return_lse=True, **options)
+    yield from ol.sparse_attention_backward(x, x, x, x, out, lse, pattern, **options)
 
 
 def inverse(move):
@@ -52,15 +59,19 @@ def elementwise(move):
         yield ol.multiply_backward(result, a, other)[0].values
 
 
-def count_finite_results(device):
+FAMILIES = {family.__name__: family for family in (attention, inverse, linear, elementwise)}
+
+
+def count_finite_results(device, names=tuple(FAMILIES)):
     results = [
         ol.to_device(result, "cpu")
-        for family in (attention, inverse, linear, elementwise)
-        for result in family(lambda array: ol.to_device(array, device))
+        for name in names
+        for result in FAMILIES[name](lambda array: ol.to_device(array, device))
     ]
     assert all(np.isfinite(result).all() for result in results)
     return len(results)
 
 
 if __name__ == "__main__":
-    print(count_finite_results(sys.argv[1]), "results")
+    with redone_panels.watching():
+        print(count_finite_results(sys.argv[1], sys.argv[2:] or FAMILIES), "results")

@@ -3,8 +3,10 @@
 #include <cmath>
 #include <limits>
 
+#include "base/parallel.h"
 #include "core/layout.h"
 #include "core/pattern/places.h"
+#include "ops/attention/coarse_lse.h"
 #include "ops/attention/definition.h"
 #include "ops/attention/problem.h"
 
@@ -57,6 +59,7 @@ template <class Visit>
 void for_each_row(const Geometry& in, int64_t batch, int64_t kv_head, Visit visit) {
   for (int64_t head = kv_head * in.heads_per_kv; head < (kv_head + 1) * in.heads_per_kv; ++head) {
     for (int64_t query = 0; query < in.queries; ++query) {
+      stop_if_interrupted();
       visit(Row{batch, head, kv_head, query});
     }
   }
@@ -67,18 +70,40 @@ void store_row(const double* sums, int count, T* row) {
   std::transform(sums, sums + count, row, rounded_to<T>);
 }
 
+struct Softmax {
+  double top = std::numeric_limits<double>::lowest();
+  /// Of exp(score - top).
+  double total = 0;
+};
+
+Softmax softmax_of(const std::vector<ScoredKey>& scored) {
+  Softmax softmax;
+  for (const ScoredKey& pair : scored) {
+    softmax.top = std::max(softmax.top, pair.score);
+  }
+  for (const ScoredKey& pair : scored) {
+    softmax.total += std::exp(pair.score - softmax.top);
+  }
+  return softmax;
+}
+
+/// The softmax that the backward pass takes a row to have had.
+template <class T>
+Softmax softmax_behind(SumOf<T> lse, const std::vector<ScoredKey>& scored) {
+  using Sum = SumOf<T>;
+  if (is_coarse<T>(lse)) {
+    const Softmax own = softmax_of(scored);
+    const auto log_total = static_cast<Sum>(std::log(own.total));
+    if (own.total > 0 && recount_explains(lse, static_cast<Sum>(own.top), log_total)) return own;
+  }
+  return {lse, 1};
+}
+
 template <class T>
 void forward_row(const ForwardProblem<T>& p, Row row) {
   const auto [b, h, kv, i] = row;
   const std::vector<ScoredKey> scored = score_row(p, row);
-  double top = std::numeric_limits<double>::lowest();
-  for (const ScoredKey& pair : scored) {
-    top = std::max(top, pair.score);
-  }
-  double total = 0;
-  for (const ScoredKey& pair : scored) {
-    total += std::exp(pair.score - top);
-  }
+  const auto [top, total] = softmax_of(scored);
   std::vector<double> out(p.value_size);
   for (const ScoredKey& pair : scored) {
     const double weight = total == 0 ? 0 : std::exp(pair.score - top) / total * pair.gain;
@@ -101,15 +126,16 @@ void forward(const KernelCall& call) {
 template <class T>
 void backward_row(const BackwardProblem<T>& p, Row row, double* dk, double* dv, double* dbias) {
   const auto [b, h, kv, i] = row;
-  const double lse = p.lse.at(b, h, i);
+  const std::vector<ScoredKey> scored = score_row(p, row);
+  const auto [top, total] = softmax_behind<T>(p.lse.at(b, h, i), scored);
   double mean = p.grad_lse ? -p.grad_lse->at(b, h, i) : 0;
   for (int d = 0; d < p.value_size; ++d) {
     mean += static_cast<double>(p.grad.at(b, h, i, d)) * p.out.at(b, h, i, d);
   }
   std::vector<double> dq(p.head_size);
-  for (const auto [j, score, place, slope, gain] : score_row(p, row)) {
-    // A rounded lse can fall below a huge score, but no weight is above 1.
-    const double weight = lse == kNever ? 0 : std::exp(std::min(score - lse, 0.0));
+  for (const auto [j, score, place, slope, gain] : scored) {
+    // A rounded lse can fall below a score, but no weight is above 1.
+    const double weight = top == kNever ? 0 : std::exp(std::min(score - top, 0.0)) / total;
     double dweight = 0;
     for (int d = 0; d < p.value_size; ++d) {
       dweight += static_cast<double>(p.grad.at(b, h, i, d)) * p.v.at(b, kv, j, d);

@@ -93,6 +93,14 @@ TEST_P(Attention, HugeScoresPickTheLargest) {
   }
 }
 
+TEST_P(Attention, EqualHugeScoresShareTheirRow) {
+  for (const float size : {1e4F, -1e9F, 1e30F}) {
+    const Floats q{size, 0, size, 0};
+    const auto results = run(q, {1, 0, 1, 0}, {1, 2, 3, 4}, Pattern::causal(2));
+    EXPECT_THAT(results[4], Pointwise(FloatNear(1e-6F), Floats{1.5F, 1.5F, 0.5F, 0.5F}));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Attention, ::testing::ValuesIn(OnEachBackend::names("sparse_attention")),
                          OnEachBackend::name_of);
 

@@ -179,6 +179,9 @@ inline emulator::Status EMULATED(StreamSynchronize)(void* /*stream*/) {
   ++emulator::state.synchronizations;
   return emulator::kSuccess;
 }
+inline emulator::Status EMULATED(DeviceSynchronize)() {
+  return EMULATED(StreamSynchronize)(nullptr);
+}
 inline emulator::Status EMULATED(MemPoolCreate)(EmulatedPool** /*pool*/, const void* /*kind*/) {
   return emulator::kSuccess;
 }

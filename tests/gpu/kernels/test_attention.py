@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock import Pattern
+import redone_panels
+from oarlock import Pattern, cli
 
 BFLOAT16 = ml_dtypes.bfloat16
 
@@ -120,6 +121,22 @@ def test_float16_keeps_the_small_weights_beside_a_sink(run):
     np.testing.assert_allclose(run(ol.sparse_attention, *arguments), expected, rtol=1e-3)
 
 
+@pytest.mark.parametrize(("size", "scale"), [(2.0**-13, 2.0**10), (2.0**10, 2.0**-12)])
+def test_float16_keeps_gradients_of_scores_beyond_its_range(run, size, scale):
+    pattern = Pattern.causal(150)
+    q, k, v, grad = inputs(pattern, np.float16)
+    arrays = q * min(1 / scale, 1), k, v * size, grad * size
+    options = {"scale": scale}
+    out, lse = ol.sparse_attention(*arrays[:3], pattern, return_lse=True, **options)
+    given = arrays[3], *arrays[:3], out, lse, pattern
+    expected = ol.sparse_attention_backward(*given, **options)
+    for got, own in zip(
+        run(ol.sparse_attention_backward, *given, **options), expected, strict=True
+    ):
+        assert 0 < abs(own).max() < np.inf
+        np.testing.assert_allclose(got, own, rtol=0, atol=np.spacing(abs(own).max()))
+
+
 def test_the_bits_never_change(run):
     pattern = hub(300) | Pattern.window(300, 20)
     arrays = inputs(pattern, np.float32)
@@ -146,14 +163,78 @@ def test_dense_stretches_take_the_matrix_unit(run, emulator, has_matrix_unit, dt
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, np.float16, np.float32])
 @pytest.mark.parametrize("sizes", [(3, 64), (40, 17)])
-def test_only_a_nan_makes_the_row_path_do_a_panel_again(run, emulator, dtype, sizes):
-    """That is a pass's last launch, and its lanes meet only if it has work."""
+def test_ordinary_input_has_no_panel_redone(run, redone, dtype, sizes):
     pattern = Pattern.window(100, 70)
     q, k, v, grad = inputs(pattern, dtype, *sizes, kv_heads=2)
     run(both_ways, q, k, v, grad, pattern, np.arange(100) % 3 > 0)
-    assert emulator.meetings == 0
     run(ol.sparse_attention, q, k, v, pattern)
-    assert emulator.meetings == 0
-    v[0, 0, 99, 0] = np.nan
-    run(ol.sparse_attention, q, k, v, pattern)
-    assert emulator.meetings > 0
+    assert redone.take() == (0, 0)
+
+
+@pytest.mark.parametrize("spoiled", range(5), ids=["q", "k", "v", "grad", "bias"])
+def test_a_nan_accounts_for_the_panels_that_it_has_redone(run, redone, spoiled):
+    pattern = Pattern.causal(40)
+    arrays = [*inputs(pattern, np.float32), np.zeros(pattern.nnz, np.float32)]
+    arrays[spoiled].flat[-1] = np.nan
+    run(both_ways, *arrays[:4], pattern, None, arrays[4])
+    counts = redone.take()
+    assert (counts.all >= 2, counts.unexplained) == (True, 0)
+
+
+def overflow_a_panel(run):
+    x = np.zeros((40, 1), np.float32)
+    run(ol.sparse_attention, x, x, x + np.float32(3e38), Pattern.causal(40))
+
+
+def test_panels_redone_on_finite_input_are_counted_in_every_pass(run, redone):
+    overflow_a_panel(run)
+    assert redone.take() == (1, 1)
+    x, pattern = np.zeros((40, 1), np.float32), Pattern.causal(40)
+    large = x + np.float32(1e30)
+    run(ol.sparse_attention_backward, large, x, x, large, x, x[:, 0], pattern)
+    assert redone.take() == (2, 2)
+
+
+def test_a_panel_redone_on_finite_input_fails_the_check(run, redone, monkeypatch):
+    monkeypatch.setattr(cli, "main", lambda arguments: overflow_a_panel(run))
+    with pytest.raises(AssertionError, match="1 panels of attention were redone"):
+        redone_panels.main(["check"])
+    redone.take()
+
+
+COARSE = {
+    "panels": Pattern.causal(70),
+    "a split panel": Pattern.causal((9, 2200)),
+    # Its pairs are on the panel path in one backward pass, and on the row path in the other.
+    "split rows and panels": hub(300) | Pattern.window(300, 20),
+}
+
+
+@pytest.mark.parametrize("name", COARSE)
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float32])
+def test_a_huge_bias_leaves_all_keys_their_equal_shares(run, name, dtype):
+    pattern = COARSE[name]
+    bias = np.full((2, pattern.nnz), ml_dtypes.finfo(dtype).min, dtype)
+    bias[0, pattern.nnz // 2 :] = 0
+    assert_as_on_the_cpu(run, inputs(pattern, dtype, 4, 4), pattern, bias=bias)
+
+
+def dv_of_ones(q, k, ones, pattern, scale):
+    out, lse = ol.sparse_attention(q, k, k, pattern, scale=scale, return_lse=True)
+    return ol.sparse_attention_backward(ones, q, k, k, out, lse, pattern, scale=scale)[2]
+
+
+@pytest.mark.parametrize("name", COARSE)
+@pytest.mark.parametrize(("dtype", "scale"), [(np.float32, 1e9), (np.float64, 1e18)])
+def test_the_weights_of_huge_scores_add_up_to_one(run, name, dtype, scale):
+    q, k, _, _ = inputs(COARSE[name], dtype, 24)
+    dv = run(dv_of_ones, q, k, np.ones_like(q), COARSE[name], scale)
+    np.testing.assert_allclose(dv.sum(2), 2 * q.shape[2], rtol=1e-6)
+
+
+def test_a_merged_lse_keeps_the_share_of_the_other_keys(run):
+    pattern = Pattern.window((40, 2), 40, 40)
+    q, k, ones = (np.ones((rows, 1), np.float32) for rows in (40, 2, 40))
+    lse = np.full(40, 1000 + np.log(8), np.float32)
+    dv = run(ol.sparse_attention_backward, ones, q, k, k, ones, lse, pattern, scale=1000)[2]
+    np.testing.assert_allclose(dv, 40 / 8, rtol=1e-4)

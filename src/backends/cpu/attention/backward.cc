@@ -5,6 +5,9 @@
 // does for dv. dq and dk also need the scale: dweight and mean carry one factor of it, and q and dq
 // the other. With a bias, whose gradient lacks the scale, the first factor comes in later.
 //
+// A recounted row has its top in place of lse. Its weights then lack a share, 1 / total, which goes
+// into its grad and grad_lse instead, since every term is linear in those.
+//
 // Where one key has all the weight, out is its value and the difference should be exactly 0. So
 // each path takes its means in the order in which it takes its dweights.
 #include <algorithm>
@@ -18,6 +21,7 @@
 #include "backends/cpu/attention/bias_gradient.h"
 #include "backends/cpu/attention/kernels.h"
 #include "backends/cpu/attention/key_feed.h"
+#include "backends/cpu/attention/recount.h"
 #include "backends/cpu/attention/scores.h"
 #include "backends/cpu/attention/softmax.h"
 #include "base/parallel.h"
@@ -32,8 +36,10 @@ class BackwardWorker {
   using T = SumOf<Storage>;
 
   BackwardWorker(const attention::BackwardProblem<Storage>& problem,
-                 const KeyTables<Storage>& tables, const BiasGradient<Storage>* dbias)
+                 const KeyTables<Storage>& tables, const Recount<Storage>& recount,
+                 const BiasGradient<Storage>* dbias)
       : problem_(problem),
+        recount_(recount),
         feed_(problem, tables),
         scorer_(problem),
         adjustments_(adjustments_for(problem)),
@@ -121,14 +127,14 @@ class BackwardWorker {
     const auto read = [&](const attention::Heads<const Storage>& from, int width, T factor, T* to) {
       read_row(place_.row_in(from, row), from.column_stride, width, factor, to);
     };
+    const auto [base, share] = recount_.weighting_of(place_, row);
     read(problem_.q, problem_.head_size, scorer_.query_factor, queries_[row]);
-    read(problem_.grad, problem_.value_size, 1, grads_[row]);
+    read(problem_.grad, problem_.value_size, share, grads_[row]);
     read(problem_.out, problem_.value_size, 1, out_[row]);
     // Where no key has weight, lse is -inf. As +inf it makes every weight 0 again.
-    const T lse = *place_.row_in(problem_.lse, row);
-    lse_[row] = lse == -kInfinity<T> ? kInfinity<T> : lse;
+    lse_[row] = base == -kInfinity<T> ? kInfinity<T> : base;
     grad_lse_[row] =
-        problem_.grad_lse ? *place_.row_in(*problem_.grad_lse, row) * dweight_factor_ : 0;
+        problem_.grad_lse ? *place_.row_in(*problem_.grad_lse, row) * share * dweight_factor_ : 0;
   }
 
   void run_panel(int first_row, std::span<const Band> bands) {
@@ -252,6 +258,7 @@ class BackwardWorker {
   }
 
   const attention::BackwardProblem<Storage>& problem_;
+  const Recount<Storage>& recount_;
   KeyFeed<Storage> feed_;
   Scorer<T> scorer_;
   std::unique_ptr<Adjustments<Storage>> adjustments_;
@@ -286,6 +293,8 @@ class BackwardWorker {
 template <class Storage>
 void attention_backward(const KernelCall& call) {
   const attention::BackwardProblem<Storage> problem(call);
+  Recount<Storage> recount(problem);
+  if (recount.is_needed()) recount_rows(problem, recount);
   const Schedule schedule(problem, kLanes<SumOf<Storage>>);
   const int threads = schedule.threads(5);
   KeyTables<Storage> tables(problem, schedule, threads, /*whole_heads=*/true);
@@ -294,8 +303,8 @@ void attention_backward(const KernelCall& call) {
   const auto run = [&](Interval heads) {
     const std::vector<Stripe> stripes = schedule.stripes_of(heads, threads);
     parallel_workers(std::ssize(stripes), threads, [&](TaskQueue& queue) {
-      const auto worker =
-          std::make_unique<BackwardWorker<Storage>>(problem, tables, dbias ? &*dbias : nullptr);
+      const auto worker = std::make_unique<BackwardWorker<Storage>>(problem, tables, recount,
+                                                                    dbias ? &*dbias : nullptr);
       while (queue.take()) {
         const Stripe& stripe = stripes[queue.task()];
         worker->run(stripe, schedule.bundles_of({stripe.key_head, stripe.key_head + 1}));

@@ -1,4 +1,4 @@
-// The forward pass.
+// The forward pass, and the recount that the backward pass takes from it.
 #include <algorithm>
 #include <array>
 #include <memory>
@@ -6,6 +6,7 @@
 #include "backends/cpu/attention/adjustments.h"
 #include "backends/cpu/attention/kernels.h"
 #include "backends/cpu/attention/key_feed.h"
+#include "backends/cpu/attention/recount.h"
 #include "backends/cpu/attention/scores.h"
 #include "backends/cpu/attention/softmax.h"
 #include "base/parallel.h"
@@ -72,8 +73,11 @@ class ForwardWorker {
  public:
   using T = SumOf<Storage>;
 
-  ForwardWorker(const attention::ForwardProblem<Storage>& problem, const KeyTables<Storage>& tables)
+  /// `out` is only prefetched, and may be null.
+  ForwardWorker(const attention::Inputs<Storage>& problem, const KeyTables<Storage>& tables,
+                const attention::Heads<Storage>* out)
       : problem_(problem),
+        out_(out),
         feed_(problem, tables),
         scorer_(problem),
         adjustments_(adjustments_for(problem)),
@@ -84,10 +88,10 @@ class ForwardWorker {
         scores_(std::max<int64_t>(KeyChunk::kCapacity * kPanelRows<T>, 2 * kPairValues)) {}
 
   /// Runs the group's rows over its keys. The result is valid until the next call.
-  const RunningRows<T>& attend(const Place& place, const Place& next) {
+  OARLOCK_NOINLINE const RunningRows<T>& attend(const Place& place, const Place& next) {
     place_ = place;
     feed_.start(place, next);
-    feed_.expect_rows(place, problem_.out, problem_.value_size);
+    if (out_ != nullptr) feed_.expect_rows(place, *out_, problem_.value_size);
     feed_.expect_rows(next, problem_.q, problem_.head_size);
     start_rows();
     if (adjustments_) adjustments_->start(place);
@@ -182,7 +186,8 @@ class ForwardWorker {
     });
   }
 
-  const attention::ForwardProblem<Storage>& problem_;
+  const attention::Inputs<Storage>& problem_;
+  const attention::Heads<Storage>* out_;
   KeyFeed<Storage> feed_;
   Scorer<T> scorer_;
   std::unique_ptr<Adjustments<Storage>> adjustments_;
@@ -195,12 +200,11 @@ class ForwardWorker {
   std::array<T, PairBatch::kMaxSegments> keep_;
 };
 
-}  // namespace
-
-template <class Storage>
-void attention_forward(const KernelCall& call) {
+/// Calls finish(place, rows, the group's first among them) for each group that is_wanted(place).
+template <class Storage, class IsWanted, class Finish>
+void attend_groups(const attention::Inputs<Storage>& problem, const attention::Heads<Storage>* out,
+                   const IsWanted& is_wanted, const Finish& finish) {
   using T = SumOf<Storage>;
-  const attention::ForwardProblem<Storage> problem(call);
   const Schedule schedule(problem, kLanes<T>);
   const std::span<const Bundle> bundles = schedule.bundles();
   const int threads = schedule.threads(2);
@@ -214,14 +218,15 @@ void attention_forward(const KernelCall& call) {
     if (tables.copy() == KeyTables<Storage>::Copy::kPerThread)
       in_a_row = pieces.size() / heads.size();
     parallel_workers(pieces.size(), threads, [&](TaskQueue& queue) {
-      const auto worker = std::make_unique<ForwardWorker<Storage>>(problem, tables);
+      const auto worker = std::make_unique<ForwardWorker<Storage>>(problem, tables, out);
       while (queue.take(in_a_row)) {
         const auto [place, piece] = schedule.piece_at(pieces.first + queue.task());
+        if (!is_wanted(place)) continue;
         const Place next =
             queue.holds_next() ? schedule.piece_at(pieces.first + queue.task() + 1).first : Place{};
         const RunningRows<T>& running = worker->attend(place, next);
         if (piece.partial_row < 0) {
-          write_outputs(problem, place, running, 0);
+          finish(place, running, 0);
         } else {
           running.copy(0, place.group->size(), partial,
                        place.bundle->first_partial_row + piece.partial_row);
@@ -236,19 +241,49 @@ void attention_forward(const KernelCall& call) {
     const Bundle& bundle = bundles[index];
     for (const SplitGroup& split : bundle.plan->split_groups) {
       const Place place{&bundle, &bundle.plan->groups[split.group]};
+      if (!is_wanted(place)) continue;
       const int64_t first = bundle.first_partial_row + split.partial_row;
       const int64_t rows = place.group->size();
       for (int64_t other = rows; other < rows * split.pieces; ++other) {
         partial.merge(first + other % rows, first + other);
       }
-      write_outputs(problem, place, partial, first);
+      finish(place, partial, first);
     }
   });
+}
+
+}  // namespace
+
+template <class Storage>
+void attention_forward(const KernelCall& call) {
+  const attention::ForwardProblem<Storage> problem(call);
+  attend_groups<Storage>(
+      problem, &problem.out, [](const Place&) { return true; },
+      [&](const Place& place, const RunningRows<SumOf<Storage>>& rows, int64_t first) {
+        write_outputs(problem, place, rows, first);
+      });
+}
+
+template <class Storage>
+void recount_rows(const attention::Inputs<Storage>& inputs, Recount<Storage>& recount) {
+  attention::Inputs<Storage> scores_alone = inputs;
+  scores_alone.value_size = 0;
+  scores_alone.dropout = {};
+  attend_groups<Storage>(
+      scores_alone, nullptr, [&](const Place& place) { return recount.is_needed_at(place); },
+      [&](const Place& place, const RunningRows<SumOf<Storage>>& rows, int64_t first) {
+        recount.record(place, &rows.tops[first], &rows.totals[first]);
+      });
 }
 
 template void attention_forward<float>(const KernelCall&);
 template void attention_forward<double>(const KernelCall&);
 template void attention_forward<Float16>(const KernelCall&);
 template void attention_forward<BFloat16>(const KernelCall&);
+
+template void recount_rows(const attention::Inputs<float>&, Recount<float>&);
+template void recount_rows(const attention::Inputs<double>&, Recount<double>&);
+template void recount_rows(const attention::Inputs<Float16>&, Recount<Float16>&);
+template void recount_rows(const attention::Inputs<BFloat16>&, Recount<BFloat16>&);
 
 OARLOCK_END_TARGET

@@ -11,6 +11,7 @@
 #include "backends/cpu/attention/schedule.h"
 #include "backends/cpu/attention/widened_keys.h"
 #include "backends/cpu/prefetch.h"
+#include "base/parallel.h"
 
 OARLOCK_BEGIN_TARGET
 
@@ -35,6 +36,8 @@ class KeyFeed {
   /// Turns to a group. `next` is where the thread goes after it, if known.
   void start(const Place& place, const Place& next) {
     group_ = place.group;
+    // Keys that are hidden, or are another task's, take time too.
+    count_work(group_->work);
     choice_ = {place.keys, in_.key_filter(place.bundle->batch)};
     const KeyTable<Storage> table = tables_.open(place.bundle->key_head);
     keys_.choose(table.keys);
@@ -74,6 +77,7 @@ class KeyFeed {
     if (!reader.read(*chunk)) return;
     if (band.cold) expect_chunk(*chunk).finish();
     for (bool more = true; more; std::swap(chunk, following)) {
+      count_work(kWorkPerStep);
       more = reader.read(*following);
       PrefetchQueue& queue = band.cold && more ? expect_chunk(*following) : upcoming_;
       visit(load(*chunk, queue));
@@ -84,6 +88,7 @@ class KeyFeed {
   void for_each_batch(const Visit& visit) {
     const int64_t bytes_per_key = sizeof(Storage) * (in_.head_size + in_.value_size);
     for (PairReader reader(*group_, choice_, bytes_per_key); reader.read(batch_);) {
+      count_work(kWorkPerStep);
       const int count = batch_.count + PairBatch::kLookahead;
       visit(Loaded<PairBatch, Storage>{batch_, keys_.load_rows(batch_.keys.data(), count),
                                        values_.load_rows(batch_.keys.data(), count), &upcoming_});
@@ -91,6 +96,23 @@ class KeyFeed {
   }
 
  private:
+  /// About the most that a chunk or a batch holds, in the plan's units.
+  static constexpr int64_t kWorkPerStep = PairBatch::kCapacity;
+  /// A few milliseconds at most.
+  static constexpr int64_t kProductsPerPoll = int64_t{1} << 23;
+
+  /// A task can take many seconds, so it looks for an interrupt as it goes.
+  void count_work(int64_t work) {
+    work_to_next_poll_ -= work;
+    if (work_to_next_poll_ >= 0) return;
+    work_to_next_poll_ = work_per_poll(in_);
+    stop_if_interrupted();
+  }
+
+  static int64_t work_per_poll(const attention::Geometry& in) {
+    return kProductsPerPoll / std::max(in.head_size + in.value_size, 32);
+  }
+
   Loaded<KeyChunk, T> load(const KeyChunk& chunk, PrefetchQueue& queue) {
     if constexpr (HalfFloat<Storage>) {
       widened_.load(chunk);
@@ -125,6 +147,7 @@ class KeyFeed {
 
   const attention::Inputs<Storage>& in_;
   typename KeyTables<Storage>::Reader tables_;
+  int64_t work_to_next_poll_ = work_per_poll(in_);
   const Group* group_ = nullptr;
   KeyChoice choice_;
   PrefetchQueue upcoming_;

@@ -137,6 +137,7 @@ class KeyTables {
   void copy_keys(int64_t head, Interval keys, Storage* copy) const {
     const KeyTable<Storage> from = original(head);
     for (int64_t first = keys.first; first < keys.end; first += kKeysPerStep) {
+      if (first > keys.first) stop_if_interrupted();
       const auto count = static_cast<int>(std::min(kKeysPerStep, keys.end - first));
       const auto key_at = [first](int place) { return first + place; };
       Storage* to = copy + first * width_;

@@ -4,6 +4,8 @@
 #include <array>
 #include <numeric>
 
+#include "base/parallel.h"
+
 namespace oarlock::cpu {
 namespace {
 
@@ -15,6 +17,8 @@ constexpr int kPlaceShift = kRowBits + 1;
 
 constexpr int kDigitBits = 8;
 constexpr size_t kLeastEventsForRadix = 96;
+// A pass over so many takes a millisecond.
+constexpr size_t kLeastEventsToPoll = 1 << 18;
 
 /// Orders keys by remainder and then by quotient, which makes a dilated run an interval.
 class Places {
@@ -45,6 +49,7 @@ void KeyUnion::sort_events() {
   }
   sorted_.resize(events_.size());
   for (int shift = kPlaceShift; differing >> shift != 0; shift += kDigitBits) {
+    if (events_.size() >= kLeastEventsToPoll) stop_if_interrupted();
     const auto digit = [shift](uint64_t event) { return (event >> shift) % (1U << kDigitBits); };
     std::array<size_t, 1U << kDigitBits> starts{};
     for (const uint64_t event : events_) {

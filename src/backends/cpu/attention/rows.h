@@ -13,6 +13,7 @@
 #include "backends/cpu/simd_math.h"
 #include "base/arithmetic.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "ops/attention/problem.h"
 
 OARLOCK_BEGIN_TARGET
@@ -165,28 +166,34 @@ class GradientRows {
 
   /// Takes over these keys of one head, and sets them to zero.
   void own(Storage* head, int64_t stride, KeyRange keys) {
-    const int64_t count = std::max(keys.end - keys.first, 0);
     owned_ = keys;
     results_ = {head + keys.first * stride, stride, 1};
     if constexpr (HalfFloat<Storage>) {
+      const int64_t count = std::max(keys.end - keys.first, 0);
       if (!scratch_ || count > scratch_rows_) scratch_.emplace(scratch_rows_ = count, width_);
-      scratch_->clear(0, count);
       sums_ = {(*scratch_)[0], scratch_->stride(), 1};
+      for_each_step([this](int64_t first, int64_t end) { scratch_->clear(first, end - first); });
     } else {
       sums_ = results_;
-      if (stride == width_) return std::fill(sums_.data, sums_.data + count * stride, T{0});
-      for (int64_t row = 0; row < count; ++row) {
-        std::fill_n(sums_.data + row * stride, width_, T{0});
-      }
+      for_each_step([&](int64_t first, int64_t end) {
+        if (stride == width_) {
+          return std::fill(sums_.data + first * stride, sums_.data + end * stride, T{0});
+        }
+        for (int64_t row = first; row < end; ++row) {
+          std::fill_n(sums_.data + row * stride, width_, T{0});
+        }
+      });
     }
   }
 
   /// Once the keys that it took over have all their terms.
   void finish() const {
     if constexpr (HalfFloat<Storage>) {
-      for (int64_t row = 0; row < owned_.end - owned_.first; ++row) {
-        write_row((*scratch_)[row], width_, T{1}, results_.data + row * results_.row_stride);
-      }
+      for_each_step([this](int64_t first, int64_t end) {
+        for (int64_t row = first; row < end; ++row) {
+          write_row((*scratch_)[row], width_, T{1}, results_.data + row * results_.row_stride);
+        }
+      });
     }
   }
 
@@ -203,6 +210,17 @@ class GradientRows {
   }
 
  private:
+  /// Calls visit(first, end) for its rows, a few megabytes at a time, as a head may have gigabytes.
+  template <class Visit>
+  void for_each_step(const Visit& visit) const {
+    const int64_t count = owned_.end - owned_.first;
+    const int64_t step = (int64_t{1} << 22) / std::max(width_, 1);
+    for (int64_t first = 0; first < count; first += step) {
+      if (first > 0) stop_if_interrupted();
+      visit(first, std::min(first + step, count));
+    }
+  }
+
   int width_;
   KeyRange owned_;
   /// Both start at the first key that it owns.

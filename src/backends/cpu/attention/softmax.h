@@ -116,7 +116,7 @@ OARLOCK_NOINLINE void absorb_pairs(Segments segments, const T* scores, T* weight
   }
 }
 
-/// The log of a weight, from its row's finished lse. Rounding can leave that below a huge score.
+/// The log of a weight, from its row's finished lse. Rounding can leave that below a score.
 template <class V>
 OARLOCK_INLINE V log_weight(V score, V lse) {
   return min(V{}, score - lse);

@@ -56,7 +56,8 @@ class Adjuster {
 
   /// As the plain `differentiate`, but the weight is 0 if it is dropped. Of the lanes that share a
   /// pair, one `writes` the bias's gradient.
-  OARLOCK_DEVICE void differentiate(Sum& score, Sum& gradient, Summary<Sum> query, int32_t row,
+  template <class Known>
+  OARLOCK_DEVICE void differentiate(Sum& score, Sum& gradient, Known query, int32_t row,
                                     int32_t column, bool writes) const {
     const auto [slope, place] = adjust(score, row, column);
     const Sum kept = drops(row, column) ? 0 : 1;
@@ -84,11 +85,9 @@ class Adjuster {
       score = cap * bend_of(score, cap);
     }
     if (const Matrices<T>& bias = settings().bias; bias.data != nullptr) {
-      const int64_t own_head = (job_.pattern_has_batch ? head_.batch * job_.pattern_heads : 0) +
-                               (job_.pattern_heads > 1 ? head_.index : 0);
-      found.place = find_place(settings().places,
-                               own_head * job_.queries + (kPass == Pass::kKeys ? column : row),
-                               kPass == Pass::kKeys ? row : column);
+      found.place =
+          find_place(job_.pattern, job_.line_of(head_, kPass == Pass::kKeys ? column : row),
+                     kPass == Pass::kKeys ? row : column);
       score += widen(bias.start(head_)[found.place * bias.row_stride]);
     }
     return found;

@@ -10,7 +10,9 @@
 #include "backends/gpu/attention/finishing.h"
 #include "backends/gpu/attention/job.h"
 #include "backends/gpu/attention/panel_path.h"
+#include "backends/gpu/attention/redone_panels.h"
 #include "backends/gpu/attention/row_path.h"
+#include "backends/gpu/attention/summaries.h"
 #include "backends/gpu/kernels.h"
 #include "backends/gpu/queue.h"
 
@@ -78,7 +80,7 @@ PlanView plan_for(const Call& call, const Queue& queue, bool rows_are_keys, bool
   return call.plan("pattern", (rows_are_keys ? 2 : 0) + (allows_panels ? 1 : 0), make).view;
 }
 
-Places places_for(const Call& call, const Queue& queue) {
+Places places_for(const Call& call, const Queue& queue, bool has_bias) {
   const OarlockArgument& given = call.raw_input("pattern");
   const auto make = [&] {
     const std::vector<int64_t> pairs = pairs_before_runs(download_pattern(queue, given));
@@ -90,7 +92,8 @@ Places places_for(const Call& call, const Queue& queue) {
   constexpr int kAfterThePlans = 4;
   return {static_cast<const int64_t*>(given.parts[0].data),
           static_cast<const Run*>(given.parts[1].data),
-          static_cast<const int64_t*>(call.plan("pattern", kAfterThePlans, make).get())};
+          has_bias ? static_cast<const int64_t*>(call.plan("pattern", kAfterThePlans, make).get())
+                   : nullptr};
 }
 
 template <class T>
@@ -162,7 +165,6 @@ Adjustments<T> adjustments_of(const Call& call, const Queue& queue, int64_t head
   if (call.has("bias") && call.input("bias").size() > 0) {
     own.bias = matrices_of<T>(call.input("bias"), heads);
     own.pairs = call.input("bias").shape(2);
-    own.places = places_for(call, queue);
   }
   own.are_on = dropout.is_on() || own.softcap > 0 || own.pairs > 0;
   return own;
@@ -187,6 +189,7 @@ Job<T> start_job(const Call& call, const Queue& queue) {
                                               : 1 / std::sqrt(larger<int64_t>(q.shape(3), 1)));
   if (call.has("key_mask")) read_key_mask(call, queue, job);
   job.adjustments = adjustments_of<T>(call, queue, job.heads);
+  job.pattern = places_for(call, queue, job.adjustments.pairs > 0);
   return job;
 }
 
@@ -228,7 +231,7 @@ void run_pass(const Call& call, const Queue& queue, Job<T> job) {
   const PlanView& plan = job.plan =
       plan_for(call, queue, kPass == Pass::kKeys, panels.function != nullptr);
   if (const int64_t partials = plan.partials * job.copies; partials > 0) {
-    if (kPass == Pass::kForward) job.partial_lse = scratch<Sum>(call, partials);
+    if (kPass == Pass::kForward) job.partial_tallies = scratch<Tally<Sum>>(call, partials);
     for (Results<T>& results : job.results) {
       results.partial = scratch<Sum>(call, partials * results.width);
     }
@@ -261,18 +264,21 @@ void forward(const Call& call) {
   run_pass<Pass::kForward>(call, queue, job);
 }
 
+/// Sets the job's summaries and recounts.
 template <class T>
-const Summary<SumOf<T>>* summarise(const Call& call, const Queue& queue, const Job<T>& job) {
+void summarise(const Call& call, const Queue& queue, Job<T>& job) {
   using Sum = SumOf<T>;
   const int64_t count = call.input("lse").size();
   const auto input = [&](const char* name) {
     return call.has(name) ? matrices_of<Sum>(call.input(name), job.heads) : Matrices<Sum>{};
   };
-  auto* summaries = scratch<Summary<Sum>>(call, count);
-  queue.launch(summarise_queries<T>, threads_for(count * team_for(job.rows[1].width)), job.rows[1],
-               matrices_of<T>(call.input("out"), job.heads), input("lse"), input("grad_lse"),
-               job.heads, job.queries, count, summaries);
-  return summaries;
+  // One allocation serves both, as each costs a call to the framework.
+  std::byte* memory =
+      scratch<std::byte>(call, count * int64_t{sizeof(Summary<Sum>) + sizeof(Weighting<Sum>)});
+  job.summaries = reinterpret_cast<Summary<Sum>*>(memory);
+  job.recounts = reinterpret_cast<Weighting<Sum>*>(job.summaries + count);
+  queue.launch(summarise_queries<T>, threads_for(count * team_for(job.rows[1].width)), job, count,
+               matrices_of<T>(call.input("out"), job.heads), input("lse"), input("grad_lse"));
 }
 
 /// `job` is that for the queries.
@@ -325,7 +331,7 @@ void backward(const Call& call) {
   }
   Job<T> job = start_job<T>(call, queue);
   job.rows[1] = matrices_of<T>(call.input("grad"), job.heads);
-  job.summaries = summarise(call, queue, job);
+  summarise(call, queue, job);
   run_pass_for_queries(call, queue, job);
   run_pass_for_keys(call, queue, job);
 }
@@ -345,3 +351,21 @@ void add_attention_kernels(extension::Library& library) {
 }
 
 }  // namespace oarlock::gpu
+
+/// For tests: writes the two counts of RedonePanels, once the device has done all that is queued.
+/// It returns false if the device fails.
+extern "C" OARLOCK_ABI_EXPORT bool oarlock_count_redone_panels(int device, uint64_t* counts) {
+  using namespace oarlock::gpu;
+  using attention::RedonePanels;
+  try {
+    const Queue queue(device, nullptr);
+    check(OARLOCK_GPU(DeviceSynchronize)(), "finish the queued work");
+    const std::shared_ptr<void> copy = queue.allocate_lasting(sizeof(RedonePanels));
+    queue.launch(attention::read_redone_panels, threads_for(1),
+                 static_cast<RedonePanels*>(copy.get()));
+    queue.download(counts, copy.get(), sizeof(RedonePanels));
+    return true;
+  } catch (const oarlock::Error&) {
+    return false;
+  }
+}

@@ -2,33 +2,9 @@
 #pragma once
 
 #include "backends/gpu/attention/job.h"
-#include "backends/gpu/attention/slices.h"
 #include "backends/gpu/attention/softmax.h"
 
 namespace oarlock::gpu::attention {
-
-/// A team of lanes for each query. The last two inputs have a width of 1, and one may be missing.
-template <class T>
-__global__ void summarise_queries(Matrices<T> grad, Matrices<T> out, Matrices<SumOf<T>> lse,
-                                  Matrices<SumOf<T>> grad_lse, int64_t heads, int64_t queries,
-                                  int64_t count, Summary<SumOf<T>>* summaries) {
-  using Sum = SumOf<T>;
-  const int team = team_for(out.width);
-  const int teams = kWarp / team;
-  for (const int64_t work : items_of_warp(ceil_div(count, teams))) {
-    const int64_t place = smaller(work * teams + lane_index() / team, count - 1);
-    const Head head{place / queries / heads, place / queries % heads};
-    const auto query = static_cast<int32_t>(place % queries);
-    const Sum mean = sum_lanes(
-        share_of_dot(grad, grad.start(head), query, out, out.start(head), query, team), 1, team);
-    if (lane_index() % team != 0) continue;
-    const auto read = [&](const Matrices<Sum>& from) {
-      return from.data == nullptr ? 0 : from.start(head)[query * from.row_stride];
-    };
-    const Sum own = read(lse);
-    summaries[place] = {own == -infinity<Sum>() ? infinity<Sum>() : own, mean - read(grad_lse)};
-  }
-}
 
 inline constexpr int kJoinThreads = 256;
 
@@ -46,15 +22,15 @@ __global__ void __launch_bounds__(kJoinThreads) join_pieces(const Job<T> job) {
       return copy * job.plan.partials + split.first_partial + piece * split.partial_step;
     };
     const RowWriter<T> writer(job, job.head_of(split.head, copy), split.row, copy, -1);
-    // A piece's lse is its score in a softmax of the pieces.
     Softmax<Sum> softmax;
     if (kIsForward) {
       for (int piece = lane_index(); piece < split.pieces; piece += kWarp) {
-        softmax.raise(job.partial_lse[place_of(piece)]);
-        softmax.add(job.partial_lse[place_of(piece)]);
+        const Tally<Sum> tally = job.partial_tallies[place_of(piece)];
+        softmax.raise(tally.top);
+        softmax.total += softmax.weight_of(tally);
       }
       softmax.join_lanes(1);
-      if (thread_index() == 0) writer.write_lse(softmax.lse());
+      if (thread_index() == 0) writer.write_lse(softmax);
     }
     OARLOCK_UNROLL
     for (int which = 0; which < 2; ++which) {
@@ -64,7 +40,7 @@ __global__ void __launch_bounds__(kJoinThreads) join_pieces(const Job<T> job) {
         Sum sum[1] = {};
         for (int piece = warp_index(); piece < split.pieces; piece += kWarps) {
           const int64_t place = place_of(piece);
-          const Sum weight = kIsForward ? exponential(job.partial_lse[place] - softmax.top) : 1;
+          const Sum weight = kIsForward ? softmax.weight_of(job.partial_tallies[place]) : 1;
           sum[0] = multiply_add(weight, results.partial[place * results.width + item], sum[0]);
         }
         shares[thread_index()] = sum[0];

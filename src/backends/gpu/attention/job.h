@@ -17,15 +17,24 @@
 #include "backends/gpu/attention/plan.h"
 #include "backends/gpu/numbers.h"
 #include "backends/gpu/threads.h"
+#include "ops/attention/coarse_lse.h"
 #include "ops/attention/dropout.h"
 
 namespace oarlock::gpu::attention {
+
+using oarlock::attention::is_coarse;
+using oarlock::attention::recount_explains;
 
 enum class Pass { kForward, kQueries, kKeys };
 
 struct Head {
   int64_t batch;
   int64_t index;
+};
+
+struct Query {
+  Head head;
+  int32_t index;
 };
 
 /// A [B, H, L, D] input, where `group` heads of q share each of its heads.
@@ -74,8 +83,23 @@ template <class Sum>
 struct alignas(2 * sizeof(Sum)) Summary {
   /// +inf where no key has weight.
   Sum lse;
-  /// Of the weights' gradients.
+  /// Of the weights' gradients. NaN where lse is coarse, for the reason in summaries.h.
   Sum mean;
+};
+
+/// The same for the row path, with lse in two parts, so that it may be a recount.
+template <class Sum>
+struct Weighting {
+  Sum top;
+  Sum log_total;
+  Sum mean;
+};
+
+/// A row's top score, and its total of exp(score - top), over some of its columns.
+template <class Sum>
+struct alignas(2 * sizeof(Sum)) Tally {
+  Sum top;
+  Sum total;
 };
 
 template <class T>
@@ -99,7 +123,7 @@ struct PlanView {
   int64_t partials;
 };
 
-/// The pattern's runs, and for each the pairs before it in its head.
+/// The pattern's runs and, if there is a bias, for each the pairs before it in its head.
 struct Places {
   const int64_t* offsets;
   const Run* runs;
@@ -114,7 +138,6 @@ struct Adjustments {
   SumOf<T> softcap;
   /// With a row for each pair, and null data for none.
   Matrices<T> bias;
-  Places places;
   /// For each head of q, `pairs` gradients of scores.
   SumOf<T>* dscores;
   int64_t pairs;
@@ -141,17 +164,40 @@ struct Job {
     return (head.batch * heads + head.index) * length + index;
   }
 
+  /// The inverse of place_of, for queries.
+  [[nodiscard]] OARLOCK_DEVICE Query query_at(int64_t place) const {
+    return {{place / queries / heads, place / queries % heads},
+            static_cast<int32_t>(place % queries)};
+  }
+
+  /// The query's row of the pattern, counted through all the pattern's heads.
+  [[nodiscard]] OARLOCK_DEVICE int64_t line_of(Head head, int32_t query) const {
+    const int64_t own_head =
+        (pattern_has_batch ? head.batch * pattern_heads : 0) + (pattern_heads > 1 ? head.index : 0);
+    return own_head * queries + query;
+  }
+
+  [[nodiscard]] OARLOCK_DEVICE Weighting<Sum> weighting_of(Head head, int32_t query) const {
+    const int64_t place = place_of(head, query, queries);
+    const Summary<Sum> summary = summaries[place];
+    return is_coarse<T>(summary.lse) ? recounts[place]
+                                     : Weighting<Sum>{summary.lse, 0, summary.mean};
+  }
+
   [[nodiscard]] OARLOCK_DEVICE bool hides(Head head, int32_t key) const {
     return key_mask != nullptr && key_mask[head.batch * mask_stride + key] == 0;
   }
 
   PlanView plan;
+  Places pattern;
   Matrices<T> rows[2];
   Matrices<T> columns[2];
   Results<T> results[2];
   Sum* lse;
-  Sum* partial_lse;
-  const Summary<Sum>* summaries;
+  Tally<Sum>* partial_tallies;
+  Summary<Sum>* summaries;
+  /// Only a query whose lse is coarse has its own written.
+  Weighting<Sum>* recounts;
   const uint8_t* key_mask;
   /// For each copy of each panel's task, whether the row path must do it again.
   uint8_t* spoiled;
@@ -190,8 +236,14 @@ class RowWriter {
     }
   }
 
-  OARLOCK_DEVICE void write_lse(Sum lse) const {
-    (is_partial_ ? job_.partial_lse : job_.lse)[place_] = lse;
+  /// A piece keeps both parts of its lse, as their sum may be too coarse to weigh it by.
+  template <class Softmax>
+  OARLOCK_DEVICE void write_lse(const Softmax& softmax) const {
+    if (is_partial_) {
+      job_.partial_tallies[place_] = {softmax.top, softmax.total};
+    } else {
+      job_.lse[place_] = softmax.lse();
+    }
   }
 
  private:

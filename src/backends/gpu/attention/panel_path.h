@@ -10,6 +10,21 @@
 
 namespace oarlock::gpu::attention {
 
+/// A power of two for a row's gradients of scores, which keeps the largest so far just within
+/// float16's range.
+struct RangeScale {
+  /// Gives the factor for what was summed under the old one.
+  OARLOCK_DEVICE float fit(float largest) {
+    if (!(largest * factor >= 0x1p15F)) return 1;
+    constexpr uint32_t kExponentBits = 0x7f800000;
+    const float old = factor;
+    factor = 0x1p14F / bits_as<float>(bits_as<uint32_t>(largest) & kExponentBits);
+    return factor / old;
+  }
+
+  float factor = 0x1p64F;
+};
+
 /// One warp's share of a task.
 template <class T, Pass kPass, int kWidth, bool kAdjusts>
 class PanelWorker {
@@ -62,10 +77,12 @@ class PanelWorker {
       if constexpr (kPass == Pass::kForward) {
         const Softmax<Sum>& softmax = softmax_[Tiles::own_row_of(item)];
         write(writer, 1, item, softmax.factor() * gain, probe);
-        if (Tiles::column_of(item) == 0) writer.write_lse(softmax.lse());
+        if (Tiles::column_of(item) == 0) writer.write_lse(softmax);
       } else {
         const Sum keep = kPass == Pass::kKeys && job_.hides(head_, row) ? 0 : 1;
-        write(writer, 0, item, keep * job_.scale, probe);
+        Sum factor = keep * job_.scale;
+        if constexpr (Tiles::kHasNarrowRange) factor /= ranges_[Tiles::own_row_of(item)].factor;
+        write(writer, 0, item, factor, probe);
         if (kPass == Pass::kKeys) write(writer, 1, item, keep * gain, probe);
       }
     }
@@ -130,7 +147,7 @@ class PanelWorker {
       for_each(scores, [&](Sum& score, int tile, int item) {
         differentiate(score, gradients[tile][item], summary_of(chunk, tile, item));
       });
-      Tiles::add(gradients, chunk.lines[0], job_.columns[0].width, sums_[0]);
+      add_gradients(chunk, gradients);
     }
   }
 
@@ -165,8 +182,31 @@ class PanelWorker {
         Sum& gradient = gradients[tile][item] = dweights[tile][item];
         adjuster.differentiate(score, gradient, summary_of(chunk, tile, item), row, column, true);
       });
-      Tiles::add(gradients, chunk.lines[0], job_.columns[0].width, sums_[0]);
+      add_gradients(chunk, gradients);
     }
+  }
+
+  OARLOCK_DEVICE void add_gradients(const typename Memory::Chunk& chunk, Dots& gradients) {
+    if constexpr (Tiles::kHasNarrowRange) fit_range(gradients);
+    Tiles::add(gradients, chunk.lines[0], job_.columns[0].width, sums_[0]);
+  }
+
+  OARLOCK_DEVICE void fit_range(Dots& gradients) {
+    float largest[Tiles::kRowsPerLane] = {};
+    for_each(gradients, [&](float gradient, int, int item) {
+      largest[Tiles::own_row_of(item)] = highest(largest[Tiles::own_row_of(item)], fabsf(gradient));
+    });
+    OARLOCK_UNROLL
+    for (int row = 0; row < Tiles::kRowsPerLane; ++row) {
+      const float fade = ranges_[row].fit(highest_of_lanes(largest[row], kMates, 4 * kMates));
+      if (fade == 1) continue;
+      for_each(sums_[0], [&](float& sum, int, int item) {
+        if (Tiles::own_row_of(item) == row) sum *= fade;
+      });
+    }
+    for_each(gradients, [&](float& gradient, int, int item) {
+      gradient *= ranges_[Tiles::own_row_of(item)].factor;
+    });
   }
 
   /// Turns scores into weights. A row's lanes share its top, and each has a part of its total.
@@ -209,6 +249,7 @@ class PanelWorker {
   Head head_;
   const int32_t* rows_;
   Softmax<Sum> softmax_[Tiles::kRowsPerLane];
+  RangeScale ranges_[Tiles::kRowsPerLane];
   Summary<Sum> summaries_[Tiles::kRowsPerLane];
   Sum sums_[2][kWidth / kTile][kItems] = {};
 };

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/attention/adjusting.h"
 #include "backends/gpu/attention/job.h"
+#include "backends/gpu/attention/redone_panels.h"
 #include "backends/gpu/attention/slices.h"
 #include "backends/gpu/attention/softmax.h"
 
@@ -43,7 +44,7 @@ class RowWorker {
       own_[which].template load<kIsLean>(job.rows[which], job.rows[which].start(head), row,
                                          own_item_);
     }
-    if (kPass == Pass::kQueries) summary_ = job.summaries[job.place_of(head, row, job.queries)];
+    if (kPass == Pass::kQueries) weighting_ = job.weighting_of(head, row);
   }
 
   /// `masks` are those of `listed`, or null, and `bit` is this row's in them.
@@ -76,7 +77,7 @@ class RowWorker {
     if constexpr (kPass == Pass::kForward) {
       const Sum fade = softmax_.join_lanes(team_);
       finish_sums(writer, 1, fade, softmax_.factor() * gain);
-      if (lane_index() == 0 && first_item_ == 0) writer.write_lse(softmax_.lse());
+      if (lane_index() == 0 && first_item_ == 0) writer.write_lse(softmax_);
     } else {
       finish_sums(writer, 0, 1, job_.scale);
       if (kPass == Pass::kKeys) finish_sums(writer, 1, 1, gain);
@@ -124,14 +125,12 @@ class RowWorker {
       OARLOCK_UNROLL
       for (int item = 0; item < kBatch; ++item) {
         if (columns[item] < 0) continue;
-        if (kPass == Pass::kKeys) {
-          summary_ = job_.summaries[job_.place_of(head_, columns[item], job_.queries)];
-        }
+        if (kPass == Pass::kKeys) weighting_ = job_.weighting_of(head_, columns[item]);
         if (adjusts()) {
-          adjuster().differentiate(dots[0][item], dots[1][item], summary_, row_, columns[item],
+          adjuster().differentiate(dots[0][item], dots[1][item], weighting_, row_, columns[item],
                                    /*writes=*/own_item_ == 0);
         } else {
-          differentiate(dots[0][item], dots[1][item], summary_);
+          differentiate(dots[0][item], dots[1][item], weighting_);
         }
         slices[0][item].add_to(sums_[0], dots[1][item]);
         if (kPass == Pass::kKeys) slices[1][item].add_to(sums_[1], dots[0][item]);
@@ -178,7 +177,7 @@ class RowWorker {
   int own_item_;
   const T* starts_[2];
   Slice<T> own_[kProducts];
-  Summary<Sum> summary_{};
+  Weighting<Sum> weighting_{};
   Softmax<Sum> softmax_;
   Sum sums_[2][kSliceItems] = {};
 };
@@ -218,6 +217,7 @@ __global__ void __launch_bounds__(kRowThreads) attend_rows(const Job<T> job) {
       continue;
     const Task task = is_panel ? plan.panel_tasks[redone / kRedoingWarps] : plan.row_tasks[item];
     const Head head = job.head_of(task.head, copy);
+    if (is_panel && redone % kRedoingWarps == 0) count_redone_panel<kPass>(job, task, head);
     const int32_t* listed =
         (is_panel ? plan.panel_columns : plan.row_columns).data + task.first_listed;
     const uint64_t* masks = is_panel ? plan.masks.data + task.first_listed : nullptr;

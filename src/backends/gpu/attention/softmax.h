@@ -19,6 +19,12 @@ OARLOCK_DEVICE float logarithm(float value) {
 OARLOCK_DEVICE double logarithm(double value) {
   return log(value);
 }
+OARLOCK_DEVICE float square_root(float value) {
+  return sqrtf(value);
+}
+OARLOCK_DEVICE double square_root(double value) {
+  return sqrt(value);
+}
 /// It passes over a NaN, which then shows in the weights.
 OARLOCK_DEVICE float highest(float one, float other) {
   return fmaxf(one, other);
@@ -51,6 +57,11 @@ struct Softmax {
     return weight;
   }
 
+  /// The weight of a piece of the row.
+  [[nodiscard]] OARLOCK_DEVICE Sum weight_of(Tally<Sum> piece) const {
+    return piece.total * exponential(piece.top - top);
+  }
+
   /// Takes in what every `step`th lane has seen, and gives the factor as `raise` does.
   OARLOCK_DEVICE Sum join_lanes(int step) {
     const Sum fade = raise(highest_of_lanes(top, step, kWarp));
@@ -69,9 +80,15 @@ struct Softmax {
 /// Turns a score into its weight, and the weight's gradient into the score's.
 template <class Sum>
 OARLOCK_DEVICE void differentiate(Sum& score, Sum& gradient, Summary<Sum> query) {
-  // A rounded lse can fall below a huge score, but no weight is above 1.
+  // A rounded lse can fall below a score, but no weight is above 1.
   score = exponential(smaller(score - query.lse, Sum{0}));
   gradient = score * (gradient - query.mean);
+}
+
+template <class Sum>
+OARLOCK_DEVICE void differentiate(Sum& score, Sum& gradient, Weighting<Sum> query) {
+  score -= query.top;
+  differentiate(score, gradient, Summary<Sum>{query.log_total, query.mean});
 }
 
 }  // namespace oarlock::gpu::attention

@@ -25,8 +25,10 @@ struct MatrixTiles {
   static constexpr int kRowMateStep = matrix::kRowMateStep;
   /// So many items in a row are neighbours in a row of the tile.
   static constexpr int kNeighbours = 2;
-  /// For weights, which are at most 1. Float16 would otherwise lose those below 2^-25.
-  static constexpr float kWeightScale = std::is_same_v<T, Float16> ? 0x1p15F : 1;
+  /// Whether `add` loses factors below 2^-25, and overflows from 2^16 on.
+  static constexpr bool kHasNarrowRange = std::is_same_v<T, Float16>;
+  /// For weights, which are at most 1.
+  static constexpr float kWeightScale = kHasNarrowRange ? 0x1p15F : 1;
   static constexpr int kStrideBytes = kStride * sizeof(T);
 
   OARLOCK_DEVICE static constexpr int own_row_of(int item) { return matrix::own_row_of(item); }
@@ -99,6 +101,7 @@ struct LaneTiles {
   using Sum = SumOf<T>;
 
   static constexpr int kNeighbours = 4;
+  static constexpr bool kHasNarrowRange = false;
   static constexpr Sum kWeightScale = 1;
   static constexpr int kItems = kTile * kTile / kWarp;
   static constexpr int kRowsPerLane = kItems / 4;
