@@ -20,13 +20,11 @@ BUILD_PACKAGE := $(PIP) install --no-build-isolation --config-settings build-dir
 INSTALL := "$(VENV)/bin/uv" pip install --quiet
 IN_FRAMEWORKS := PYTHONPATH="$(CURDIR)/$(PEERS_BUILD)/site" "$(PEERS)/bin/python" -m pytest -q
 EMULATED := $(CURDIR)/build/emulated/tests/gpu/emulator/emulated
-GPU_VARIABLES := PYTHONPATH="$(CURDIR)/build/gpu/site" OARLOCK_EXTENSIONS_DIR="$(CURDIR)/build/gpu/extensions"
-ON_GPU := $(GPU_VARIABLES) $(PYTHON)
 PACKAGE_SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src python -not -path '*__pycache__*')
 CXX_SOURCES := $(shell find bench examples include python src tests -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu' -o -name '*.h')
 
 .PHONY: help demo test test-cpp test-python test-frameworks test-versions test-portability test-installs fuzz
-.PHONY: test-gpu test-gpu-emulated bench-gpu emulators frameworks gpu-package
+.PHONY: test-gpu test-gpu-emulated bench-gpu emulators frameworks
 .PHONY: lint lint-workflows format bench bench-race bench-frameworks bench-models bench-extension
 .PHONY: bench-kernels bench-sweeps peers clean
 .PRECIOUS: .venv/has-%
@@ -73,24 +71,12 @@ test-gpu-emulated: emulators frameworks .venv/has-oarlock .venv/has-test ## Run 
 	OARLOCK_TEST_GPU="$(EMULATED)_sm80.so" $(IN_FRAMEWORKS) tests/gpu/posing $(ARGS)
 
 # With PYTHON's own packages and no network, for the NVIDIA GPU that is there.
-gpu-package test-gpu bench-gpu: export PATH := $(OUTER_PATH)
-gpu-package:
-	cmake -B build/gpu --log-level=WARNING -DOARLOCK_BUILD_PYTHON=ON -DOARLOCK_BUILD_GPU=ON \
-	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" \
-	  -DOARLOCK_GPU_ARCHITECTURES="$$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader -i 0 | tr -d .)"
-	cmake --build build/gpu --parallel "$$(getconf _NPROCESSORS_ONLN)"
-	cmake --install build/gpu --prefix build/gpu/site >/dev/null
-	cp -r python/oarlock build/gpu/site
+test-gpu bench-gpu: export PATH := $(OUTER_PATH)
+test-gpu: ## On a GPU: build, test and time the kernels, in stages (ARGS=kernels, for one)
+	$(PYTHON) tests/gpu/stages.py $(ARGS)
 
-test-gpu: gpu-package ## On a GPU: check the kernels, run their tests, and run compute-sanitizer
-	$(ON_GPU) -m oarlock check --device cuda
-	$(ON_GPU) -m pytest -q tests/gpu/kernels tests/gpu/hardware $(ARGS)
-	for tool in memcheck racecheck synccheck; do \
-	  $(GPU_VARIABLES) compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) tests/gpu/tour.py cuda || exit; \
-	done
-
-bench-gpu: gpu-package ## On a GPU: race PyTorch (ARGS=inverse, for one)
-	$(ON_GPU) bench/gpu_race.py $(ARGS)
+bench-gpu: ## On a GPU: race PyTorch (ARGS=inverse, for one)
+	$(PYTHON) tests/gpu/stages.py benchmarks --only="$(ARGS)"
 
 test-portability: .venv/has-oarlock ## Run the C++ tests on other platforms (see docs/platforms.md)
 	tests/portability.sh $(ARGS)

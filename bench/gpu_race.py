@@ -202,10 +202,14 @@ def main() -> None:
     wrong = 0
     for name in [options.operator] if options.operator else SUITES:
         for heat in SUITES[name](track):
-            print(line := report(track, heat, speed), flush=True)
+            try:
+                line = report(track, heat, speed)
+            except (ol.DeviceError, MemoryError) as error:
+                line = f"{heat.name:32} {error} WRONG"
+            print(line, flush=True)
             wrong += line.endswith("WRONG")
     if wrong:
-        parser.exit(1, f"{wrong} answers differ from the peers'\n")
+        parser.exit(1, f"{wrong} answers are missing, or differ from the peers'\n")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
-"""The libraries' own GPU arrays, which need a real GPU."""
+"""PyTorch's own tensors, which need a real GPU."""
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import needs
@@ -11,19 +10,14 @@ import oarlock as ol
 needs.packages("torch")
 import torch
 
-from torch_calls import CALLS, PATTERN, result_and_gradient
-
-X = np.random.default_rng(0).random((70, 16), np.float32)
+from attending import X, attend
+from torch_calls import CALLS, result_and_gradient
 
 
 @pytest.fixture(autouse=True)
-def _need_a_gpu(device):
+def _need_a_gpu():
     if not torch.cuda.is_available():
         needs.missing("this PyTorch sees no GPU")
-
-
-def attend(x):
-    return ol.sparse_attention(x, x, x, PATTERN)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -51,26 +45,3 @@ def test_a_users_own_kernel(device, monkeypatch):
     x = torch.tensor([-2.0, 3.0], device="cuda", requires_grad=True)
     y = ol.extension.load("mine", sources).leaky_relu(x, 0.5)
     assert (y.tolist(), torch.autograd.grad(y.sum(), x)[0].tolist()) == ([-1, 3], [0.5, 1])
-
-
-def test_jax(monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    jax = pytest.importorskip("jax")
-    if jax.default_backend() == "cpu":
-        pytest.skip("this JAX is for CPUs")
-    x = jax.numpy.asarray(X)
-    for function in (attend, jax.jit(attend)):
-        np.testing.assert_allclose(function(x), attend(X), atol=1e-5)
-
-
-def test_cupy():
-    cupy = pytest.importorskip("cupy")
-    with cupy.cuda.Stream(non_blocking=True):
-        np.testing.assert_allclose(attend(cupy.asarray(X)).get(), attend(X), atol=1e-5)
-
-
-def test_paddle():
-    paddle = pytest.importorskip("paddle")
-    if not paddle.is_compiled_with_cuda():
-        pytest.skip("this Paddle is for CPUs")
-    np.testing.assert_allclose(attend(paddle.to_tensor(X, place="gpu")), attend(X), atol=1e-5)
