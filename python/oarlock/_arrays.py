@@ -70,10 +70,17 @@ def like(model: Any, result: NDArray[Any]) -> Any:
 
 
 def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
-    if np.ma.is_masked(value):
+    if _is_masked(value):
         raise TypeError(f"{who}: {name} has masked entries, but must be a plain array")
     array: NDArray[Any] = _read(who, name, value, _view)
     return array
+
+
+def _is_masked(value: Any) -> bool:
+    """NumPy drops the masks of a list's items. A list of numbers may be long, and has none."""
+    if isinstance(value, list | tuple):
+        return bool(value) and not np.isscalar(value[0]) and any(map(_is_masked, value))
+    return bool(np.ma.is_masked(value))
 
 
 def _view(value: Any) -> NDArray[Any]:
@@ -92,13 +99,14 @@ def _read(who: str, name: str, value: Any, exchange: Callable[[Any], Any]) -> An
     exchanges = _exchanges(value)
     if exchanges and type(value).__name__.endswith("Tracer"):
         raise TypeError(f"{who}: {name} is traced, but its values must be known: make it outside")
+    if is_dense_tensor(value):
+        value = readable(who, name, value)
     if exchanges and not _is_on_host(value):
         raise _core.DeviceError(
             f"{who}: {name} is on {getattr(value, 'device', 'a device')}, but must be on the CPU"
         )
-    plain = readable(who, name, value) if is_dense_tensor(value) else value
     try:
-        return exchange(plain) if exchanges else np.asarray(value)
+        return exchange(value) if exchanges else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         came = getattr(value, "dtype", type(value).__name__)
         raise TypeError(f"{who}: {name} ({came}) cannot be read as an array: {error}") from error

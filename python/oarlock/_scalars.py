@@ -4,8 +4,7 @@ import numbers
 import operator
 from typing import Any
 
-from oarlock._torch_values import is_dense_tensor
-from oarlock._versions import loaded_torch
+from oarlock._torch_values import has_tangent
 
 NUMBERS = (bool, int, float, complex)
 
@@ -62,13 +61,6 @@ def text(who: str, name: str, value: Any) -> str:
         raise TypeError(f"{who}: {name} is {value!r}, but must be a string")
     # UTF-8 cannot carry a lone surrogate, not even to the error that would name it.
     return value.encode(errors="backslashreplace").decode()
-
-
-def has_tangent(value: Any) -> bool:
-    """Whether it is PyTorch's, and carries a forward-mode derivative."""
-    if not is_dense_tensor(value):
-        return False
-    return loaded_torch().autograd.forward_ad.unpack_dual(value).tangent is not None
 
 
 def _item(who: str, name: str, value: Any) -> Any:

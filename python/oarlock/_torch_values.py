@@ -15,6 +15,13 @@ def is_wrapper(tensor: Any) -> bool:
     return bool(tensor._python_dispatch)
 
 
+def has_tangent(value: Any) -> bool:
+    """Whether it is PyTorch's, and carries a forward-mode derivative."""
+    if not is_dense_tensor(value):
+        return False
+    return loaded_torch().autograd.forward_ad.unpack_dual(value).tangent is not None
+
+
 def is_tracing() -> bool:
     """Whether a program is being recorded, in which whatever we read now would be a constant."""
     torch = loaded_torch()
@@ -28,9 +35,20 @@ def is_tracing() -> bool:
 
 def readable(who: str, name: str, tensor: Any) -> Any:
     """A plain tensor whose memory holds the values of `tensor`."""
-    if is_tracing():
+    if is_tracing() or has_tangent(tensor):
         raise TypeError(f"{who}: {name} is traced, but its values must be known: make it outside")
-    return resolved(_unwrapped(who, name, tensor) if is_wrapper(tensor) else tensor)
+    if is_wrapper(tensor):
+        return _unwrapped(who, name, tensor)
+    refuse_freed(who, name, tensor)
+    return resolved(tensor)
+
+
+def refuse_freed(who: str, name: str, tensor: Any) -> None:
+    """Sharded training frees a parameter's memory between uses, and keeps its shape."""
+    torch = loaded_torch()
+    is_ordinary = torch._C._has_storage(tensor) and not tensor._is_zerotensor()
+    if is_ordinary and tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise ValueError(f"{who}: {name} has no memory, but must hold its values")
 
 
 def resolved(tensor: Any) -> Any:

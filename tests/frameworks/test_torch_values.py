@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.distributed.tensor import DTensor, init_device_mesh
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map_only
@@ -70,12 +71,22 @@ def test_a_wrapper_is_refused_as_out(replicated):
             ol.subtract(VALUES, 1, out=out)
 
 
+def test_a_tangent_is_not_packed_away():
+    with forward_ad.dual_level(), pytest.raises(TypeError, match="pack_weight: w is traced"):
+        ol.pack_weight(forward_ad.make_dual(VALUES, VALUES))
+
+
 def test_a_tensor_whose_memory_was_freed_is_refused():
     freed = torch.ones(3, 2)
     rest = freed[1:]
     freed.untyped_storage().resize_(0)
-    for call in (ol.pack_weight, ol.inverse, lambda x: ol.add(EYE, x)):
-        with pytest.raises((TypeError, ValueError), match="no memory"):
+    for call in (
+        ol.pack_weight,
+        ol.inverse,
+        lambda x: ol.add(EYE, x),
+        lambda x: ol.add(EYE, 1, out=x),
+    ):
+        with pytest.raises(ValueError, match="has no memory"):
             call(rest)
 
 

@@ -111,6 +111,7 @@ def test_the_result_has_the_callers_array_type(monkeypatch):
         ("keys", TypeError, "k is a str of"),
         (np.ones((70, 4), "O"), TypeError, "k is object, but must be an array of numbers"),
         (np.ma.masked_equal(np.eye(70), 0), TypeError, "k has masked entries"),
+        (list(np.ma.masked_equal(np.eye(70), 0)), TypeError, "k has masked entries"),
         (np.ones((1,) * 17), ValueError, "k has 17 dimensions, above 16"),
     ],
 )

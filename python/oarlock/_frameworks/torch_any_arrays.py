@@ -20,10 +20,18 @@ from oarlock._frameworks.torch_kernels import (
     to_capsule,
 )
 from oarlock._parts import Parts
-from oarlock._scalars import NUMBERS, has_tangent
+from oarlock._scalars import NUMBERS
 from oarlock._sparse import is_sparse
 from oarlock._torch_sparse import has_coordinates, to_torch, torch_parts, torch_tensors
-from oarlock._torch_values import is_dense_tensor, is_tracing, is_wrapper, readable, resolved
+from oarlock._torch_values import (
+    has_tangent,
+    is_dense_tensor,
+    is_tracing,
+    is_wrapper,
+    readable,
+    refuse_freed,
+    resolved,
+)
 from oarlock._untraced import untraced
 
 _NAMES = "a", "b", "grad"
@@ -67,6 +75,8 @@ def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
 def _evaluate(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
     *inputs, target = [x.detach() if isinstance(x, torch.Tensor) else x for x in (*operands, out)]
     inputs = [_readable(key, name, x) for name, x in zip(_NAMES, inputs, strict=False)]
+    if _is_plain(target):
+        refuse_freed(key, "out", target)
     gpu = gpu_of([*inputs, target])
     if gpu is None:
         if _is_plain(target):

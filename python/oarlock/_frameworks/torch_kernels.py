@@ -15,12 +15,13 @@ from oarlock._frameworks import FIRST_PROCESS
 from oarlock._frameworks.calls import Call, Claim, flatten, map_value
 from oarlock._frameworks.torch_gpu import TorchGpu
 from oarlock._tickets import redeem
-from oarlock._torch_values import resolved
+from oarlock._torch_values import refuse_freed, resolved
 from oarlock._versions import require_version
 
 require_version("torch")
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_WIDEST_ITEM = 16
 
 _library = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__)
 _threads = _core.PyTorchThreads(
@@ -57,6 +58,11 @@ def has_memory(tensor: torch.Tensor) -> bool:
     return type(tensor) in PLAIN_TYPES and torch._C._has_storage(tensor) and not tensor.is_meta
 
 
+def _counts_from_null(tensor: torch.Tensor) -> bool:
+    """As autograd's zeros and freed parameters do."""
+    return bool(tensor.data_ptr() <= tensor.storage_offset() * _WIDEST_ITEM)
+
+
 def try_directly(definition: Definition, arguments: Sequence[Any]) -> tuple[Any, ...] | None:
     """The outputs, unless an argument needs a gradient or has to be converted first."""
     if definition.has_lists_or_gaps:
@@ -71,7 +77,7 @@ def try_directly(definition: Definition, arguments: Sequence[Any]) -> tuple[Any,
             if (records and value.requires_grad) or value.is_neg() or value.is_conj():
                 return None
             try:
-                if not value.data_ptr():  # Such as autograd's zeros.
+                if _counts_from_null(value):
                     return None
                 value = to_dlpack(value)
             except (BufferError, RuntimeError):  # It is sparse, say, or has no memory.
@@ -83,6 +89,9 @@ def try_directly(definition: Definition, arguments: Sequence[Any]) -> tuple[Any,
 
 def run_kernel(call: Call) -> list[torch.Tensor]:
     definition = call.definition
+    for name, tensor in zip(call.names(), call.arrays(), strict=True):
+        if _counts_from_null(tensor):
+            refuse_freed(definition.name, name, tensor)
     inputs = [
         redeem(definition.name, operand.name, value[0].item())
         if isinstance(value, Claim)

@@ -29,7 +29,7 @@ from oarlock._frameworks.torch_schema import (
     schema,
     to_schema,
 )
-from oarlock._scalars import has_tangent
+from oarlock._torch_values import has_tangent
 
 # The contract's checks get this for a size that depends on data.
 _UNKNOWN_SIZE = 1024
