@@ -42,6 +42,8 @@ oldest() {
   run tests/frameworks/test_paddle.py "$each_operator"
   run "$(echo tests/frameworks/test_{released_modules,torch_modules,torch_values}.py)"
   run tests/frameworks/test_torch.py "$each_operator"
+  run "$(echo tests/frameworks/test_transformers*.py)" \
+    "-k '(same_logits and not compiled) or continued_as or reloaded or checkpoint'"
 }
 
 # JAX takes a newer Python and NumPy than the others.

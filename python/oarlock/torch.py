@@ -3,6 +3,10 @@
 Oarlock's functions need no import to take PyTorch's tensors.
 """
 
+from oarlock._versions import require_version
+
+require_version("torch")
+
 import abc
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args

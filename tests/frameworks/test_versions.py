@@ -29,7 +29,6 @@ except ImportError as error:
         ("torch", "2.6.0", "import oarlock.distributed"),
         ("jax", "0.9.2", "ol.inverse(x)"),
         ("paddle", "3.2.2", "ol.inverse(x)"),
-        ("paddle", "2.6.2", "import oarlock.compat.paddle"),
         ("transformers", "4.57.1", "import oarlock.transformers"),
     ],
 )

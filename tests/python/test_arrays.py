@@ -95,7 +95,7 @@ class Foreign:
 
 
 def test_the_result_has_the_callers_array_type(monkeypatch):
-    library = types.SimpleNamespace(from_dlpack=lambda x: Foreign(np.from_dlpack(x)))
+    library = types.SimpleNamespace(from_dlpack=lambda x: Foreign(np.from_dlpack(x).copy()))
     monkeypatch.setitem(sys.modules, "foreign", library)
     inputs = random_inputs(PATTERN)
     results = sparse(*map(Foreign, inputs), PATTERN)

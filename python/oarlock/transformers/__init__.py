@@ -5,13 +5,13 @@ from oarlock._versions import require_version
 require_version("torch")
 require_version("transformers")
 
-from transformers import AttentionInterface, AttentionMaskInterface  # noqa: E402
+from transformers import AttentionInterface, AttentionMaskInterface
 
-from oarlock.transformers._attention import attend  # noqa: E402
-from oarlock.transformers._checkpoints import watch_saving_and_loading  # noqa: E402
-from oarlock.transformers._masks import make_mask  # noqa: E402
-from oarlock.transformers._pairs import NAME  # noqa: E402
-from oarlock.transformers._switching import use_pattern  # noqa: E402
+from oarlock.transformers._attention import attend
+from oarlock.transformers._checkpoints import watch_saving_and_loading
+from oarlock.transformers._masks import make_mask
+from oarlock.transformers._pairs import NAME
+from oarlock.transformers._switching import use_pattern
 
 __all__ = ["use_pattern"]
 use_pattern.__module__ = __name__  # Where users find it.
