@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 
+import needs
 import oarlock as ol
 import oarlock.compat.paddle
 import oarlock.distributed
@@ -62,6 +63,8 @@ def test_the_docstrings_examples_hold(module):
 
 @pytest.mark.parametrize("name", ["frameworks.md", "models.md", "distributed.md"])
 def test_the_manuals_examples_hold(monkeypatch, name):
+    if name == "models.md":
+        needs.models("distilbert/distilgpt2")
     monkeypatch.chdir(ROOT)
     page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     text = "\n".join(re.findall(r"(?s)```pycon\n(.*?)```", page))
