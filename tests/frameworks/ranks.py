@@ -2,6 +2,8 @@
 
 import os
 import sys
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from torch.utils.checkpoint import checkpoint
 
 import oarlock as ol
 from oarlock.distributed import sparse_attention
@@ -98,9 +101,9 @@ def check_bytes(pattern, split):
     out = sparse_attention(*parts, pattern)
     forward = bytes_received(lambda: sparse_attention(*parts, pattern))
     masked = bytes_received(lambda: sparse_attention(*parts, pattern, key_mask=key_mask))
-    assert forward == fetched * key_bytes + 112 * ranks
+    assert forward == fetched * key_bytes + 480 * ranks
     assert masked == forward + fetched * BATCH
-    assert bytes_received(out.sum().backward) == sent * key_bytes
+    assert bytes_received(out.sum().backward) == sent * key_bytes + 160 * ranks
 
 
 def check_errors(split):
@@ -125,6 +128,97 @@ def check_errors(split):
         sparse_attention(q, *((k.detach(), v.detach()) if is_odd_one else (k, v)), WINDOW)
 
 
+def check_next_call(split):
+    whole = [x.requires_grad_() for x in whole_inputs()]
+    ol.sparse_attention(*whole, WINDOW).square().sum().backward()
+    parts = own_inputs(split)
+    sparse_attention(*parts, WINDOW).square().sum().backward()
+    for part, x in zip(parts, whole, strict=True):
+        torch.testing.assert_close(part.grad, own(x.grad, split))
+
+
+class Unreadable:
+    def __array__(self, *args, **kwargs):
+        raise KeyError("no such field")
+
+
+def check_an_error_on_one_rank_is_raised_on_all(split):
+    q, k, v = own_inputs(split)
+    with torch.inference_mode():
+        inferred = q.clone()
+    good = {"q": q, "k": k, "v": v, "pattern": WINDOW, "dropout": 0.1}
+    for odd, kind, cause in [
+        ({"bias": torch.ones(10_000).double()}, ValueError, "bias"),
+        ({"bias": torch.ones(1, dtype=torch.int8)}, TypeError, "bias"),
+        ({"bias": "none"}, TypeError, "bias is a str"),
+        ({"bias": Unreadable()}, KeyError, "no such field"),
+        ({"key_mask": [[1], [1, 1]]}, TypeError, "key_mask"),
+        ({"k": k.detach().to_sparse()}, TypeError, "k is torch.sparse_coo"),
+        ({"k": k.to("meta")}, ValueError, "k is on meta"),
+        ({"q": inferred}, ValueError, "q was made in inference mode"),
+        ({"seed": 1.5}, TypeError, "seed is 1.5"),
+        ({"scale": "1"}, TypeError, "scale is '1'"),
+        ({"scale": 2}, ValueError, "scale is 2.0 on rank 1"),
+        ({"softcap": -1}, ValueError, "softcap is -1.0 on rank 1"),
+        ({"dropout": 0}, ValueError, "dropout is 0.0 on rank 1 and 0.1 on rank 0"),
+        ({"return_lse": torch.ones(2)}, RuntimeError, "ambiguous"),
+        ({"causal": True}, TypeError, "unexpected keyword argument 'causal'"),
+    ]:
+        with pytest.raises(kind, match=cause):
+            sparse_attention(**(good | odd if dist.get_rank() == 1 else good))
+        check_next_call(split)
+
+    def attend(q):
+        return sparse_attention(q, k, v, WINDOW).sum()
+
+    with pytest.raises(NotImplementedError, match=r"neither torch\.func"):
+        (torch.func.grad(attend) if dist.get_rank() == 1 else attend)(q)
+    failure = mock.patch.object(ol.Pattern, "used_keys", side_effect=MemoryError)
+    with failure if dist.get_rank() == 1 else nullcontext(), pytest.raises(MemoryError):
+        sparse_attention(q, k, v, ol.Pattern.window(LENGTH, 11))
+    check_next_call(split)
+
+
+def check_errors_in_the_backward_pass(split):
+    q, k, v = own_inputs(split)
+    is_odd_one = dist.get_rank() == 1
+    first, second = (sparse_attention(q, k, v, WINDOW) for _ in range(2))
+    with pytest.raises(RuntimeError, match="is at another call"):
+        (first if is_odd_one else second).sum().backward()
+
+    out = sparse_attention(q, k, v, WINDOW)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        (out.mul_(2) if is_odd_one else out).sum().backward()
+    dist.barrier()
+
+    for run in (sparse_attention, partial(checkpoint, sparse_attention, use_reentrant=False)):
+        out = run(q, k, v, WINDOW)
+        if not is_odd_one:
+            with pytest.raises(RuntimeError, match="rank 1 is starting a new call"):
+                out.square().sum().backward()
+        check_next_call(split)
+
+    (dk,) = torch.autograd.grad(sparse_attention(q, k, v, WINDOW).sum(), k, create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        dk.sum().backward()
+
+
+def check_modes(split):
+    """Checkpointing and autocast, with a loss on lse too."""
+
+    def gradients(attend, inputs):
+        with torch.autocast("cpu"):
+            out, lse = attend(*inputs, WINDOW, return_lse=True)
+        return torch.autograd.grad(out.sum() + lse.sum(), inputs)
+
+    expected = gradients(ol.sparse_attention, [x.float().requires_grad_() for x in whole_inputs()])
+    attend = partial(checkpoint, sparse_attention, use_reentrant=False)
+    found = gradients(attend, [x.float() for x in own_inputs(split)])
+    for part, x in zip(found, expected, strict=True):
+        # Each rank rounds its own term to bfloat16.
+        torch.testing.assert_close(part, own(x, split), atol=0.02, rtol=0.02)
+
+
 def outlive_a_rank(split):
     out = sparse_attention(*own_inputs(split), WINDOW)
     dist.barrier()
@@ -146,7 +240,11 @@ def main():
             check_results(pattern, split, splits[0][::-1])
             check_bytes(pattern, split)
         check_bias(split)
+        check_modes(split)
+        check_errors_in_the_backward_pass(split)
     check_errors(splits[0])
+    for split in splits[:2]:
+        check_an_error_on_one_rank_is_raised_on_all(split)
     check_dropout()
     Path(sys.argv[1], str(dist.get_rank())).write_text(outlive_a_rank(splits[0]))
 

@@ -1,24 +1,47 @@
 """Attention over a sequence that is split across the ranks of `torch.distributed`."""
 
-from typing import Any
+import functools
+import inspect
+import secrets
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 import torch
 import torch.distributed as dist
 
-import oarlock as ol
 from oarlock._pattern import Pattern
 from oarlock._seeds import read_seed
-from oarlock.distributed._agreement import agree
-from oarlock.distributed._exchange import WHO, fetch_keys, fetch_mask
+from oarlock.distributed import _agreement
+from oarlock.distributed._passes import Attention, Job
 from oarlock.distributed._plan import earlier_plan, plan_for
+from oarlock.distributed._team import WHO, Team
 
 __all__ = ["sparse_attention"]
+
+Parameters = ParamSpec("Parameters")
 
 # Far from any small number, or a rank would draw what its neighbour does with the next seed.
 _SEED_STEP = 0x9E3779B97F4A7C15
 
 
+def _sharing_signature_errors(function: Callable[Parameters, Any]) -> Callable[Parameters, Any]:
+    """Python refuses a missing or unknown argument before the function could tell other ranks."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            with Team(kwargs.get("group"), [*args, *kwargs.values()]).start():
+                raise TypeError(f"{WHO}: {error}") from None
+        return function(*args, **kwargs)
+
+    return call
+
+
 @torch.compiler.disable  # type: ignore[untyped-decorator]
+@_sharing_signature_errors
 def sparse_attention(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -38,7 +61,7 @@ def sparse_attention(
 
     Each rank holds a stretch of the queries and of the keys, of any lengths, in the order of the
     ranks. It fetches only the keys and values that its rows need. Every rank of the group must make
-    the call, and run its backward pass.
+    the call, and run its backward pass. An error on one rank is raised on all of them.
 
     Args:
         q: [B, H, this rank's queries, D].
@@ -47,7 +70,8 @@ def sparse_attention(
         group: by default, all the ranks.
         key_mask: [B, this rank's keys].
         bias: [..., nnz], for the pairs of this rank's rows.
-        scale, softcap, dropout, seed, return_lse: as in one process, but other pairs are dropped.
+        scale, softcap, dropout: the same on every rank.
+        seed, return_lse: as in one process, but other pairs are dropped.
 
     >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     >>> x = torch.ones(1, 4, 1000, 64)
@@ -55,23 +79,40 @@ def sparse_attention(
     torch.Size([1, 4, 1000, 64])
     >>> dist.destroy_process_group()
     """
-    if not dist.is_initialized():
-        raise RuntimeError(f"{WHO}: there is no process group: call init_process_group first")
-    if (rank := dist.get_rank(group)) < 0:
-        raise ValueError(f"{WHO}: group lacks this process, which is rank {dist.get_rank()}")
-    earlier = earlier_plan(pattern, rank)
-    shares, key_mask = agree(q, k, v, pattern, key_mask, earlier.number if earlier else 0, group)
-    plan = plan_for(pattern, earlier, shares, k.device, group)
-    k, v = fetch_keys(plan.route, k, v, group)
-    if key_mask is not None:
-        key_mask = fetch_mask(plan.route, key_mask, group)
+    team = Team(group, (k, q, v))
+    with team.start() as meeting:
+        own = _agreement.describe(q, k, v, pattern, team).with_options(scale, softcap, dropout)
+        bias = None if bias is None else _agreement.read_tensor("bias", bias)
+        _agreement.require_plain_autograd({"q": q, "k": k, "v": v, "bias": bias})
+        mask = None if key_mask is None else _agreement.read_mask(key_mask, own, k.device)
+        seed = _own_seed(seed, own.dropout, q, team.rank)
+        returns_lse = bool(return_lse)
+        earlier = earlier_plan(pattern, team.rank)
+        meeting.said = own._replace(
+            has_mask=mask is not None,
+            plan=earlier.number if earlier else 0,
+            number=1 + secrets.randbits(52),
+        )
+    shares = list(map(_agreement.Share.from_doubles, meeting.heard))
+    _agreement.compare(shares)
+    team.call_number = shares[0].number
+    # As numbers, which the caller cannot change before the backward pass.
+    options = {
+        "scale": None if scale is None else own.scale,
+        "softcap": None if softcap is None else own.softcap,
+        "dropout": own.dropout,
+        "seed": seed,
+    }
+    plan, has_mask = plan_for(pattern, earlier, shares, team), any(x.has_mask for x in shares)
+    job = Job(team, plan, mask, has_mask, own.needs_gradient, options)
+    out, lse = Attention.apply(q, k, v, bias, job)
+    return (out, lse) if returns_lse else out
+
+
+def _own_seed(seed: Any, dropout: float, q: torch.Tensor, rank: int) -> Any:
+    """Each rank numbers its queries from 0, so each needs draws of its own."""
     number, array = read_seed(WHO, seed, dropout, model=q)
-    if number is not None:
-        # Each rank numbers its queries from 0, so each needs draws of its own.
-        step = rank * _SEED_STEP % 2**62
-        seed = (number + step) % 2**63 if array is None else torch.as_tensor(array).long() + step
-    options = {"scale": scale, "softcap": softcap, "dropout": dropout, "seed": seed}
-    out, lse = ol.sparse_attention(
-        q, k, v, plan.pattern, key_mask=key_mask, bias=bias, return_lse=True, **options
-    )
-    return (out, lse) if return_lse else out
+    if number is None:
+        return None
+    step = rank * _SEED_STEP % 2**62
+    return (number + step) % 2**63 if array is None else torch.as_tensor(array).long() + step

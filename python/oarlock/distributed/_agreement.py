@@ -1,21 +1,22 @@
-"""What the ranks tell each other before any keys move, so that a fault stops all of them."""
+"""What the ranks tell each other of their arguments before any keys move."""
 
-import secrets
+import math
 from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
 
+from oarlock._frameworks.calls import read_constant
 from oarlock._pattern import Pattern, require_pattern
-from oarlock.distributed._exchange import WHO, swap
+from oarlock._scalars import has_tangent, real
+from oarlock.distributed._team import WHO, Team
 
 _DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16
+_OPTIONS = "scale", "softcap", "dropout"
 
 
 class Share(NamedTuple):
-    """One rank's part of a call."""
+    """One rank's part of a call. It travels as doubles."""
 
-    is_valid: int = 0
     queries: int = 0
     keys: int = 0
     pattern_queries: int = 0
@@ -25,41 +26,59 @@ class Share(NamedTuple):
     head_size: int = 0
     value_size: int = 0
     dtype: int = 0
-    has_mask: int = 0
-    needs_gradient: int = 0
-    # The plan that it has for the pattern, and a number for a new one.
+    is_on_cpu: bool = True
+    has_mask: bool = False
+    needs_gradient: bool = False
+    scale: float = 0.0
+    softcap: float = 0.0
+    dropout: float = 0.0
+    # The plan that it has for the pattern, and a number that may become the call's.
     plan: int = 0
-    new_plan: int = 0
+    number: int = 0
+
+    @staticmethod
+    def from_doubles(row: list[float]) -> "Share":
+        fields: list[Any] = [type(default)(x) for default, x in zip(Share(), row, strict=True)]
+        return Share(*fields)
 
     def layout(self) -> str:
         shape = f"[{self.batch}, {self.heads}, Lk, "
-        return f"{shape}{self.head_size}] and {shape}{self.value_size}] of {_DTYPES[self.dtype]}"
+        dtype = f"{_DTYPES[self.dtype]}{'' if self.is_on_cpu else ' on a GPU'}"
+        return f"{shape}{self.head_size}] and {shape}{self.value_size}] of {dtype}"
+
+    def with_options(self, scale: Any, softcap: Any, dropout: Any) -> "Share":
+        return self._replace(
+            scale=max(self.head_size, 1) ** -0.5 if scale is None else real(WHO, "scale", scale),
+            softcap=math.inf if softcap is None else real(WHO, "softcap", softcap),
+            dropout=real(WHO, "dropout", dropout),
+        )
 
 
-def agree(
-    q: Any, k: Any, v: Any, pattern: Any, key_mask: Any, plan: int, group: Any
-) -> tuple[list[Share], torch.Tensor | None]:
-    """Every rank's share, and key_mask as bytes, [B, Lk], if any rank has one."""
-    try:
-        own = _describe(q, k, v, pattern)._replace(plan=plan, new_plan=1 + secrets.randbits(62))
-        if key_mask is not None:
-            own, key_mask = own._replace(has_mask=1), _read_mask(key_mask, own, k.device)
-    except (TypeError, ValueError):
-        _gather(Share(), next((x for x in (k, q, v) if isinstance(x, torch.Tensor)), None), group)
-        raise
-    shares = _gather(own, k, group)
-    _compare(shares)
-    if key_mask is None and any(share.has_mask for share in shares):
-        key_mask = k.new_ones((own.batch, own.keys), dtype=torch.uint8)
-    return shares, key_mask
+def require_plain_autograd(tensors: dict[str, torch.Tensor | None]) -> None:
+    """PyTorch would refuse these itself, but at a point where the other ranks cannot be told."""
+    given = {name: x for name, x in tensors.items() if x is not None}
+    if torch._C._are_functorch_transforms_active() or any(map(has_tangent, given.values())):
+        raise NotImplementedError(f"{WHO}: neither torch.func nor forward mode is supported")
+    if not torch.is_grad_enabled() or not any(x.requires_grad for x in given.values()):
+        return
+    for name in ("q", "bias"):
+        if name in given and given[name].is_inference():
+            raise ValueError(f"{WHO}: {name} was made in inference mode, but a gradient needs it")
 
 
-def _describe(q: Any, k: Any, v: Any, pattern: Pattern) -> Share:
-    """The kernel's contract would find a bad shape too, but only on this rank."""
+def describe(q: Any, k: Any, v: Any, pattern: Pattern, team: Team) -> Share:
+    """The kernel's contract would find a bad shape too, but would word it for the fetched keys."""
     require_pattern(WHO, "pattern", pattern)
     for name, x in (("q", q), ("k", k), ("v", v)):
         if not isinstance(x, torch.Tensor):
             raise TypeError(f"{WHO}: {name} is a {type(x).__name__}, but must be PyTorch's tensor")
+        if x.layout is not torch.strided or x.is_nested:
+            came = "nested" if x.is_nested else x.layout
+            raise TypeError(f"{WHO}: {name} is {came}, but must be a dense tensor")
+        if x.device.type not in team.device_types:
+            raise ValueError(
+                f"{WHO}: {name} is on {x.device}, but the group takes {team.device_types}"
+            )
         if x.dtype not in _DTYPES:
             raise TypeError(f"{WHO}: {name} is {x.dtype}, but must be of 16, 32 or 64-bit floats")
         if not 2 <= x.ndim <= 4:
@@ -90,7 +109,6 @@ def _describe(q: Any, k: Any, v: Any, pattern: Pattern) -> Share:
             f"against [{batch}, {query_heads}]"
         )
     return Share(
-        is_valid=1,
         queries=q.shape[-2],
         keys=keys,
         pattern_queries=pattern.shape[-2],
@@ -100,12 +118,19 @@ def _describe(q: Any, k: Any, v: Any, pattern: Pattern) -> Share:
         head_size=head_size,
         value_size=v.shape[-1],
         dtype=_DTYPES.index(torch.promote_types(k.dtype, v.dtype)),
+        is_on_cpu=k.is_cpu,
         needs_gradient=torch.is_grad_enabled() and (k.requires_grad or v.requires_grad),
     )
 
 
-def _read_mask(key_mask: Any, own: Share, device: torch.device) -> torch.Tensor:
-    mask = key_mask if isinstance(key_mask, torch.Tensor) else torch.tensor(key_mask)
+def read_tensor(name: str, value: Any) -> torch.Tensor:
+    is_tensor = isinstance(value, torch.Tensor)
+    return value if is_tensor else torch.from_numpy(read_constant(WHO, name, value, "torch").copy())
+
+
+def read_mask(key_mask: Any, own: Share, device: torch.device) -> torch.Tensor:
+    """As bytes, [B, Lk, 1]."""
+    mask = read_tensor("key_mask", key_mask)
     if mask.numel() and (mask.is_floating_point() or mask.is_complex()):
         raise TypeError(f"{WHO}: key_mask is {mask.dtype}, but must hold booleans or integers")
     if mask.shape not in ((own.keys,), (1, own.keys), (own.batch, own.keys)):
@@ -113,19 +138,10 @@ def _read_mask(key_mask: Any, own: Share, device: torch.device) -> torch.Tensor:
             f"{WHO}: key_mask is {list(mask.shape)}, but must be [{own.batch}, {own.keys}], for "
             "this rank's keys"
         )
-    return (mask != 0).to(device, torch.uint8).expand(own.batch, own.keys)
+    return (mask != 0).to(device, torch.uint8).expand(own.batch, own.keys)[..., None]
 
 
-def _gather(own: Share, model: torch.Tensor | None, group: Any) -> list[Share]:
-    one_each = [1] * dist.get_world_size(group)
-    rows = torch.tensor([own] * len(one_each), device=None if model is None else model.device)
-    return [Share(*row) for row in swap(rows, one_each, one_each, group).tolist()]
-
-
-def _compare(shares: list[Share]) -> None:
-    for rank, share in enumerate(shares):
-        if not share.is_valid:
-            raise ValueError(f"{WHO}: rank {rank} has an argument that is wrong, and says which")
+def compare(shares: list[Share]) -> None:
     queries, keys = [share.queries for share in shares], [share.keys for share in shares]
     for rank, share in enumerate(shares):
         if share.layout() != shares[0].layout():
@@ -138,6 +154,14 @@ def _compare(shares: list[Share]) -> None:
                 f"{WHO}: k or v needs a gradient on only one of ranks 0 and {rank}, but must on "
                 "all or none"
             )
+        for name in _OPTIONS:
+            own, first = getattr(share, name), getattr(shares[0], name)
+            # One rank may have worked out in float32 what another leaves to the default.
+            if rank and not math.isclose(own, first, rel_tol=1e-6):
+                raise ValueError(
+                    f"{WHO}: {name} is {own} on rank {rank} and {first} on rank 0, but must be "
+                    "the same on all"
+                )
         has_rows = share.pattern_queries in (sum(queries), share.queries)
         if not has_rows or share.pattern_keys != sum(keys):
             raise ValueError(
