@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE
-  arrays.cc devices.cc dlpack.cc frameworks.cc gil.cc module.cc numpy.cc operators.cc
+  arrays.cc devices.cc dlpack.cc frameworks.cc gil.cc module.cc narrowing.cc numpy.cc operators.cc
   packed_weight.cc pattern.cc plain_arguments.cc prepared_call.cc sparse.cc)
 oarlock_set_options(_core)
 oarlock_merge_sources(_core)

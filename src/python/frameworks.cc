@@ -16,6 +16,8 @@
 #include "python/dlpack.h"
 #include "python/gil.h"
 #include "python/host_threads.h"
+#include "python/narrowing.h"
+#include "python/numpy.h"
 #include "python/plain_arguments.h"
 #include "python/prepared_call.h"
 
@@ -92,6 +94,15 @@ void prepare(PreparedCall* place, BoundOperator bound, const nb::tuple& values,
   new (place) PreparedCall(bound, read_outlines(*bound.op, values), dtypes, token);
 }
 
+nb::object narrow(std::string_view who, std::string_view name, nb::handle array,
+                  std::string_view dtype) {
+  HeldArrays held;
+  const std::optional<Elements> wide = held.view(array);
+  const std::optional<DType> wanted = dtype_named(dtype);
+  if (!wide || !wanted) fail<TypeError>(who, name, " cannot be held as ", dtype);
+  return to_numpy(without_gil([&] { return narrowed(who, name, *wide, *wanted); }));
+}
+
 }  // namespace
 
 void bind_frameworks(nb::module_& module) {
@@ -104,10 +115,12 @@ void bind_frameworks(nb::module_& module) {
       });
   nb::class_<PreparedCall>(module, "PreparedCall").def("__init__", prepare);
   module.attr("RUN_PREPARED_ADDRESS") = reinterpret_cast<uintptr_t>(&PreparedCall::run);
+  module.attr("COUNT_HOLDERS_ADDRESS") = reinterpret_cast<uintptr_t>(&PreparedCall::count_holders);
   module.def("exchange", exchange, nb::arg(), nb::arg(), nb::arg().none());
   module.def("with_loan", with_loan);
   module.def("locate", locate);
   module.def("infer", infer);
+  module.def("narrow", narrow);
 }
 
 }  // namespace oarlock::python

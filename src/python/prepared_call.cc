@@ -10,8 +10,7 @@
 #include "base/memory.h"
 #include "base/message.h"
 #include "core/drivers.h"
-#include "core/numbers.h"
-#include "plugins/staging.h"
+#include "python/narrowing.h"
 
 namespace oarlock::python {
 namespace {
@@ -21,11 +20,13 @@ struct Preparation {
   Arguments outlines;
   std::vector<TensorType> outputs;
   bool writes_in_place = true;
+  /// The PreparedCall, and each compiled program.
+  int64_t holders = 1;
 };
 
 struct Preparations {
   std::mutex mutex;
-  std::map<uint64_t, std::shared_ptr<const Preparation>> by_token;
+  std::map<uint64_t, std::shared_ptr<Preparation>> by_token;
 };
 
 /// Never destroyed, as a program may still be running when the process exits.
@@ -52,16 +53,6 @@ Arguments with_memory(Arguments arguments, void* const* memory, Device device) {
   return arguments;
 }
 
-Tensor narrowed(const Operator& op, const Tensor& result, DType dtype) {
-  if (result.dtype() == dtype) return result;
-  if (!result.device().is_cpu()) {
-    fail<TypeError>(op.name, "the result is ", result.dtype(), ", which on ", result.device(),
-                    " takes jax_enable_x64");
-  }
-  if (dtype == kInt32) return plugins::with_index_type(op.name, "the result", result, dtype);
-  return converted(result, dtype);
-}
-
 void run_prepared(const Preparation& prepared, void* const* inputs, void* const* outputs,
                   Device device) {
   const auto& [registry, op] = prepared.bound;
@@ -76,7 +67,11 @@ void run_prepared(const Preparation& prepared, void* const* inputs, void* const*
   if (prepared.writes_in_place) return registry->call(op->name, arguments, views);
   const std::vector<Tensor> results = registry->call(op->name, arguments);
   for (size_t place = 0; place < views.size(); ++place) {
-    copy_within_device(narrowed(*op, results[place], views[place].dtype()), views[place]);
+    Tensor result = results[place];
+    if (result.dtype() != views[place].dtype()) {
+      result = narrowed(op->name, "the result", result, views[place].dtype());
+    }
+    copy_within_device(result, views[place]);
   }
 }
 
@@ -103,12 +98,23 @@ PreparedCall::PreparedCall(BoundOperator bound, const Arguments& outlines,
     }
   }
   const std::lock_guard lock(preparations().mutex);
-  preparations().by_token[token] = std::make_shared<const Preparation>(std::move(prepared));
+  preparations().by_token[token] = std::make_shared<Preparation>(std::move(prepared));
 }
 
 PreparedCall::~PreparedCall() {
+  count_holders(token_, -1);
+}
+
+void PreparedCall::count_holders(uint64_t token, int32_t change) noexcept {
+  // It is freed after the lock is let go, which other programs need in order to run.
+  std::shared_ptr<Preparation> dropped;
   const std::lock_guard lock(preparations().mutex);
-  preparations().by_token.erase(token_);
+  const auto found = preparations().by_token.find(token);
+  if (found == preparations().by_token.end()) return;
+  found->second->holders += change;
+  if (found->second->holders > 0) return;
+  dropped = std::move(found->second);
+  preparations().by_token.erase(found);
 }
 
 const char* PreparedCall::run(uint64_t token, void* const* inputs, void* const* outputs,

@@ -19,7 +19,7 @@ struct ProgramPlace {
   void* context;
 };
 
-/// Programs name it by a token, so one that outlives it gets an error and no dangling pointer.
+/// Programs name it by a token, so one from another process gets an error and no dangling pointer.
 class PreparedCall {
  public:
   /// The program holds each output in its type of `output_dtypes`, which may be a narrower one.
@@ -28,6 +28,10 @@ class PreparedCall {
   PreparedCall(const PreparedCall&) = delete;
   PreparedCall& operator=(const PreparedCall&) = delete;
   ~PreparedCall();
+
+  /// A program adds 1 when it is compiled, and -1 after its last run. The token holds good, and its
+  /// patterns live, while this object or any such program does.
+  static void count_holders(uint64_t token, int32_t change) noexcept;
 
   /// Takes row-major arrays, in the order of the definition. It returns null, or else an error's
   /// text, which lasts until this thread's next call.

@@ -1,5 +1,8 @@
+import ctypes
 import gc
 import itertools
+import re
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +13,7 @@ from jax.test_util import check_grads
 
 import oarlock as ol
 from cases import PATTERN, assert_gradients, finite_differences, weights_like
+from oarlock import _core
 from oarlock._frameworks import jax_ffi
 
 MODES = pytest.mark.parametrize("mode", [lambda function: function, jax.jit], ids=["eager", "jit"])
@@ -106,6 +110,87 @@ def test_results_are_narrowed_where_jax_holds_32_bits(ops, mode):
 
 
 @MODES
+def test_a_value_that_32_bits_cannot_hold_is_refused(mode):
+    with jax.enable_x64(False):
+        large, one = jnp.array([3_000_000_000], jnp.uint32), jnp.ones(1, jnp.int32)
+        for function, x, culprit in [
+            (lambda x: ol.add(x, 1), large, r"add: the result\[0\] is 3000000001"),
+            (lambda x: ol.add(x, np.array([0, 2**32])), one, r"add: b\[1\] is 4294967296"),
+            (lambda x: ol.add(x, [2**32]), one, r"add: b\[0\] is 4294967296"),
+            (lambda x: ol.add(x, np.uint64(2**32)), one, "add: b is 4294967296"),
+            (lambda x: ol.add(x, 2**32), large, "add: a number is 4294967296"),
+            (lambda x: ol.divide(x, 1e300), one, r"divide: a number is 1e\+300"),
+            (lambda x: ol.multiply(x, 1e30), large, r"multiply: the result\[0\] is 3\.0*\d*e\+39"),
+            (lambda x: ol.multiply(x, 1e30j), large, r"multiply: the result\[0\] has a part 3"),
+            (lambda x: ol.linear(x, np.full((1, 1), 1e300)), jnp.ones(1), r"w\[0, 0\] is 1e\+300"),
+        ]:
+            with pytest.raises(Exception, match=f"{culprit}.* unless jax_enable_x64 is set"):
+                mode(function)(x).block_until_ready()
+        assert mode(lambda x: ol.subtract(x, 3_000_000_002))(large).tolist() == [-2]
+        assert mode(lambda x: ol.add(x, np.array([np.inf, 1])[::-1]))(one).tolist() == [2, np.inf]
+    assert mode(lambda x: ol.add(x, 1))(large).tolist() == [3_000_000_001]
+
+
+def test_a_dense_result_of_a_sparse_operand_is_jaxs_if_it_fits():
+    with jax.enable_x64(False):
+        x, small, large = jnp.ones(2, int), ol.Csr.from_dense([0, 5]), ol.Csr.from_dense([0, 2**40])
+        total, (da, db) = ol.add(small, x), ol.multiply_backward(x, small, x)
+        assert (total.tolist(), da.values.tolist(), db.tolist()) == ([1, 6], [1], [0, 5])
+        assert [isinstance(each, jax.Array) for each in (total, da, db)] == [True, False, True]
+        assert ol.multiply(large, x).values.tolist() == [2**40]
+        with pytest.raises(ValueError, match=r"add: the result\[1\] is 1099511627777"):
+            ol.add(x, large)
+
+
+WRAPPERS = {
+    "eager": lambda f: f,
+    "jit": jax.jit,
+    "checkpoint": jax.checkpoint,
+    "vmap": lambda f: lambda a: jax.tree.map(lambda x: x[0], jax.vmap(f)(a[None])),
+    "scan": lambda f: lambda a: jax.tree.map(lambda x: x[0], jax.lax.map(f, a[None])),
+    "cond": lambda f: lambda a: jax.lax.cond(a[0, 0] > 0, f, lambda a: f(-a), a),
+    "carry": lambda f: lambda a: jax.lax.fori_loop(0, 1, lambda *_: f(a), f(a)),
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_rcond_may_steer_a_loss_but_not_be_one(wrap):
+    def steered(a):
+        y, _, rcond = wrap(ol.inverse_ex)(a)
+        return jnp.where(rcond > 0.5, y, 0).sum() * jax.lax.stop_gradient(rcond), rcond
+
+    a = jnp.array([[2.0]])
+    assert jax.grad(steered, has_aux=True)(a)[0].tolist() == [[-0.25]]
+    with pytest.raises(NotImplementedError, match="inverse_ex: the loss depends on rcond"):
+        jax.grad(lambda a: wrap(ol.inverse_ex)(a).rcond)(a)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, scanned], ids=["eager", "jit", "scan"])
+def test_forward_mode_is_refused(wrap):
+    with pytest.raises(TypeError, match="forward-mode"):
+        jax.jvp(wrap(ol.inverse), (jnp.eye(2),), (jnp.eye(2),))
+
+
+@MODES
+def test_a_numpy_operand_may_be_refilled_before_the_backward_pass(mode):
+    memory = np.ones(1024 + 8)
+    # JAX shares memory that starts on a cache line.
+    factor = memory[-memory.ctypes.data % 64 // 8 :][:1024]
+    _, pull = jax.vjp(mode(lambda x: ol.multiply(x, factor)), jnp.ones(1024))
+    factor[:] = 7
+    assert (pull(jnp.ones(1024))[0] == 1).all()
+
+
+def test_recomputation_drops_the_same_pairs():
+    def attend(v, key):
+        return ol.sparse_attention(v[:, :1] * 0, v[:, :1] * 0, v, PATTERN, dropout=0.5, seed=key)
+
+    eye, key = jnp.eye(6), jax.random.key(0)
+    weights, pull = jax.vjp(lambda v: jax.jit(jax.checkpoint(attend))(v, key), eye)
+    np.testing.assert_allclose(pull(eye)[0], weights.T, atol=1e-12)
+
+
+@MODES
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
 def test_half_precision_has_the_bits_of_numpys(mode, dtype):
     x = np.random.default_rng(0).standard_normal((6, 6)).astype(dtype)
@@ -162,7 +247,7 @@ def test_an_attribute_must_be_a_constant():
         jax.jit(lambda x, alpha: ol.linear(x, x, alpha=alpha))(jnp.eye(2), 2.0)
 
 
-def test_a_queued_run_outlives_its_program_and_then_frees_its_pattern():
+def test_a_queued_run_outlives_its_program():
     def start(x):
         pattern = ol.Pattern.causal(len(x))
         return jax.jit(lambda x: ol.sparse_attention(x, x, x @ x @ x, pattern))(x)
@@ -170,10 +255,69 @@ def test_a_queued_run_outlives_its_program_and_then_frees_its_pattern():
     queued = [start(jnp.zeros((600, 600))) for _ in range(3)]
     jax.clear_caches()
     gc.collect()
-    assert len(jax_ffi._retired) >= 3
     assert not any(out.any() for out in queued)
-    start(jnp.zeros((2, 2)))
-    assert len(jax_ffi._retired) <= 1
+
+
+def scanned(function):
+    return lambda x: jax.lax.scan(lambda y, _: (function(y), None), x, length=2)[0]
+
+
+def differentiated(function):
+    return jax.grad(lambda x: function(x).sum())
+
+
+TRANSFORMS = {
+    "eager": lambda f: f,
+    "jit": jax.jit,
+    "grad": differentiated,
+    "vmap": lambda f: lambda x: jax.vmap(f)(x[None]),
+    "scan": scanned,
+    "jit, grad": lambda f: jax.jit(differentiated(f)),
+    "grad, jit": lambda f: differentiated(jax.jit(f)),
+    "grad, scan, checkpoint": lambda f: differentiated(scanned(jax.checkpoint(f))),
+    "jit, vmap, grad": lambda f: jax.jit(lambda x: jax.vmap(differentiated(f))(x[None])),
+    "grad, cond": lambda f: differentiated(lambda x: jax.lax.cond(x[0, 0] > 0, f, jnp.sin, x)),
+}
+
+
+def is_prepared(token):
+    """Whether a program could still run it. It must be a call on three arrays of [2, 2]."""
+    arrays = np.ones((5, 2, 2))
+    addresses = (ctypes.c_void_p * 5)(*(x.ctypes.data for x in arrays))
+    outputs, on_cpu = ctypes.byref(addresses, 24), (ctypes.c_int64 * 4)(1)
+    prototype = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_uint64, *[ctypes.c_void_p] * 3)
+    return prototype(_core.RUN_PREPARED_ADDRESS)(token, addresses, outputs, on_cpu) is None
+
+
+def test_a_program_holds_its_call_until_it_is_dropped():
+    x, pattern = jnp.ones((2, 2)), ol.Pattern.causal(2)
+    lowered = jax.jit(lambda x: ol.sparse_attention(x, x, x, pattern)).lower(x)
+    token = int(re.search(r"token = (\d+)", lowered.as_text())[1])
+    program = lowered.compile()
+    del lowered
+    gc.collect()
+    assert program(x).tolist() == x.tolist()
+    assert is_prepared(token)
+    del program
+    gc.collect()
+    assert not is_prepared(token)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_patterns_and_packed_weights_go_with_the_functions_that_use_them(transform):
+    def run(pattern, weight):
+        function = transform(lambda x: ol.linear(ol.sparse_attention(x, x, x, pattern), weight))
+        function(jnp.ones((3, 2))).block_until_ready()
+        return weakref.ref(pattern), weakref.ref(weight)
+
+    def count_leases():
+        gc.collect()
+        return sum(type(each) is jax_ffi._Lease for each in gc.get_objects())
+
+    before = count_leases()
+    references = run(ol.Pattern.causal(3), ol.pack_weight(np.eye(2)))
+    assert count_leases() <= before
+    assert [reference() for reference in references] == [None, None]
 
 
 def test_a_program_keeps_its_pattern_after_jax_forgets_its_lowering():

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import batching, mlir
+from numpy.typing import NDArray
 
 from oarlock import _core
 from oarlock._any_arrays import evaluate
+from oarlock._arrays import as_array
 from oarlock._definitions import find
 from oarlock._frameworks import jax_ffi
 from oarlock._frameworks.batching import Mapper, map_call
@@ -32,7 +34,8 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
             return value
         if hasattr(value, "todense"):
             raise TypeError(f"{who}: {name} is a {type(value).__name__}, but must be a dense array")
-        return jnp.asarray(read_constant(who, name, value, "jax"))
+        # A copy, as JAX may share NumPy's memory, and read it as late as the backward pass.
+        return jnp.asarray(_narrowed(who, name, read_constant(who, name, value, "jax")).copy())
 
     read = Call.read(definition, arguments, read_array)
     read.require_one_device(_device_of)
@@ -50,7 +53,17 @@ def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
         )
     if isinstance(out, jax.Array):
         raise TypeError(f"{key}: out is JAX's, which never changes, but must be writable")
-    return evaluate(key, operands, out)
+    pairs = zip(("a", "b", "grad"), operands, strict=False)
+    views = [as_array(key, name, x) if isinstance(x, jax.Array) else x for name, x in pairs]
+    results = evaluate(key, views, out)
+    # Each gradient is of its operand's kind, and a lone result is JAX's if it is dense.
+    owners = operands if len(results) > 1 else [x for x in operands if isinstance(x, jax.Array)]
+    return tuple(
+        jax.device_put(_narrowed(key, "the result", x), owner.device if owner.committed else None)
+        if out is None and isinstance(owner, jax.Array) and not is_sparse(x)
+        else x
+        for x, owner in zip(results, owners or [None], strict=False)
+    )
 
 
 def _without_numbers(call: Call) -> Call:
@@ -60,9 +73,16 @@ def _without_numbers(call: Call) -> Call:
         return isinstance(x, jax.Array) and x.ndim == 0 and jax.typeof(x).weak_type
 
     numbers = call.map(lambda x: x.dtype.type(1).item() if is_number(x) else x)
-    typed = without_numbers(numbers, _outline_of, lambda x, dtype: jnp.asarray(x, _held_as(dtype)))
+    typed = without_numbers(numbers, _outline_of, functools.partial(_number, str(call)))
     pairs = zip(call.arrays(), typed.arrays(), strict=True)
     return call.with_arrays(x.astype(y.dtype) if is_number(x) else y for x, y in pairs)
+
+
+def _number(who: str, number: Any, dtype: str) -> Any:
+    # Beside uint32 the arithmetic is in int64, whichever of the two the number comes in.
+    if dtype == "int64" != _held_as(dtype).name and number >= 2**31:
+        dtype = "uint64"
+    return jnp.asarray(_narrowed(who, "a number", np.asarray(number, dtype)))
 
 
 def _outline_of(array: Any) -> Outline:
@@ -72,6 +92,12 @@ def _outline_of(array: Any) -> Outline:
 def _held_as(dtype: str) -> Any:
     """Unless it is told otherwise, JAX holds 64-bit types in 32."""
     return jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
+
+
+def _narrowed(who: str, name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """In the type that JAX holds it in. Its own conversion would wrap or overflow silently."""
+    held = _held_as(array.dtype.name).name
+    return array if held == array.dtype.name else _core.narrow(who, name, array, held)
 
 
 def _device_of(array: Any) -> Any:
@@ -97,7 +123,7 @@ def _varying_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
 
 
 class _Capsule:
-    """JAX takes a capsule only from an object that offers it."""
+    """JAX and NumPy take a capsule only from an object that offers it."""
 
     def __init__(self, capsule: Any) -> None:
         self._capsule = capsule
@@ -121,12 +147,19 @@ def _run(*arrays: Any, call: Call) -> list[Any]:
     capsules = _core.exchange(call.definition.operator, (*inputs, *call.attributes), None)
     if capsules is None:
         raise TypeError(f"{call}: an array's type or rank is none that it can take")
-    outputs = [jax.dlpack.from_dlpack(_Capsule(capsule)) for capsule in capsules]
+    outputs = [_import_result(str(call), capsule) for capsule in capsules]
     device = next((array.device for array in arrays if array.committed), None)
     if device is None and jax.device_count() > 1:
         # DLPack's arrays are committed to their device, and would clash with others' there.
         return [jax.device_put(np.asarray(x), may_alias=True) for x in outputs]
     return [x if device in (None, x.device) else jax.device_put(x, device) for x in outputs]
+
+
+def _import_result(who: str, capsule: Any) -> Any:
+    dtype = _core.locate(capsule)[1]
+    if _held_as(dtype).name == dtype:
+        return jax.dlpack.from_dlpack(_Capsule(capsule))
+    return jax.dlpack.from_dlpack(_narrowed(who, "the result", np.from_dlpack(_Capsule(capsule))))
 
 
 def _is_on_gpu(array: Any) -> bool:
@@ -148,8 +181,16 @@ def _lower(platform: str, context: Any, *operands: Any, call: Call) -> Any:
     return jax_ffi.lower(platform, context, outlined, *operands)
 
 
+class _Parameter(Call):
+    """It poses as a function, since JAX's caches keep any other parameter, and so its pattern."""
+
+    def __call__(self) -> None:
+        pass
+
+
 def _bind(call: Call) -> Sequence[Any]:
-    outputs: Sequence[Any] = _primitive.bind(*call.arrays(), call=call.map(lambda _: 0))
+    outline = _Parameter(call.definition, call.map(lambda _: 0).inputs, call.attributes)
+    outputs: Sequence[Any] = _primitive.bind(*call.arrays(), call=outline)
     return outputs
 
 
@@ -207,7 +248,7 @@ def _is_absent(cotangent: Any) -> bool:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _differentiable(derivative: Derivative, *arrays: Any) -> list[Any]:
-    return _varying_like(_primitive.bind(*arrays, call=derivative.call), arrays)
+    return _varying_like(_bind(derivative.call.with_arrays(arrays)), arrays)
 
 
 _differentiable.defvjp(_forward, _backward, symbolic_zeros=True)

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-import weakref
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +19,15 @@ _TARGET = "oarlock"
 # For each of JAX's platforms, XLA's name and ours.
 PLATFORMS = {"cpu": ("cpu", "cpu"), "cuda": ("CUDA", "cuda"), "rocm": ("ROCM", "hip")}
 
-# JAX may drop a program while a run of it is still queued.
-_retired: list[_core.PreparedCall] = []
 
-
+@dataclass(eq=False)
 class _Lease:
-    """It poses as a callback, as those live as long as the compiled program.
+    """It keeps a call until XLA has compiled it, and the program then has a hold of its own.
 
-    What `add_keepalive` is given goes when the lowering leaves JAX's cache.
+    It poses as a callback, so that JAX stores no program whose token another process would lack.
     """
+
+    prepared: _core.PreparedCall
 
     def __call__(self) -> None:
         pass
@@ -36,20 +36,11 @@ class _Lease:
 def lower(platform: str, context: Any, call: Call, *operands: Any) -> Any:
     """`call` has Outlines for arrays."""
     _register_target(platform)
-    _free_retired()
     token = int.from_bytes(os.urandom(7), "little")
     dtypes = [aval.dtype.name for aval in context.avals_out]
     prepared = _core.PreparedCall(call.definition.operator, plain_values(call), dtypes, token)
-    lease = _Lease()
-    weakref.finalize(lease, _retired.append, prepared)
-    context.module_context.add_host_callback(lease)
+    context.module_context.add_host_callback(_Lease(prepared))
     return jax.ffi.ffi_lowering(_TARGET)(context, *operands, token=np.uint64(token))
-
-
-def _free_retired() -> None:
-    count = len(_retired)
-    if count and all(array.is_ready() for array in jax.live_arrays()):
-        del _retired[:count]
 
 
 @functools.cache
@@ -59,6 +50,8 @@ def _register_target(platform: str) -> None:
     source = Path(__file__).with_name("jax_shim.cc")
     path = extension.build("jax_shim", [source], extra_include_paths=[jax.ffi.include_dir()])
     shim = ctypes.CDLL(path)
-    shim.oarlock_connect(ctypes.c_void_p(_core.RUN_PREPARED_ADDRESS))
+    addresses = _core.RUN_PREPARED_ADDRESS, _core.COUNT_HOLDERS_ADDRESS
+    shim.oarlock_connect(*map(ctypes.c_void_p, addresses))
     handler = jax.ffi.pycapsule(getattr(shim, f"oarlock_on_{device}"))
-    jax.ffi.register_ffi_target(_TARGET, handler, platform=in_xla)
+    stages = {"instantiate": handler, "execute": handler}
+    jax.ffi.register_ffi_target(_TARGET, stages, platform=in_xla)

@@ -3,6 +3,10 @@
 #include <oarlock/abi.h>
 #include <xla/ffi/api/c_api.h>
 
+#include <memory>
+#include <mutex>
+#include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -19,7 +23,10 @@ struct ProgramPlace {
 using RunPrepared = const char* (*)(uint64_t token, void* const* inputs, void* const* outputs,
                                     const ProgramPlace* place);
 
+using CountHolders = void (*)(uint64_t token, int32_t change);
+
 RunPrepared run_prepared = nullptr;
+CountHolders count_holders = nullptr;
 
 std::vector<void*> memory_of(void* const* buffers, int64_t count) {
   std::vector<void*> memory(count);
@@ -83,12 +90,49 @@ class Scratch {
   bool has_run_out_ = false;
 };
 
-/// The call's only attribute is its token.
+/// It is the call's only attribute.
+uint64_t token_of(const XLA_FFI_CallFrame& frame) {
+  const void* value = static_cast<const XLA_FFI_Scalar*>(frame.attrs.attrs[0])->value;
+  return *static_cast<const uint64_t*>(value);
+}
+
+/// XLA destroys it with the program, which it keeps for as long as a run is queued.
+class Hold {
+ public:
+  explicit Hold(uint64_t token) : token_(token) { count_holders(token_, 1); }
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+  ~Hold() { count_holders(token_, -1); }
+
+ private:
+  uint64_t token_;
+};
+
+/// The plug-in for each kind of device has its own copy of XLA, and so its own numbers for types.
+template <int32_t kDeviceType>
+XLA_FFI_Error* give_program_a_hold(const XLA_FFI_CallFrame& frame) {
+  static XLA_FFI_TypeId id{};
+  static std::mutex registering;
+  if (const std::lock_guard lock(registering); id.type_id == 0) {
+    static const std::string name = "oarlock_hold_" + std::to_string(kDeviceType);
+    static const XLA_FFI_TypeInfo info{XLA_FFI_TypeInfo_STRUCT_SIZE, nullptr,
+                                       [](void* hold) { delete static_cast<Hold*>(hold); }};
+    XLA_FFI_Type_Register_Args type{
+        XLA_FFI_Type_Register_Args_STRUCT_SIZE, nullptr, {name.data(), name.size()}, &id, &info};
+    if (XLA_FFI_Error* error = frame.api->XLA_FFI_Type_Register(&type)) return error;
+  }
+  auto hold = std::make_unique<Hold>(token_of(frame));
+  XLA_FFI_State_Set_Args state{
+      XLA_FFI_State_Set_Args_STRUCT_SIZE, nullptr, frame.ctx, frame.stage, &id, hold.get()};
+  if (XLA_FFI_Error* error = frame.api->XLA_FFI_State_Set(&state)) return error;
+  std::ignore = hold.release();
+  return nullptr;
+}
+
 XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const ProgramPlace& place) {
-  const void* token = static_cast<const XLA_FFI_Scalar*>(frame.attrs.attrs[0])->value;
-  const char* message = run_prepared(*static_cast<const uint64_t*>(token),
-                                     memory_of(frame.args.args, frame.args.size).data(),
-                                     memory_of(frame.rets.rets, frame.rets.size).data(), &place);
+  const char* message =
+      run_prepared(token_of(frame), memory_of(frame.args.args, frame.args.size).data(),
+                   memory_of(frame.rets.rets, frame.rets.size).data(), &place);
   if (message == nullptr) return nullptr;
   const auto* scratch = static_cast<const Scratch*>(place.context);
   const auto code = scratch != nullptr && scratch->has_run_out()
@@ -98,9 +142,13 @@ XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const ProgramPlace& place) {
   return frame.api->XLA_FFI_Error_Create(&error);
 }
 
-XLA_FFI_Error* handle(const XLA_FFI_CallFrame& frame, int32_t device_type) {
+template <int32_t kDeviceType>
+XLA_FFI_Error* handle(const XLA_FFI_CallFrame& frame) {
   if (answer_if_asked_for_version(frame)) return nullptr;
-  if (device_type == OARLOCK_CPU) return run(frame, {{OARLOCK_CPU, 0}, nullptr, nullptr, nullptr});
+  if (frame.stage == XLA_FFI_ExecutionStage_INSTANTIATE) {
+    return give_program_a_hold<kDeviceType>(frame);
+  }
+  if (kDeviceType == OARLOCK_CPU) return run(frame, {{OARLOCK_CPU, 0}, nullptr, nullptr, nullptr});
   XLA_FFI_Stream_Get_Args queue{XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame.ctx, nullptr};
   if (XLA_FFI_Error* error = frame.api->XLA_FFI_Stream_Get(&queue)) return error;
   XLA_FFI_DeviceOrdinal_Get_Args where{XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, nullptr,
@@ -108,23 +156,24 @@ XLA_FFI_Error* handle(const XLA_FFI_CallFrame& frame, int32_t device_type) {
   if (XLA_FFI_Error* error = frame.api->XLA_FFI_DeviceOrdinal_Get(&where)) return error;
   Scratch scratch(frame);
   return run(frame,
-             {{device_type, where.device_ordinal}, queue.stream, Scratch::allocate, &scratch});
+             {{kDeviceType, where.device_ordinal}, queue.stream, Scratch::allocate, &scratch});
 }
 
 }  // namespace
 
-extern "C" OARLOCK_ABI_EXPORT void oarlock_connect(RunPrepared given) {
-  run_prepared = given;
+extern "C" OARLOCK_ABI_EXPORT void oarlock_connect(RunPrepared runner, CountHolders counter) {
+  run_prepared = runner;
+  count_holders = counter;
 }
 
 extern "C" OARLOCK_ABI_EXPORT XLA_FFI_Error* oarlock_on_cpu(XLA_FFI_CallFrame* frame) {
-  return handle(*frame, OARLOCK_CPU);
+  return handle<OARLOCK_CPU>(*frame);
 }
 
 extern "C" OARLOCK_ABI_EXPORT XLA_FFI_Error* oarlock_on_cuda(XLA_FFI_CallFrame* frame) {
-  return handle(*frame, OARLOCK_CUDA);
+  return handle<OARLOCK_CUDA>(*frame);
 }
 
 extern "C" OARLOCK_ABI_EXPORT XLA_FFI_Error* oarlock_on_hip(XLA_FFI_CallFrame* frame) {
-  return handle(*frame, OARLOCK_HIP);
+  return handle<OARLOCK_HIP>(*frame);
 }
