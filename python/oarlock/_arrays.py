@@ -91,12 +91,24 @@ def _view(value: Any) -> NDArray[Any]:
     return array
 
 
+def refuse_static(who: str, name: str, value: Any) -> None:
+    if type(value).__name__ == "Value" and type(value).__module__.startswith("paddle"):
+        raise TypeError(
+            f"{who}: {name} is of a static graph, but must be a dynamic one's tensor: Oarlock "
+            "cannot be in a static program, paddle.jit.save or to_static(full_graph=True)"
+        )
+
+
 def _exchanges(value: Any) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
 
 
 def _read(who: str, name: str, value: Any, exchange: Callable[[Any], Any]) -> Any:
+    refuse_static(who, name, value)
     exchanges = _exchanges(value)
+    # Paddle marks integers that were cast from a trainable tensor as trainable too.
+    if hasattr(value, "stop_gradient") and not (value.is_floating_point() or value.is_complex()):
+        value = value.detach()
     if exchanges and type(value).__name__.endswith("Tracer"):
         raise TypeError(f"{who}: {name} is traced, but its values must be known: make it outside")
     if is_dense_tensor(value):

@@ -1,9 +1,9 @@
-"""Keeping torch.compile out of code that is not about its tensors."""
+"""Keeping torch.compile and Paddle's to_static out of code that is not about their tensors."""
 
 import functools
 import sys
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 from oarlock._versions import loaded_torch
 
@@ -12,15 +12,20 @@ Result = TypeVar("Result")
 
 
 def untraced(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """It would rewrite NumPy's calls as PyTorch's, and lose track of which memory is shared."""
+    """They would rewrite NumPy's calls as their own, and lose track of which memory is shared."""
     shielded: list[Callable[Parameters, Result]] = []
 
     @functools.wraps(function)
     def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        if "torch._dynamo" not in sys.modules or (torch := loaded_torch()) is None:
-            return function(*args, **kwargs)
-        if not shielded:
-            shielded.append(torch.compiler.disable(function))
-        return shielded[0](*args, **kwargs)
+        target = function
+        if "torch._dynamo" in sys.modules and (torch := loaded_torch()) is not None:
+            if not shielded:
+                shielded.append(torch.compiler.disable(function))
+            target = shielded[0]
+        if "paddle.jit.marker" in sys.modules:
+            from oarlock._frameworks import paddle_tracing
+
+            return cast(Result, paddle_tracing.run_dynamically(target, *args, **kwargs))
+        return target(*args, **kwargs)
 
     return run

@@ -1,9 +1,13 @@
+import functools
 import mmap
+import weakref
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import paddle
 import pytest
+from paddle.distributed.fleet.utils import recompute
 
 import oarlock as ol
 from cases import CASES, PATTERN, assert_gradients, finite_differences, weights_like
@@ -79,6 +83,117 @@ def test_a_gradient_for_only_some_of_the_inputs_and_none_left_behind():
     assert paddle.grad(y.sum(), w, retain_graph=True)[0].tolist() == [[2] * 4] * 3
     (2 * y).sum().backward()
     assert x.grad.tolist() == [[8] * 3] * 2
+
+
+def test_a_retained_graph_serves_any_number_of_passes():
+    (x,) = tensors([[[2.0]]])
+    y = ol.inverse(x)
+    for _ in range(2):
+        y.backward(retain_graph=True)
+    assert paddle.grad(y, x, retain_graph=True)[0].item() == -0.25
+    y.backward()
+    assert x.grad.item() == -0.75
+    with pytest.raises(Exception, match=r"inverse: an earlier backward pass freed the graph"):
+        y.backward()
+
+
+def test_a_backward_pass_frees_what_was_saved_though_the_loss_lives_on():
+    (x,) = tensors([np.ones(3)])
+    array = np.full(3, 2.0)
+    saved = weakref.ref(array)
+    loss = ol.multiply(x, paddle.Tensor(value=array, place=x.place, zero_copy=True)).sum()
+    del array
+    loss.backward(retain_graph=True)
+    assert saved() is not None
+    loss.backward()
+    assert saved() is None
+
+
+def test_an_output_has_its_own_gradient_and_hooks():
+    (x,) = tensors([np.ones((2, 3))])
+    y = ol.multiply(x, 3)
+    assert paddle.grad((2 * y).sum(), y, retain_graph=True)[0].tolist() == [[2] * 3] * 2
+    y.register_hook(lambda grad: 5 * grad)
+    y.backward()
+    assert x.grad.tolist() == [[15] * 3] * 2
+
+
+def test_a_pass_that_failed_halfway_leaves_nothing_behind():
+    inputs = tensors(CASES["attention"].inputs())
+    out, lse = ol.sparse_attention(*inputs, PATTERN, return_lse=True)
+    expected = paddle.grad(out.sum(), inputs[0], retain_graph=True)[0].tolist()
+    late = functools.reduce(paddle.add, [out] * 20)
+    hook = out.register_hook(lambda _: 1 / 0)
+    with pytest.raises(Exception, match="division by zero"):
+        (late.sum() + lse.sum()).backward(retain_graph=True)
+    hook.remove()
+    assert paddle.grad(out.sum(), inputs[0])[0].tolist() == expected
+
+
+def test_rcond_may_steer_a_loss_but_not_be_one():
+    (a,) = tensors([[[2.0]]])
+    y, _, rcond = ol.inverse_ex(a)
+    (paddle.where(rcond > 0.5, y, 0 * y) * rcond.detach()).backward(retain_graph=True)
+    assert a.grad.item() == -0.25
+    for loss in (rcond, y.sum() + rcond):
+        with pytest.raises(Exception, match="inverse_ex: the loss depends on rcond"):
+            loss.backward(retain_graph=True)
+
+
+def test_the_backward_pass_sees_operands_that_were_refilled_or_replaced_as_they_were():
+    (x,), array, tensor = tensors([[1.0]]), np.float32([2]), paddle.to_tensor([3.0])
+    y = ol.multiply(ol.multiply(x, array), tensor)
+    array[:], tensor.data = 0, paddle.zeros([1])
+    y.backward()
+    assert x.grad.item() == 6
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_recomputation_drops_the_same_pairs(is_reentrant):
+    def attend(v):
+        return ol.sparse_attention(x, x, v * 2, PATTERN, dropout=0.5)
+
+    x, (v,) = paddle.ones([6, 1], "float64"), tensors([np.eye(6)])
+    weights = recompute(attend, v, use_reentrant=is_reentrant)
+    weights.backward(paddle.eye(6, dtype="float64"))
+    np.testing.assert_allclose(v.grad, weights.T.numpy(), atol=1e-12)
+
+
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_autocast_does_not_round_gradients(level):
+    (x,) = tensors([np.float32([1])])
+    with paddle.amp.auto_cast(level=level, dtype="bfloat16"):
+        y = ol.multiply(x, 1 + 2**-20)
+    y.backward()
+    assert (y.dtype, x.grad.item()) == (x.dtype, 1 + 2**-20)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32", "int64"])
+def test_integers_that_were_cast_from_a_trainable_tensor_are_constants(dtype):
+    q, keys, pairs = tensors([np.ones((2, 1)), [1.0, 0], np.tri(2)])
+    pattern = ol.Pattern.from_mask(pairs.astype(dtype))
+    ol.sparse_attention(q, q, q, pattern, key_mask=keys.astype(dtype)).sum().backward()
+    assert (pattern, q.grad.tolist()) == (ol.Pattern.causal(2), [[2], [0]])
+    assert ol.add(keys.astype(dtype), ol.Csr.from_dense([0, 5])).tolist() == [1, 5]
+
+
+def test_numpys_bfloat16_comes_along_as_a_constant():
+    x, w = paddle.ones([1, 2]).astype("bfloat16"), np.array([[1.5, 2]], ml_dtypes.bfloat16).T
+    assert ol.linear(x, w).astype("float32").tolist() == [[3.5]]
+    with pytest.raises(TypeError, match="add: a is bfloat16, but a tensor in a list must be"):
+        ol.add([x], 1)
+
+
+def test_paddle_may_pose_as_pytorch(python):
+    code = """
+        import paddle
+        paddle.compat.enable_torch_proxy()
+        import numpy as np, oarlock as ol, torch
+        x = torch.ones(2, 1, requires_grad=True)
+        ol.sparse_attention(x, x, x, ol.Pattern.causal(2), dropout=1e-9).sum().backward()
+        print(x.grad.flatten().tolist(), ol.add(x.detach(), ol.Csr.from_dense([[0], [1]])).tolist())
+        print(ol.linear(np.ones(1), ol.pack_weight([[2.0]]), alpha=np.float64(2)).tolist())"""
+    assert python(code) == "[1.5, 0.5] [[1.0], [2.0]]\n[4.0]\n"
 
 
 def test_memory_does_not_grow_from_step_to_step():

@@ -5,11 +5,14 @@ import pytest
 import oarlock as ol
 from oarlock.compat import paddle as compat
 
+# As in Paddle's xpu_api_wrapper.h, after "XPU_PADDLE_FC_". INT_WITH_LL is an older spelling.
 VARIABLES = {
-    "XPU_PADDLE_FC_INT32": "int32",
-    "XPU_PADDLE_FC_LOCAL_INT16": "float",
-    "XPU_PADDLE_FC_INT_WITH_LL": "int32_ll",
-    "XPU_PADDLE_FC_INT32_WITH_LL": "int32_ll",
+    "float32": {
+        **{"FLOAT": "float", "LOCAL_INT16": "float", "TF32": "float", "INT16": "int16"},
+        **{"INT32": "int32", "INT32_WITH_LL": "int32_ll", "INT_WITH_LL": "int32_ll"},
+    },
+    "float16": {"FLOAT16": "float", "INT16": "int16", "FLOAT": "float", "LOCAL_INT16": "float"},
+    "bfloat16": {},
 }
 
 
@@ -55,18 +58,67 @@ def test_inverse_matches_paddles():
     np.testing.assert_allclose(compat.inverse(a), paddle.inverse(a), rtol=1e-10)
 
 
-@pytest.mark.parametrize("first", range(5))
-def test_the_first_variable_that_is_set_picks_the_mode(monkeypatch, first):
-    for place, name in enumerate(VARIABLES):
-        monkeypatch.delenv(name, raising=False)
-        if place >= first:
-            monkeypatch.setenv(name, "0")
+@pytest.mark.parametrize("dtype", VARIABLES)
+def test_the_first_variable_that_is_set_picks_the_mode(monkeypatch, dtype):
+    for name in VARIABLES["float32"] | VARIABLES["float16"]:
+        monkeypatch.setenv(f"XPU_PADDLE_FC_{name}", "0")
+    monkeypatch.setattr(ol, "linear", lambda *_, compute, **__: compute)
+    x = paddle.ones([2, 2]).astype(dtype)
+    for name, mode in VARIABLES[dtype].items():
+        assert compat.xpu_fc(x, x) == mode, name
+        monkeypatch.delenv(f"XPU_PADDLE_FC_{name}")
+    assert compat.xpu_fc(x, x) == ("float" if dtype == "bfloat16" else "int16")
+
+
+@pytest.mark.parametrize(("name", "mode"), [("FLOAT", "float"), ("INT32", "int32"), ("", "int16")])
+def test_xpu_fc_alone_follows_the_environment(monkeypatch, name, mode):
+    monkeypatch.setenv(f"XPU_PADDLE_FC_{name}", "1")
     rng = np.random.default_rng(0)
     x, w, bias = rng.normal(size=(2, 3, 50, 6)), rng.normal(size=(300, 5)), rng.normal(size=5)
     y = compat.xpu_fc(*map(paddle.to_tensor, (x, w, bias)), in_num_col_dims=2, activation="relu")
-    rows, mode = x.reshape(2, 3, 300), [*VARIABLES.values(), "int16"][first]
+    rows = x.reshape(2, 3, 300)
     np.testing.assert_array_equal(y, ol.linear(rows, w, bias, activation="relu", compute=mode))
     np.testing.assert_array_equal(ol.linear(rows, w), ol.linear(rows, w, compute="float"))
+
+
+def attend(x):
+    offsets, columns = paddle.to_tensor([[[0, 1, 3]]]), paddle.to_tensor([[[0, 0, 1]]])
+    return compat.sparse_attention(x, x, x, offsets, columns)
+
+
+def attend_by_a_new_pattern(x):
+    return ol.sparse_attention(x, x, x, ol.Pattern.causal(2) | ol.Pattern.window(2, 1))
+
+
+def invert(x):
+    return compat.inverse(x)
+
+
+def project(x):
+    return compat.xpu_fc(x, paddle.ones([4, 3]), in_num_col_dims=2)
+
+
+@pytest.mark.parametrize("model", [attend, attend_by_a_new_pattern, invert, project])
+def test_to_static_runs_a_call_between_its_graphs_and_a_static_program_is_refused(model, tmp_path):
+    def results(function):
+        x = paddle.to_tensor([[[[2.0, 1], [1, 3]]]], stop_gradient=False)
+        y = function(x)
+        return y.tolist(), paddle.grad(y.sum(), x)[0].tolist()
+
+    assert results(paddle.jit.to_static(model, full_graph=False, backend=None)) == results(model)
+    refusal = r"is of a static graph, .* paddle\.jit\.save"
+    inputs = [paddle.static.InputSpec([None, 1, 2, 2])]
+    with pytest.raises(TypeError, match=refusal):
+        paddle.jit.save(paddle.jit.to_static(model, inputs, full_graph=True), str(tmp_path / "m"))
+    paddle.enable_static()
+    try:
+        with (
+            paddle.static.program_guard(paddle.static.Program()),
+            pytest.raises(TypeError, match=refusal),
+        ):
+            model(paddle.static.data("x", [-1, 1, 2, 2]))
+    finally:
+        paddle.disable_static()
 
 
 def test_bad_input_is_named():

@@ -82,7 +82,8 @@ def _framework_of(value: Any) -> str:
     if kind not in _FRAMEWORK_OF_TYPE:
         packages = [str(base.__module__).partition(".")[0] for base in kind.__mro__]
         owners = [_COMPANIONS.get(name, name) for name in packages if hasattr(kind, "shape")]
-        _FRAMEWORK_OF_TYPE[kind] = next((name for name in _TITLES if name in owners), "")
+        # No generator, since Paddle's to_static rewrites this source, and would lose its closure.
+        _FRAMEWORK_OF_TYPE[kind] = next(filter(owners.__contains__, _TITLES), "")
     return _FRAMEWORK_OF_TYPE[kind]
 
 

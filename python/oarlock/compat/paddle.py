@@ -11,24 +11,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 import oarlock as ol
-from oarlock._arrays import as_array, as_indices
+from oarlock._arrays import as_array, as_indices, refuse_static
 from oarlock._packed_weight import Compute
 from oarlock._scalars import integer
+from oarlock._untraced import untraced
 
 __all__ = ["attention", "inverse", "sparse_attention", "xpu_fc"]
 
-# The first that is set wins, whatever its value.
-_XPU_MODES: dict[str, Compute] = {
-    "XPU_PADDLE_FC_INT32": "int32",
-    "XPU_PADDLE_FC_LOCAL_INT16": "float",
-    "XPU_PADDLE_FC_INT_WITH_LL": "int32_ll",
-    "XPU_PADDLE_FC_INT32_WITH_LL": "int32_ll",
+# Paddle's order, for each type of x. The first that is set wins, whatever its value. Products in
+# TF32 or float16 are taken in float, which loses no more.
+_XPU_MODES: dict[str, dict[str, Compute]] = {
+    "float32": {
+        "XPU_PADDLE_FC_FLOAT": "float",
+        "XPU_PADDLE_FC_LOCAL_INT16": "float",
+        "XPU_PADDLE_FC_TF32": "float",
+        "XPU_PADDLE_FC_INT16": "int16",
+        "XPU_PADDLE_FC_INT32": "int32",
+        "XPU_PADDLE_FC_INT32_WITH_LL": "int32_ll",
+        "XPU_PADDLE_FC_INT_WITH_LL": "int32_ll",
+    },
+    "float16": {
+        "XPU_PADDLE_FC_FLOAT16": "float",
+        "XPU_PADDLE_FC_INT16": "int16",
+        "XPU_PADDLE_FC_FLOAT": "float",
+        "XPU_PADDLE_FC_LOCAL_INT16": "float",
+    },
 }
 
 # A model passes the same indices to each layer, and comparing them costs less than a new plan.
 _last_pattern: list[tuple[list[NDArray[Any]], ol.Pattern]] = []
 
 
+@untraced
 def sparse_attention(
     query: Any,
     key: Any,
@@ -53,11 +67,13 @@ def sparse_attention(
     [[[[0.0], [1.0]]]]
     """
     who = "sparse_attention"
+    refuse_static(who, "query", query)
     offsets = as_indices(who, "sparse_csr_offset", sparse_csr_offset)
     columns = as_indices(who, "sparse_csr_columns", sparse_csr_columns)
     return _attend(who, query, key, value, offsets, columns, key_padding_mask, attn_mask)
 
 
+@untraced
 def attention(
     query: Any,
     key: Any,
@@ -74,6 +90,8 @@ def attention(
         sparse_mask: one of Paddle's CSR tensors, [B * H, S, S], whose stored entries are the pairs.
     """
     who = "attention"
+    refuse_static(who, "query", query)
+    refuse_static(who, "sparse_mask", sparse_mask)
     if not (hasattr(sparse_mask, "is_sparse_csr") and sparse_mask.is_sparse_csr()):
         came = "COO" if getattr(sparse_mask, "is_sparse_coo", bool)() else "not sparse"
         raise TypeError(f"{who}: sparse_mask is {came}, but must be one of Paddle's CSR tensors")
@@ -107,9 +125,8 @@ def inverse(x: Any, name: str | None = None) -> Any:
 def xpu_fc(x: Any, w: Any, bias: Any = None, in_num_col_dims: int = 1, activation: str = "") -> Any:
     """activation(x @ w + bias), in the arithmetic that the environment picks on an XPU.
 
-    That is int16, unless one of these is set, and then the first: XPU_PADDLE_FC_INT32 (int32),
-    XPU_PADDLE_FC_LOCAL_INT16 (float, despite its name), and XPU_PADDLE_FC_INT_WITH_LL or
-    XPU_PADDLE_FC_INT32_WITH_LL (int32_ll).
+    That is int16, unless a variable such as XPU_PADDLE_FC_FLOAT or XPU_PADDLE_FC_INT32 is set. The
+    manual lists them. For bfloat16 it is always float.
 
     Args:
         x: its first `in_num_col_dims` dimensions are kept, and the rest are flattened into K.
@@ -121,6 +138,7 @@ def xpu_fc(x: Any, w: Any, bias: Any = None, in_num_col_dims: int = 1, activatio
     [[4.0]]
     """
     who = "xpu_fc"
+    refuse_static(who, "x", x)
     x = x if hasattr(x, "shape") else as_array(who, "x", x)
     shape = list(x.shape)
     kept = integer(who, "in_num_col_dims", in_num_col_dims)
@@ -129,13 +147,21 @@ def xpu_fc(x: Any, w: Any, bias: Any = None, in_num_col_dims: int = 1, activatio
             f"{who}: in_num_col_dims is {kept}, but must be at least 1, "
             f"and below x's {len(shape)} dimensions"
         )
-    asked = [mode for variable, mode in _XPU_MODES.items() if variable in os.environ]
     rows = x.reshape([*shape[:kept], math.prod(shape[kept:])]) if kept + 1 < len(shape) else x
     chosen: Any = activation or None
-    return ol.linear(rows, w, bias, activation=chosen, compute=asked[0] if asked else "int16")
+    return ol.linear(rows, w, bias, activation=chosen, compute=_xpu_mode(x))
+
+
+def _xpu_mode(x: Any) -> Compute:
+    dtype = str(x.dtype).lower().rpartition(".")[2]
+    if dtype == "bfloat16":
+        return "float"
+    modes = _XPU_MODES.get(dtype, _XPU_MODES["float32"])
+    return next((mode for variable, mode in modes.items() if variable in os.environ), "int16")
 
 
 def _shape(who: str, name: str, array: Any) -> list[int]:
+    refuse_static(who, name, array)
     shape = list(array.shape if hasattr(array, "shape") else np.shape(array))
     if len(shape) != 4:
         raise ValueError(f"{who}: {name} is {shape}, but must be [B, H, S, D]")
