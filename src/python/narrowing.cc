@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <string>
 #include <type_traits>
 #include <utility>
 
@@ -30,8 +31,10 @@ void require_survival(std::string_view who, std::string_view name, const TensorV
   const int64_t parts = is_complex(wide.dtype()) ? 2 : 1;
   for (int64_t place = 0, end = parts * wide.size(); place < end; ++place) {
     if (survives_narrowing(before[place], after[place])) continue;
-    fail(who, element_name(name, place / parts, wide.shape()), parts == 1 ? " is " : " has a part ",
-         before[place], ", but must fit in ", narrow.dtype(), " unless jax_enable_x64 is set");
+    const std::string element =
+        wide.rank() == 0 ? std::string(name) : element_name(name, place / parts, wide.shape());
+    fail(who, element, parts == 1 ? " is " : " has a part ", before[place], ", but must fit in ",
+         narrow.dtype(), " unless jax_enable_x64 is set");
   }
 }
 

@@ -154,21 +154,29 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
-def test_rcond_may_steer_a_loss_but_not_be_one(wrap):
-    def steered(a):
-        y, _, rcond = wrap(ol.inverse_ex)(a)
-        return jnp.where(rcond > 0.5, y, 0).sum() * jax.lax.stop_gradient(rcond), rcond
+def test_an_output_with_no_gradient_may_steer_a_loss_but_not_be_one(ops, wrap):
+    def steered(x):
+        y, square = wrap(lambda x: ops.double_and_square(x[0]))(x)
+        return (jnp.where(square > 1, y, 0) * jax.lax.stop_gradient(square)).sum(), square
 
-    a = jnp.array([[2.0]])
-    assert jax.grad(steered, has_aux=True)(a)[0].tolist() == [[-0.25]]
-    with pytest.raises(NotImplementedError, match="inverse_ex: the loss depends on rcond"):
-        jax.grad(lambda a: wrap(ol.inverse_ex)(a).rcond)(a)
+    x = jnp.array([[3.0]], jnp.float32)
+    assert jax.grad(steered, has_aux=True)(x)[0].tolist() == [[18]]
+    with pytest.raises(Exception, match="double_and_square: the loss depends on square"):
+        jax.grad(lambda x: steered(x)[1].sum())(x).block_until_ready()
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, scanned], ids=["eager", "jit", "scan"])
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_an_unused_rcond_leaves_the_gradient_alone(wrap):
+    # Its norm overflows, and a loop hands rcond a gradient of zero.
+    a = jnp.array([[1e308, 0], [1e308, 1]])
+    gradient = jax.grad(lambda a: wrap(ol.inverse_ex)(a).inverse[1, 1])(a)
+    np.testing.assert_allclose(gradient, [[0, 1], [0, -1]], atol=1e-300)
+
+
+@pytest.mark.parametrize("wrap", ["eager", "jit", "scan"])
 def test_forward_mode_is_refused(wrap):
     with pytest.raises(TypeError, match="forward-mode"):
-        jax.jvp(wrap(ol.inverse), (jnp.eye(2),), (jnp.eye(2),))
+        jax.jvp(WRAPPERS[wrap](ol.inverse), (jnp.eye(2),), (jnp.eye(2),))
 
 
 @MODES
@@ -271,12 +279,12 @@ TRANSFORMS = {
     "jit": jax.jit,
     "grad": differentiated,
     "vmap": lambda f: lambda x: jax.vmap(f)(x[None]),
-    "scan": scanned,
+    "jit, scan": lambda f: jax.jit(scanned(f)),
     "jit, grad": lambda f: jax.jit(differentiated(f)),
     "grad, jit": lambda f: differentiated(jax.jit(f)),
-    "grad, scan, checkpoint": lambda f: differentiated(scanned(jax.checkpoint(f))),
+    "grad, jit, scan, checkpoint": lambda f: differentiated(jax.jit(scanned(jax.checkpoint(f)))),
     "jit, vmap, grad": lambda f: jax.jit(lambda x: jax.vmap(differentiated(f))(x[None])),
-    "grad, cond": lambda f: differentiated(lambda x: jax.lax.cond(x[0, 0] > 0, f, jnp.sin, x)),
+    "jit, cond": lambda f: jax.jit(lambda x: jax.lax.cond(x[0, 0] > 0, f, jnp.sin, x)),
 }
 
 

@@ -93,7 +93,7 @@ def test_a_retained_graph_serves_any_number_of_passes():
     assert paddle.grad(y, x, retain_graph=True)[0].item() == -0.25
     y.backward()
     assert x.grad.item() == -0.75
-    with pytest.raises(Exception, match=r"inverse: an earlier backward pass freed the graph"):
+    with pytest.raises(Exception, match="retain_graph=True"):
         y.backward()
 
 
@@ -130,13 +130,13 @@ def test_a_pass_that_failed_halfway_leaves_nothing_behind():
     assert paddle.grad(out.sum(), inputs[0])[0].tolist() == expected
 
 
-def test_rcond_may_steer_a_loss_but_not_be_one():
-    (a,) = tensors([[[2.0]]])
-    y, _, rcond = ol.inverse_ex(a)
-    (paddle.where(rcond > 0.5, y, 0 * y) * rcond.detach()).backward(retain_graph=True)
-    assert a.grad.item() == -0.25
-    for loss in (rcond, y.sum() + rcond):
-        with pytest.raises(Exception, match="inverse_ex: the loss depends on rcond"):
+def test_an_output_with_no_gradient_may_steer_a_loss_but_not_be_one(ops):
+    (x,) = tensors([[3.0]])
+    y, square = ops.double_and_square(x)
+    (paddle.where(square > 1, y, 0 * y) * square.detach()).backward(retain_graph=True)
+    assert x.grad.item() == 18
+    for loss in (square, y + square):
+        with pytest.raises(Exception, match="double_and_square: the loss depends on square"):
             loss.backward(retain_graph=True)
 
 

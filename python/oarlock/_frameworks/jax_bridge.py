@@ -79,10 +79,12 @@ def _without_numbers(call: Call) -> Call:
 
 
 def _number(who: str, number: Any, dtype: str) -> Any:
-    # Beside uint32 the arithmetic is in int64, whichever of the two the number comes in.
-    if dtype == "int64" != _held_as(dtype).name and number >= 2**31:
+    # Too large for int32, it may still fit uint32, and the arithmetic is in int64 either way.
+    if dtype == "int64" and _held_as(dtype).name != dtype and number >= 2**31:
         dtype = "uint64"
-    return jnp.asarray(_narrowed(who, "a number", np.asarray(number, dtype)))
+    # Beside float32 a larger number is infinite, as it is in the kernels.
+    with np.errstate(over="ignore"):
+        return jnp.asarray(_narrowed(who, "a number", np.asarray(number, dtype)))
 
 
 def _outline_of(array: Any) -> Outline:

@@ -25,7 +25,7 @@ class Route:
 
 
 class _Transfer:
-    """Rows of one or two tensors of [..., keys, size], side by side. All its memory is taken at once."""
+    """Rows of one or two tensors of [..., keys, size], side by side, and room for the reply."""
 
     def __init__(
         self, parts: Sequence[torch.Tensor], sent_counts: list[int], counts: list[int]

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 WHO = "distributed.sparse_attention"
 
-# Every meeting's message has this many numbers, so ranks that are out of step still hear each other.
+# All meetings' messages are of one length, so ranks that are out of step still hear each other.
 _MESSAGE_LENGTH = 20
 
 
