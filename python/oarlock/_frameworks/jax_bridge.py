@@ -113,7 +113,7 @@ def _apply(call: Call) -> Sequence[Any]:
     arrays = call.arrays()
     if not any(isinstance(array, jax.core.Tracer) for array in arrays):
         return _run(*arrays, call=call)
-    return _differentiable(Derivative(call), *_varying_like(arrays, arrays))
+    return list(_differentiable(Derivative(call), *_varying_like(arrays, arrays)))
 
 
 def _varying_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
