@@ -43,7 +43,7 @@ oldest() {
   run "$(echo tests/frameworks/test_{released_modules,torch_modules,torch_values}.py)"
   run tests/frameworks/test_torch.py "$each_operator"
   run "$(echo tests/frameworks/test_transformers*.py)" \
-    "-k '(same_logits and not compiled) or continued_as or reloaded or checkpoint'"
+    "-k '(same_logits and not compiled) or continued_as or reloaded or replay'"
 }
 
 # JAX takes a newer Python and NumPy than the others.
