@@ -1,5 +1,9 @@
 """Attention over a sequence that is split across the ranks of `torch.distributed`."""
 
+from oarlock._versions import require_version
+
+require_version("torch")
+
 import functools
 import inspect
 import secrets
