@@ -17,7 +17,7 @@ constexpr double kNudge = 0x1p-10;
 // One nudge may happen to cancel as the terms themselves do.
 constexpr int kNudges = 4;
 // An error under this is reported as it is, which saves running the reference again.
-constexpr double kSmallError = 4;
+constexpr double kSmallError = 8;
 
 TensorView reals_of(const AnyArray& array) {
   return as_reals(*array.values().owner());

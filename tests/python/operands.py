@@ -114,7 +114,8 @@ def expected(operation, a, b):
     return Operand(None, storage, np.where(stored, dense, dense.dtype.type(0)), stored)
 
 
-def assert_matches(array, wanted, roundings=0):
+def assert_matches(array, wanted, roundings=0, terms=0):
+    """Each entry is judged by its own size, or by that of its `terms` if it is a sum."""
     got = unpack(array)
     assert (got.storage, got.dense.dtype) == (wanted.storage, wanted.dense.dtype)
     assert got.dense.shape == wanted.dense.shape
@@ -126,9 +127,9 @@ def assert_matches(array, wanted, roundings=0):
         return
     finite = np.isfinite(wanted.dense)
     assert np.array_equal(np.isfinite(got.dense), finite)
-    size = np.abs(wanted.dense[finite]).max(initial=1)
-    error = np.abs(got.dense[finite] - wanted.dense[finite]).max(initial=0)
-    assert error <= roundings * size * np.finfo(got.dense.dtype).eps
+    got, wanted = (np.atleast_1d(np.where(finite, each.dense, 0)) for each in (got, wanted))
+    sizes = np.fmin(np.fmax(np.abs(wanted), terms), np.abs(wanted).max(initial=1))
+    assert (np.abs(got - wanted) <= roundings * sizes * np.finfo(got.dtype).eps).all()
 
 
 def check(operation, a, b):

@@ -8,11 +8,22 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import oarlock as ol
-from operands import OPERATIONS, STORAGES, Operand, arrays_of, assert_matches, expected, fits, make
+from operands import (
+    OPERATIONS,
+    STORAGES,
+    Operand,
+    arrays_of,
+    assert_matches,
+    expected,
+    fits,
+    make,
+    unpack,
+)
 
 
 def expected_gradients(operation, grad, a, b):
-    g, x, y = (np.asarray(each.dense, np.complex128) for each in (grad, a, b))
+    wide = np.result_type(float, grad.dense, a.dense, b.dense)
+    g, x, y = (np.asarray(each.dense, wide) for each in (grad, a, b))
     stored = expected(operation, a, b).stored
     with np.errstate(all="ignore"):
         slopes = {
@@ -25,9 +36,10 @@ def expected_gradients(operation, grad, a, b):
             terms = np.where(stored, g * np.conj(slope), 0)
             shape, dtype = operand.dense.shape, operand.dense.dtype
             padded = (1,) * (terms.ndim - len(shape)) + shape
-            sums = terms.sum(tuple(np.flatnonzero(np.equal(padded, 1)))).reshape(shape)
+            axes = tuple(np.flatnonzero(np.equal(padded, 1)))
+            sums, sizes = (each.sum(axes).reshape(shape) for each in (terms, abs(terms)))
             sums = np.where(operand.stored, sums if dtype.kind == "c" else sums.real, 0)
-            yield Operand(None, operand.storage, sums.astype(dtype), operand.stored)
+            yield Operand(None, operand.storage, sums.astype(dtype), operand.stored), sizes
 
 
 def check_gradients(operation, grad, a, b):
@@ -35,8 +47,13 @@ def check_gradients(operation, grad, a, b):
     # Quotients are rounded, and may then cancel in a sum. All else is exact.
     repeats = grad.dense.size / max(min(a.dense.size, b.dense.size), 1)
     roundings = 8 * repeats if operation == "divide" else 0
-    for got, wanted in zip(gradients, expected_gradients(operation, grad, a, b), strict=True):
-        assert_matches(got, wanted, roundings)
+    exact = expected_gradients(operation, grad, a, b)
+    for got, (wanted, terms) in zip(gradients, exact, strict=True):
+        assert_matches(got, wanted, roundings, terms)
+        # Which part of a complex quotient by zero is NaN is not defined.
+        if not any(np.iscomplexobj(each.dense) for each in (grad, a, b)):
+            spoiled = ~np.isfinite(wanted.dense)
+            np.testing.assert_array_equal(unpack(got).dense[spoiled], wanted.dense[spoiled])
     others = [x for each in (grad, a, b) for x in arrays_of(each.given)]
     for gradient in gradients:
         assert not any(np.may_share_memory(x, y) for x in arrays_of(gradient) for y in others)

@@ -19,13 +19,13 @@ BFLOAT16 = ml_dtypes.bfloat16
 each_half = pytest.mark.parametrize("half", [np.float16, BFLOAT16])
 
 
-def assert_rounded_once(got, exact, half, slack=2e-6):
-    """Within half an ulp of the exact result, and float32's error on the largest."""
+def assert_rounded_once(got, exact, half, slack=2e-6, axes=-1):
+    """Within half an ulp of the exact result, and float32's error on the largest along `axes`."""
     assert (got.dtype, got.shape) == (half, exact.shape)
     info = ml_dtypes.finfo(half)
     got = got.astype(np.float64)
     ulp = 2.0 ** np.floor(np.log2(np.maximum(abs(got), float(info.tiny)))) * float(info.eps)
-    assert (abs(got - exact) - ulp / 2).max() <= slack * abs(exact).max()
+    assert (abs(got - exact) - ulp / 2 <= slack * abs(exact).max(axes, keepdims=True)).all()
 
 
 def widened(arrays):
@@ -62,7 +62,8 @@ def test_attention_is_rounded_once(name, half):
     doubles = [x.astype(np.float64) for x in (grad, q, k, v, out)]
     exact = ol.sparse_attention_backward(*doubles, exact_lse, pattern)
     for got, expected in zip(gradients, exact, strict=True):
-        assert_rounded_once(got, expected, half, slack=4e-6)
+        # A row with few keys may cancel. The table of cases judges those by their terms.
+        assert_rounded_once(got, expected, half, slack=4e-6, axes=(-2, -1))
 
 
 @each_half
@@ -108,7 +109,7 @@ def test_a_bad_value_reaches_only_its_rows(half, spoiler):
     v[..., 50, 3] = spoiler
     out = ol.sparse_attention(q, k, v, pattern)
     reached = pattern.to_mask()[:, 50]
-    assert not np.isfinite(out[..., reached, 3].astype(np.float32)).any()
+    np.testing.assert_array_equal(out[..., reached, 3].astype(np.float32), spoiler)
     assert_same_bits([out[..., ~reached, :]], [clean[..., ~reached, :]])
 
 
