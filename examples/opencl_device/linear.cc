@@ -39,11 +39,22 @@ kernel void quantize(long lines, long depth, long line_step, long step, long lev
     }
     level = fmin(46331.0 * 2047 / (sqrt((double)most) + 8), 32767.0);
   }
+  // A subnormal scale has few bits, so it is rounded up first, and the values follow it.
+  const double scale = top / level;
+  if (scale < DBL_MIN) top = (scale * level < top ? scale + 0x1p-1074 : scale) * level;
   for (long k = 0; k < depth; ++k) {
     const double value = get_real(AT(from), first + k * step);
     set_whole(AT(values), first + k * step, top > 0 ? rounded(value, top, level, in_float) : 0);
   }
   set_real(AT(scales), line, top / level);
+}
+
+/// sum * ((alpha * x_scale) * w_scale) + bias, with no overflow or underflow on the way.
+double rescaled(double sum, double alpha, double x_scale, double w_scale, double bias) {
+  int a, x, w;
+  const double part = sum * (frexp(alpha, &a) * frexp(x_scale, &x) * frexp(w_scale, &w));
+  const double term = ldexp(part, a + x + w);
+  return isfinite(term) ? term + bias : 2 * (ldexp(part, a + x + w - 1) + bias / 2);
 }
 
 double activate(long activation, double z) {
@@ -61,7 +72,7 @@ kernel void multiply(long count, long depth, long columns, double alpha, long ac
   const long place = get_global_id(0);
   if (place >= count) return;
   const long row = place / columns, column = place % columns;
-  double sum = 0, factor = alpha;
+  double z = bias_type != 0 ? get_real(AT(bias), column) : 0;
   if (is_whole(x_type)) {
     // The exact sum is high * 2^40 + low.
     long high = 0, low = 0;
@@ -70,14 +81,15 @@ kernel void multiply(long count, long depth, long columns, double alpha, long ac
       high += low >> 40;
       low &= (1L << 40) - 1;
     }
-    sum = high * 0x1p40 + low;
-    factor = alpha * get_real(AT(x_scales), row) * get_real(AT(w_scales), column);
+    z = rescaled(high * 0x1p40 + low, alpha, get_real(AT(x_scales), row),
+                 get_real(AT(w_scales), column), z);
   } else {
+    double sum = 0;
     for (long k = 0; k < depth; ++k) {
       sum += get_real(AT(x), row * depth + k) * get_real(AT(w), k * columns + column);
     }
+    z += sum * alpha;
   }
-  const double z = sum * factor + (bias_type != 0 ? get_real(AT(bias), column) : 0);
   set_real(AT(y), place, activate(activation, y_type == FLOAT + 32 ? (float)z : z));
 }
 )";

@@ -1,4 +1,5 @@
 // The table of cases for the linear layer. They are small enough to run under an emulator.
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -16,6 +17,7 @@ enum class Fill {
   kExtreme,  ///< every operand at the largest magnitude, with signs that make each sum its largest
   kSpoiled,  ///< a row and a column of zeros, one of each with a NaN, and one with an infinity
   kUneven,   ///< rows of very different sizes
+  kFar,      ///< rows from the subnormals up, whose scales' products leave the range of a double
 };
 
 struct LayerSetup {
@@ -68,6 +70,10 @@ void add_layer_cases(Compute compute, std::vector<LayerSetup>& table) {
   add({.rows = {2}, .depth = 2100, .columns = 3, .fill = Fill::kExtreme});
   add({.rows = {2}, .depth = 2, .columns = 3, .fill = Fill::kExtreme});
   add({.rows = {7}, .depth = 20, .columns = 20, .fill = Fill::kUneven, .has_bias = false});
+  if (compute != Compute::kFloat) {
+    add({.rows = {6}, .depth = 3, .columns = 19, .fill = Fill::kFar, .has_bias = false});
+    add({.rows = {9}, .depth = 50, .columns = 7, .fill = Fill::kFar, .packed = true});
+  }
   for (const Activation activation : {Activation::kNone, Activation::kRelu, Activation::kGelu,
                                       Activation::kGeluTanh, Activation::kSilu}) {
     add({.rows = {7}, .depth = 9, .columns = 37, .activation = activation, .packed = true});
@@ -76,7 +82,12 @@ void add_layer_cases(Compute compute, std::vector<LayerSetup>& table) {
 }
 
 /// Element (row, k) of x, or of w's transpose.
-double operand_value(const LayerSetup& setup, int64_t row, int64_t k, Random& random) {
+double operand_value(const LayerSetup& setup, DType dtype, int64_t row, int64_t k, Random& random) {
+  if (setup.fill == Fill::kFar && !is_half(dtype)) {
+    constexpr std::array kOfFloats{-145, -120, -66, 0, 64, 100};
+    constexpr std::array kOfDoubles{-1068, -1010, -510, 0, 520, 1000};
+    return std::ldexp(random.value(), (dtype == kFloat32 ? kOfFloats : kOfDoubles)[row % 6]);
+  }
   if (setup.fill == Fill::kExtreme) return (row + k) % 2 == 0 ? 1 : -1;
   if (setup.fill == Fill::kUneven) return random.value() * std::exp2(-15 * row % 60);
   if (setup.fill == Fill::kSpoiled && row == 1) return 0;
@@ -117,10 +128,10 @@ Case layer_case(const LayerSetup& setup, DType dtype, bool backward) {
   Random random(depth + columns);
   const auto any = [&](int64_t) { return random.value(); };
   add_tensor(made, setup, dtype, setup.rows + Dims{depth}, [&](int64_t flat) {
-    return operand_value(setup, flat / depth, flat % depth, random);
+    return operand_value(setup, dtype, flat / depth, flat % depth, random);
   });
   const TensorView w = add_tensor(made, setup, dtype, {depth, columns}, [&](int64_t flat) {
-    return operand_value(setup, flat % columns, flat / columns, random);
+    return operand_value(setup, dtype, flat % columns, flat / columns, random);
   });
   if (setup.packed) made.arguments.inputs[layer::kW] = pack_weight(w, setup.compute);
   add_tensor(made, setup, dtype, {columns}, any);

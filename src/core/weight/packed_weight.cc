@@ -6,6 +6,7 @@
 
 #include "base/parallel.h"
 #include "core/integers.h"
+#include "core/weight/scales.h"
 #include "core/weight/storage.h"
 
 namespace oarlock {
@@ -46,7 +47,9 @@ Tensor dequantize(const WeightStorage& weight) {
   Tensor matrix(dtype_of<Out>(), weight.shape);
   for_each_value<Value>(weight, [to = matrix.data<Out>(), scales = weight.scales.data(),
                                  columns = weight.shape[1]](int64_t k, int64_t n, Value value) {
-    to[k * columns + n] = static_cast<Out>(static_cast<double>(value) * scales[n]);
+    const auto whole = static_cast<double>(value);
+    to[k * columns + n] = static_cast<Out>(
+        std::is_same_v<Out, double> ? dequantized(whole, scales[n]) : whole * scales[n]);
   });
   return matrix;
 }
@@ -90,6 +93,7 @@ void read_scales(const TensorView& scales, WeightStorage& weight) {
     }
     if (scaled) weight.scales[n] = scale;
   }
+  weight.look_at_scales();
 }
 
 void check_part_type(std::string_view name, DType dtype, DType wanted) {
@@ -108,6 +112,10 @@ WeightStorage::WeightStorage(Compute compute, DType dtype, const Dims& shape)
       bytes(panels * layout.lines, layout.line_bytes),
       scales(compute == Compute::kFloat ? 0 : panels * layout.columns),
       sums(compute == Compute::kInt8 ? scales.size() : 0) {}
+
+void WeightStorage::look_at_scales() {
+  has_moderate_scales = std::all_of(scales.begin(), scales.end(), is_moderate);
+}
 
 void check_weight_type(std::string_view who, std::string_view name, DType dtype) {
   if (sum_type(dtype) == kFloat32 || dtype == kFloat64) return;

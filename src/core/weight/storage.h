@@ -50,6 +50,9 @@ struct detail::WeightStorage {
     return bytes.data() + number * layout.panel_bytes();
   }
 
+  /// Whoever fills the scales calls this afterwards.
+  void look_at_scales();
+
   Compute compute;
   DType dtype;
   Dims shape;
@@ -60,6 +63,7 @@ struct detail::WeightStorage {
   std::vector<double> scales;
   /// Likewise each column's sum, in int8 alone: x86 multiplies by x + 128, and has to undo that.
   std::vector<double> sums;
+  bool has_moderate_scales = true;
   /// For copies on other devices.
   std::unique_ptr<PlanCache> plans = std::make_unique<PlanCache>();
 };

@@ -7,6 +7,7 @@
 #include "core/floats.h"
 #include "core/numbers.h"
 #include "core/weight/modes.h"
+#include "core/weight/scales.h"
 #include "ops/linear/definition.h"
 #include "ops/linear/problem.h"
 
@@ -32,7 +33,7 @@ Scaled quantize(std::vector<double> values, Compute compute) {
     return {std::vector<double>(values.size()),
             finite ? 0 : std::numeric_limits<double>::quiet_NaN()};
   }
-  const auto round_to = [top](double value, int32_t level) {
+  const auto round_to = [&top](double value, int32_t level) {
     return static_cast<int32_t>(
         std::nearbyint(static_cast<Real>(value) / top * static_cast<Real>(level)));
   };
@@ -48,6 +49,7 @@ Scaled quantize(std::vector<double> values, Compute compute) {
     }
     level = int16_level(most);
   }
+  top = static_cast<Real>(top_for_level(top, level));
   for (double& value : values) {
     value = round_to(value, level);
   }
@@ -118,9 +120,11 @@ void for_each_sum(const Problem& problem, Visit visit) {
   for (int64_t m = 0; m < problem.x.count && !columns.empty(); ++m) {
     const Scaled row = read_operand(problem.x, m, compute);
     for (int64_t n = 0; n < problem.columns(); ++n) {
-      const double factor = alpha * row.scale * columns[n].scale;
       const double bias = problem.bias ? read(*problem.bias, 0, n) : 0;
-      const double z = dot(row.values, columns[n].values, compute) * factor + bias;
+      const double sum = dot(row.values, columns[n].values, compute);
+      const double z = compute == Compute::kFloat
+                           ? sum * alpha + bias
+                           : rescaled(sum, alpha, row.scale, columns[n].scale, bias);
       visit(m, n, problem.x.dtype == kFloat64 ? z : static_cast<float>(z));
     }
   }
@@ -179,14 +183,16 @@ void backward(const KernelCall& call) {
     const double dz = through(problem.settings.activation, z, read(grad, m, n));
     dbias[n] += dz;
     for (int64_t k = 0; k < w.count; ++k) {
-      dx[m * w.count + k] += problem.settings.alpha * dz * read(w, k, n);
-      dw[k * w.width + n] += problem.settings.alpha * dz * read(problem.x, m, k);
+      dx[m * w.count + k] += dz * read(w, k, n);
+      dw[k * w.width + n] += dz * read(problem.x, m, k);
     }
   });
   for (int place = 0; const std::vector<double>* sums : {&dx, &dw, &dbias}) {
+    const double factor = sums == &dbias ? 1 : problem.settings.alpha;
     const MutableRows output(call.outputs[place++]);
     for (int64_t flat = 0; flat < std::ssize(*sums); ++flat) {
-      write_float(output.at(flat / output.width, flat % output.width), output.dtype, (*sums)[flat]);
+      write_float(output.at(flat / output.width, flat % output.width), output.dtype,
+                  factor * (*sums)[flat]);
     }
   }
 }

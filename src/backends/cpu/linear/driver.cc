@@ -10,6 +10,7 @@
 #include "backends/cpu/linear/packing.h"
 #include "backends/cpu/linear/task_rows.h"
 #include "base/parallel.h"
+#include "core/weight/scales.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -41,6 +42,8 @@ struct Product {
   /// Of a value of the bias, and of a total unless those are integers.
   int64_t real_bytes;
   const std::byte* bias;
+  /// As in Finish.
+  bool is_moderate;
 };
 
 /// One thread's scratch, and the walk over a task.
@@ -249,7 +252,9 @@ class LayerWorker {
         .has_int_totals = multiplier_.has_int_totals,
         .rows = rows,
         .columns = columns,
-        .row_factors = rows_.factors() + row,
+        .alpha = product_.problem.settings.alpha,
+        .is_moderate = product_.is_moderate,
+        .row_scales = rows_.scales() + row,
         .column_scales = compute == Compute::kFloat ? nullptr : &product_.packed->scales[column],
         .column_sums = offset ? &product_.packed->sums[column] : nullptr,
         .bias = product_.bias + column * product_.real_bytes,
@@ -328,6 +333,7 @@ void run_layer(const layer::Problem& problem, const MutableRows& y, const MicroK
   const Buffer<std::byte> bias = is_float
                                      ? padded_bias<T>(problem.bias, panels * layout.columns)
                                      : padded_bias<double>(problem.bias, panels * layout.columns);
+  const double alpha = problem.settings.alpha;
   const Product product{.problem = problem,
                         .y = y,
                         .kernels = kernels,
@@ -339,7 +345,10 @@ void run_layer(const layer::Problem& problem, const MutableRows& y, const MicroK
                         .packed = packed,
                         .blocking = {y.count, panels, layout, multiplier, access},
                         .real_bytes = (is_float ? dtype_of<T>() : kFloat64).bytes(),
-                        .bias = bias.data()};
+                        .bias = bias.data(),
+                        .is_moderate = is_float
+                                           ? fits_in<T>(alpha)
+                                           : is_moderate(alpha) && packed->has_moderate_scales};
   const Blocking& blocking = product.blocking;
   const int64_t tasks = blocking.row_tasks * blocking.panel_tasks;
   parallel_workers(tasks, blocking.threads, [&](TaskQueue& queue) {

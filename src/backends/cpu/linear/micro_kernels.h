@@ -87,8 +87,11 @@ struct Finish {
   bool has_int_totals;
   int64_t rows;
   int64_t columns;
-  /// alpha times each row's scale.
-  const double* row_factors;
+  double alpha;
+  /// Whether alpha and the columns' scales can be multiplied out plainly.
+  bool is_moderate;
+  /// All 1 in the float mode.
+  const double* row_scales;
   /// Null in the float mode.
   const double* column_scales;
   /// Each column's sum, where x was offset. Otherwise null.

@@ -10,6 +10,7 @@
 #include "backends/cpu/simd_half.h"
 #include "backends/cpu/simd_math.h"
 #include "core/weight/modes.h"
+#include "core/weight/scales.h"
 
 OARLOCK_BEGIN_TARGET
 namespace {
@@ -118,7 +119,7 @@ double round_row(const T* row, int64_t count, Form form, std::byte* to, int64_t 
   const int64_t bytes = count * value_bytes(form);
   const int offset = form == Form::kOffsetBytes ? 128 : 0;
   std::memset(to + bytes, offset, -bytes & 3);
-  const T top = largest_magnitude(row, count);
+  T top = largest_magnitude(row, count);
   if (top == 0 || !(top <= std::numeric_limits<T>::max())) {
     std::memset(to, offset, bytes);
     if (form == Form::kSplitDoubles) std::memset(to + stride, 0, bytes);
@@ -126,14 +127,15 @@ double round_row(const T* row, int64_t count, Form form, std::byte* to, int64_t 
   }
 
   int32_t level = largest_value(Compute::kInt32);
+  if (form == Form::kBytes || form == Form::kOffsetBytes) level = largest_value(Compute::kInt8);
+  if (form == Form::kShorts) level = level_for_int16(row, count, top);
+  if constexpr (std::is_same_v<T, double>) top = top_for_level(top, level);
   switch (form) {
     case Form::kBytes:
     case Form::kOffsetBytes:
-      level = largest_value(Compute::kInt8);
       write_integers<uint8_t, T>(row, count, top, static_cast<T>(level), offset, to);
       break;
     case Form::kShorts:
-      level = level_for_int16(row, count, top);
       write_integers<int16_t, T>(row, count, top, static_cast<T>(level), 0, to);
       break;
     case Form::kInts:

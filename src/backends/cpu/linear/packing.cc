@@ -145,6 +145,7 @@ WeightStorage pack(const Rows& w, Compute compute, const MicroKernels& kernels) 
                      packed.panel(queue.task() * panels), packed.layout.panel_bytes(), kernels);
     }
   });
+  packed.look_at_scales();
   return packed;
 }
 

@@ -5,6 +5,7 @@
 #include "backends/cpu/linear/activations.h"
 #include "backends/cpu/linear/kernels.h"
 #include "backends/cpu/simd_integers.h"
+#include "core/weight/scales.h"
 
 OARLOCK_BEGIN_TARGET
 namespace {
@@ -99,12 +100,46 @@ OARLOCK_INLINE Vec<T> rescale(const Finish<T>& job, const std::byte* totals, dou
   }
 }
 
+/// The same in any mode, lane by lane, where the factors could overflow or underflow.
+template <class T>
+OARLOCK_NOINLINE Vec<T> rescale_extremes(const Finish<T>& job, int64_t row, int64_t column) {
+  const std::byte* totals = job.totals + row * job.totals_stride;
+  Vec<T> z{};
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    const int64_t at = column + lane;
+    if (job.column_scales == nullptr) {
+      z[lane] = static_cast<T>(reinterpret_cast<const T*>(totals)[at] * job.alpha +
+                               static_cast<const T*>(job.bias)[at]);
+      continue;
+    }
+    double sum = job.has_int_totals ? reinterpret_cast<const int32_t*>(totals)[at]
+                                    : reinterpret_cast<const double*>(totals)[at];
+    if (job.column_sums != nullptr) sum -= job.column_sums[at] * 128;
+    z[lane] = static_cast<T>(rescaled(sum, job.alpha, job.row_scales[row], job.column_scales[at],
+                                      static_cast<const double*>(job.bias)[at]));
+  }
+  return z;
+}
+
+template <class T>
+OARLOCK_NOINLINE void finish_extreme_rows(const Finish<T>& job) {
+  with_activation<T, false>(job.activation, [&job](auto activate) {
+    for (int64_t row = 0; row < job.rows; ++row) {
+      for (int64_t column = 0; column < job.columns; column += kLanes<T>) {
+        activate.add(rescale_extremes(job, row, column), Vec<T>{}, job.y[row] + column,
+                     job.columns - column);
+      }
+    }
+    activate.flush();
+  });
+}
+
 template <class T>
 void finish_rows(const Finish<T>& given) {
   with_activation<T, false>(given.activation, [job = given](auto activate) {
     for (int64_t row = 0; row < job.rows; ++row) {
       const std::byte* totals = job.totals + row * job.totals_stride;
-      const double factor = job.row_factors[row];
+      const double factor = job.alpha * job.row_scales[row];
       T* y = job.y[row];
       for (int64_t column = 0; column < job.columns; column += kLanes<T>) {
         const Vec<T> z = job.column_scales != nullptr
@@ -137,7 +172,11 @@ namespace oarlock::cpu::OARLOCK_TARGET {
 
 template <class T>
 void finish(const Finish<T>& job) {
-  finish_rows(job);
+  // No row of floats has a scale that is not moderate.
+  const bool is_plain =
+      job.is_moderate && (std::is_same_v<T, float> ||
+                          std::all_of(job.row_scales, job.row_scales + job.rows, is_moderate));
+  is_plain ? finish_rows(job) : finish_extreme_rows(job);
 }
 
 template <class T>

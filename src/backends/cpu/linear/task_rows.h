@@ -32,7 +32,7 @@ class TaskRows {
                       ? 0
                       : std::min(most_rows, kGatherRows),
                   x_.width),
-        factors_(most_rows, settings_.alpha),
+        scales_(most_rows, 1),
         outputs_(most_rows) {}
 
   /// Costs nothing if these are the rows that it has.
@@ -53,7 +53,7 @@ class TaskRows {
   [[nodiscard]] int64_t count() const { return count_; }
   [[nodiscard]] const std::byte* data() const { return in_place_ ? x_.at(first_) : copies_.data(); }
   [[nodiscard]] int64_t stride() const { return stride_; }
-  [[nodiscard]] const double* factors() const { return factors_.data(); }
+  [[nodiscard]] const double* scales() const { return scales_.data(); }
   /// Where a row of y starts.
   [[nodiscard]] std::byte* output(int64_t row) const { return outputs_[row]; }
 
@@ -84,9 +84,8 @@ class TaskRows {
     const T* values = is_plain() ? reinterpret_cast<const T*>(rows.data) : gathered_.data();
     const int64_t stride = is_plain() ? rows.stride : rows.columns;
     for (int64_t row = 0; row < rows.rows; ++row) {
-      factors_[first + row] =
-          settings_.alpha * kernels_.of<T>().quantize(values + row * stride, rows.columns, form_,
-                                                      to + row * parts_ * stride_, stride_);
+      scales_[first + row] = kernels_.of<T>().quantize(values + row * stride, rows.columns, form_,
+                                                       to + row * parts_ * stride_, stride_);
     }
   }
 
@@ -100,7 +99,7 @@ class TaskRows {
   int64_t stride_;
   Buffer<std::byte> copies_;
   Buffer<T> gathered_;
-  std::vector<double> factors_;
+  std::vector<double> scales_;
   std::vector<std::byte*> outputs_;
   int64_t first_ = -1;
   int64_t count_ = 0;

@@ -11,6 +11,7 @@
 #include "backends/gpu/linear/results.h"
 #include "backends/gpu/threads.h"
 #include "core/weight/modes.h"
+#include "core/weight/scales.h"
 
 namespace oarlock::gpu::linear {
 
@@ -143,10 +144,12 @@ template <class Real>
 __global__ void __launch_bounds__(kMaxLineThreads, 1)
     round_lines(Matrix lines, int32_t highest, Target target, double* scales) {
   for (const int64_t line : items_of_block(lines.rows)) {
-    const Real top = top_of<Real>(lines, line);
+    Real top = top_of<Real>(lines, line);
     const bool has_values = top > 0 && is_finite(top);
     const int32_t level =
         has_values && target.digits == 2 ? find_int16_level(lines, line, top, highest) : highest;
+    if (has_values && std::is_same_v<Real, double>)
+      top = static_cast<Real>(top_for_level(top, level));
     write_digits(target, line, [&](int64_t column) {
       return has_values ? round_quad(lines, {line, column}, top, level) : Quad<int32_t>{};
     });

@@ -4,6 +4,7 @@
 #include "backends/gpu/linear/activations.h"
 #include "backends/gpu/linear/matrix.h"
 #include "backends/gpu/threads.h"
+#include "core/weight/scales.h"
 
 namespace oarlock::gpu::linear {
 
@@ -59,7 +60,8 @@ __global__ void unpack(Matrix integers, const double* scales, Matrix floats) {
     OARLOCK_UNROLL
     for (int item = 0; item < kQuad; ++item) {
       if (place.column + item < integers.columns) {
-        scaled.items[item] = static_cast<Real>(values.items[item] * scales[place.column + item]);
+        scaled.items[item] =
+            static_cast<Real>(dequantized(values.items[item], scales[place.column + item]));
       }
     }
     store_quad(floats, place, scaled);

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/linear/activations.h"
 #include "backends/gpu/linear/tiles.h"
+#include "core/weight/scales.h"
 
 namespace oarlock::gpu::linear {
 
@@ -93,12 +94,14 @@ OARLOCK_DEVICE void write_results(const Result& result, const Band<Real>& band) 
   const int64_t column = band.corner.column + own_column;
   if (column >= result.y.columns) return;
   const auto alpha = static_cast<Real>(result.alpha);
+  const bool fits = fits_in<Real>(result.alpha);
   const Quad<Real> bias = load_quad<Real>(result.bias, {0, column});
   for (int row = thread_index() / kQuads; row < band.rows; row += thread_count() / kQuads) {
     Quad<Real> z = band.quad(row, own_column);
     OARLOCK_UNROLL
     for (int item = 0; item < kQuad; ++item) {
-      z.items[item] = multiply_add(z.items[item], alpha, bias.items[item]);
+      z.items[item] = fits ? multiply_add(z.items[item], alpha, bias.items[item])
+                           : static_cast<Real>(z.items[item] * result.alpha + bias.items[item]);
     }
     activate_and_store(result, {band.corner.row + row, column}, z);
   }
@@ -132,6 +135,12 @@ OARLOCK_DEVICE Quad<double> exact_sums(const Result& result, const Band<Integer>
   return rounded;
 }
 
+/// Rare, so it is kept out of the kernels' registers.
+inline __device__ __noinline__ double rescale_extremes(double sum, double alpha, double row_scale,
+                                                       double column_scale, double bias) {
+  return rescaled(sum, alpha, row_scale, column_scale, bias);
+}
+
 /// Steps 4 and 5 of the integer modes in docs/linear.md.
 template <std::integral Integer>
 OARLOCK_DEVICE void write_results(const Result& result, const Band<Integer>& band) {
@@ -146,17 +155,27 @@ OARLOCK_DEVICE void write_results(const Result& result, const Band<Integer>& ban
                           result.y.columns};
   const Quad<double> scales = load_quad_of<double, double>(all_scales, {0, column});
 
+  bool are_moderate = is_moderate(result.alpha);
+  OARLOCK_UNROLL
+  for (const double scale : scales.items) {
+    are_moderate = are_moderate && is_moderate(scale);
+  }
+
   const Strided<int> rows{thread_index() / quads, band.rows >> doublings, thread_count() / quads};
   for (const int row : rows) {
     const Place place{(band.corner.row >> doublings) + row, column};
-    const double row_factor = result.alpha * result.rows.scales[place.row];
+    const double row_scale = result.rows.scales[place.row];
+    const bool is_plain = are_moderate && is_moderate(row_scale);
     Quad<double> z = digits == 1   ? exact_sums<1>(result, band, row, own_column, place)
                      : digits == 2 ? exact_sums<2>(result, band, row, own_column, place)
                                    : exact_sums<4>(result, band, row, own_column, place);
     Quad<float> narrowed;
     OARLOCK_UNROLL
     for (int item = 0; item < kQuad; ++item) {
-      z.items[item] = z.items[item] * (row_factor * scales.items[item]) + bias.items[item];
+      z.items[item] = is_plain ? z.items[item] * (result.alpha * row_scale * scales.items[item]) +
+                                     bias.items[item]
+                               : rescale_extremes(z.items[item], result.alpha, row_scale,
+                                                  scales.items[item], bias.items[item]);
       narrowed.items[item] = static_cast<float>(z.items[item]);
     }
     if (result.y.format == Format::kFloat64) {
