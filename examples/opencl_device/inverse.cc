@@ -1,5 +1,7 @@
-// A work item for each matrix, which it reduces beside an identity, with partial pivoting.
-#include <algorithm>
+// A work item for each matrix, which it reduces beside an identity, with partial pivoting. The
+// host takes the rare matrix whose result is in doubt.
+#include <cstddef>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -31,15 +33,17 @@ double one_norm(global const double2* half_of_table, long n) {
   return most;
 }
 
-/// Returns the step that met a zero pivot, counted from 1, or else 0.
-int eliminate(global double2* table, long n) {
+/// Returns the size of the largest pivot.
+double eliminate(global double2* table, long n) {
+  double largest = 0;
   for (long step = 0; step < n; ++step) {
     global double2* own = table + 2 * n * step;
     global double2* best = own;
     for (global double2* row = own; row < table + 2 * n * n; row += 2 * n) {
       if (size_of(row[step]) > size_of(best[step])) best = row;
     }
-    if (size_of(best[step]) == 0) return step + 1;
+    if (size_of(best[step]) == 0) return INFINITY;
+    largest = fmax(largest, size_of(best[step]));
 
     const double2 factor = reciprocal(best[step]);
     for (long column = step; column < 2 * n; ++column) {
@@ -49,16 +53,16 @@ int eliminate(global double2* table, long n) {
     }
     for (global double2* row = table; row < table + 2 * n * n; row += 2 * n) {
       if (row == own) continue;
-      const double2 multiple = all(row[step] == own[step]) ? (double2)(1, 0) : times(row[step], factor);
+      const double2 multiple = times(row[step], factor);
       for (long column = step; column < 2 * n; ++column) row[column] -= times(multiple, own[column]);
     }
     for (long column = step; column < 2 * n; ++column) own[column] = times(own[column], factor);
   }
-  return 0;
+  return largest;
 }
 
-kernel void invert(long count, long n, TENSOR(a), global double2* tables, TENSOR(y), TENSOR(info),
-                   TENSOR(rcond)) {
+kernel void invert(long count, long n, TENSOR(a), global double2* tables, TENSOR(y), TENSOR(doubts),
+                   TENSOR(info), TENSOR(rcond)) {
   const long matrix = get_global_id(0);
   if (matrix >= count) return;
   global double2* table = tables + matrix * 2 * n * n;
@@ -69,24 +73,53 @@ kernel void invert(long count, long n, TENSOR(a), global double2* tables, TENSOR
     }
   }
   const double norm = one_norm(table, n);
-  const int step = isfinite(norm) ? eliminate(table, n) : 0;
-  const bool worked = isfinite(norm) && step == 0;
+  const double pivot = eliminate(table, n);
   for (long place = 0; place < n * n; ++place) {
-    set_complex(AT(y), matrix * n * n + place,
-                worked ? table[2 * n * (place / n) + n + place % n] : (double2)(NAN));
+    set_complex(AT(y), matrix * n * n + place, table[2 * n * (place / n) + n + place % n]);
   }
-  set_whole(AT(info), matrix, step);
+  const double y_norm = one_norm(table + n, n);
+  const bool in_float = y_type == FLOAT + 32 || y_type == COMPLEX + 64;
+  const double epsilon = in_float ? FLT_EPSILON : DBL_EPSILON;
+  const double most = (in_float ? FLT_MAX : DBL_MAX) * 0x1p-16;
+  const bool is_trusted =
+      norm < most && y_norm < most && pivot <= (n + 1) * norm &&
+      fmax(norm, pivot) * y_norm * 8 * epsilon < 1;
+  set_whole(AT(doubts), matrix, !is_trusted);
   if (rcond_type == 0) return;
-  const double verdict = n == 0 ? 1 : 1 / (norm * one_norm(table + n, n));
-  set_real(AT(rcond), matrix, worked ? verdict : step != 0 ? 0 : NAN);
+  set_whole(AT(info), matrix, 0);
+  set_real(AT(rcond), matrix, n == 0 ? 1 : fmin(1 / (norm * y_norm), 1));
 }
 )";
 
-void invert(const Call& call, const AnyView& info, const Elements& rcond) {
+/// Returns for each matrix whether its result is in doubt.
+std::vector<int32_t> invert(const Call& call, int64_t count, const Elements& info,
+                            const Elements& rcond) {
   const AnyView a = call.input("a");
+  const View<int32_t> flags = call.scratch<int32_t>(count);
   Program(kInverseSource, call)
-      .launch("invert", info.size(), a.shape(-1), a, scratch<double>(call, 4 * a.size()),
-              call.output("y"), info, rcond);
+      .launch("invert", count, a.shape(-1), a, scratch<double>(call, 4 * a.size()),
+              call.output("y"), flags, info, rcond);
+  std::vector<int32_t> doubts(count);
+  if (count > 0) read(flags, 0, count * kInt32.bytes(), doubts.data(), call.stream());
+  return doubts;
+}
+
+/// Has the host invert one matrix again.
+Call::Verdict look_again(const Call& call, int64_t matrix) {
+  const AnyView a = call.input("a");
+  const AnyView y = call.output("y");
+  const int64_t n = a.shape(-1);
+  std::vector<std::byte> given(n * n * a.dtype().bytes());
+  std::vector<std::byte> result(n * n * y.dtype().bytes());
+  read(a, matrix * std::ssize(given), std::ssize(given), given.data(), call.stream());
+  const Call::Verdict verdict = call.invert_on_host(a.dtype(), n, given.data(), result.data());
+  write(result.data(), std::ssize(result), y, matrix * std::ssize(result), call.stream());
+  return verdict;
+}
+
+template <class T>
+void write_one(T value, const AnyView& to, int64_t place, const Call& call) {
+  write(&value, sizeof(T), to, place * int64_t{sizeof(T)}, call.stream());
 }
 
 /// Such as " at index (4, 1)".
@@ -103,23 +136,32 @@ std::string place_in_batch(const AnyView& a, int64_t matrix) {
 }  // namespace
 
 void inverse_ex(const Call& call) {
-  invert(call, call.output("info"), call.output("rcond"));
+  const AnyView info = call.output("info");
+  const AnyView rcond = call.output("rcond");
+  const std::vector<int32_t> doubts = invert(call, info.size(), info, rcond);
+  for (int64_t matrix = 0; matrix < info.size(); ++matrix) {
+    if (doubts[matrix] == 0) continue;
+    const Call::Verdict verdict = look_again(call, matrix);
+    write_one(verdict.info, info, matrix, call);
+    if (rcond.dtype() == kFloat32) {
+      write_one(static_cast<float>(verdict.rcond), rcond, matrix, call);
+    } else {
+      write_one(verdict.rcond, rcond, matrix, call);
+    }
+  }
 }
 
 void inverse(const Call& call) {
   const AnyView a = call.input("a");
   if (a.size() == 0) return;
-  const View<int32_t> info = call.scratch<int32_t>(a.size() / a.shape(-1) / a.shape(-1));
-  invert(call, info, {});
-
-  std::vector<int32_t> steps(info.size());
-  read(info, 0, info.size() * kInt32.bytes(), steps.data(), call.stream());
-  const auto singular =
-      std::find_if(steps.begin(), steps.end(), [](int step) { return step != 0; });
-  if (singular == steps.end()) return;
-  fail<SingularMatrixError>("the matrix", place_in_batch(a, singular - steps.begin()),
-                            " is singular (pivot ", *singular, " is zero)",
-                            a.rank() > 2 ? "; inverse_ex returns the others" : "");
+  const int64_t count = a.size() / a.shape(-1) / a.shape(-1);
+  const std::vector<int32_t> doubts = invert(call, count, {}, {});
+  for (int64_t matrix = 0; matrix < count; ++matrix) {
+    const int step = doubts[matrix] != 0 ? look_again(call, matrix).info : 0;
+    if (step == 0) continue;
+    fail<SingularMatrixError>("the matrix", place_in_batch(a, matrix), " is singular (pivot ", step,
+                              " is zero)", a.rank() > 2 ? "; inverse_ex returns the others" : "");
+  }
 }
 
 }  // namespace opencl

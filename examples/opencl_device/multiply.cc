@@ -85,7 +85,7 @@ class Multiplication {
     }
     if (array.kind == OARLOCK_NUMBER) {
       const View<int8_t> copy = call_.scratch<int8_t>(values.dtype().bytes());
-      write(values.handle(), copy.size(), copy, call_.stream());
+      write(values.handle(), copy.size(), copy, 0, call_.stream());
       factor.values = {copy, values.dtype()};
     }
     if (!is_sparse(array)) return factor;
@@ -168,7 +168,7 @@ class Multiplication {
   template <size_t kCount>
   [[nodiscard]] View<int32_t> counters(const std::array<int32_t, kCount>& start) const {
     const View<int32_t> made = call_.scratch<int32_t>(kCount);
-    write(start.data(), sizeof(start), made, call_.stream());
+    write(start.data(), sizeof(start), made, 0, call_.stream());
     return made;
   }
 

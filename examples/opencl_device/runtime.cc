@@ -141,7 +141,7 @@ void Driver::synchronize(int /*index*/, void* stream) {
 
 void Driver::copy(const AnyView& from, const AnyView& to, void* stream) {
   const int64_t item = from.dtype().bytes();
-  if (from.device().type == kCpu) return write(from.handle(), from.size() * item, to, stream);
+  if (from.device().type == kCpu) return write(from.handle(), from.size() * item, to, 0, stream);
   if (to.device().type == kCpu) return read(from, 0, from.size() * item, to.handle(), stream);
   Program(kCopySource, from.device().index, stream)
       .launch("copy", from.size(), item, from, layout_of(from), to, layout_of(to));
@@ -154,9 +154,9 @@ void read(const AnyView& from, int64_t first, int64_t bytes, void* to, void* str
         "clEnqueueReadBuffer");
 }
 
-void write(const void* from, int64_t bytes, const AnyView& to, void* stream) {
+void write(const void* from, int64_t bytes, const AnyView& to, int64_t first, void* stream) {
   check(clEnqueueWriteBuffer(static_cast<cl_command_queue>(stream), Elements(to).buffer, CL_TRUE,
-                             to.byte_offset(), bytes, from, 0, nullptr, nullptr),
+                             to.byte_offset() + first, bytes, from, 0, nullptr, nullptr),
         "clEnqueueWriteBuffer");
 }
 

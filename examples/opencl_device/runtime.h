@@ -102,7 +102,7 @@ class Program {
 
 /// Both wait until they are done. `first` counts bytes from the view's first element.
 void read(const AnyView& from, int64_t first, int64_t bytes, void* to, void* stream);
-void write(const void* from, int64_t bytes, const AnyView& to, void* stream);
+void write(const void* from, int64_t bytes, const AnyView& to, int64_t first, void* stream);
 
 /// A scratch buffer, which a kernel declares as a plain pointer.
 template <class T>

@@ -239,6 +239,10 @@ struct OarlockHost {
   /// it from then on.
   OarlockError* (*plan)(const OarlockCall* call, int32_t input, int32_t kind,
                         const OarlockPlanner* planner, const void** plan);
+  /// The CPU's inverse_ex of one row-major matrix in the CPU's memory. A kernel for the inverse
+  /// passes on the rare matrix that it doubts, so that every device gives the same verdict.
+  OarlockError* (*invert)(OarlockDType dtype, int64_t n, const void* a, void* y, int32_t* info,
+                          double* rcond);
 };
 
 // A library defines these two. The host calls the second only if the first gives its own version.

@@ -25,7 +25,7 @@ def inverse(a: Array) -> Array:
         The inverses, [..., n, n]. A matrix with a NaN or an infinity comes out all NaN.
 
     Raises:
-        SingularMatrixError: if a pivot is exactly zero. It names the first such matrix.
+        SingularMatrixError: if a matrix is exactly singular. It names the first one.
 
     >>> ol.inverse(np.array([[1.0, 2.0], [2.0, 2.0]])).tolist()
     [[-1.0, 1.0], [1.0, -0.5]]
@@ -39,7 +39,8 @@ def inverse_ex(a: Any) -> InverseResults:
 
     Returns:
         inverse: [..., n, n], all NaN for a singular matrix.
-        info: [...], int32. The step, counted from 1, whose pivot was exactly zero, or else 0.
+        info: [...], int32. For an exactly singular matrix, the first column that depends on those
+            before it, counted from 1. Otherwise 0.
         rcond: [...], 1 / (|a| |inverse|) in the 1-norm. It is 0 for a singular matrix, and near
             the type's epsilon for one whose inverse has no right digits.
 

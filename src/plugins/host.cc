@@ -5,6 +5,8 @@
 #include "base/message.h"
 #include "base/parallel.h"
 #include "core/drivers.h"
+#include "core/floats.h"
+#include "oarlock/inverse.h"
 #include "oarlock/runtime.h"
 #include "plugins/calls.h"
 #include "plugins/definitions.h"
@@ -27,6 +29,17 @@ void run_tasks(int64_t count, int64_t grain, OarlockTask task, void* context) {
     const CurrentDevice current(device);
     const int64_t first = piece * grain;
     pass_on(task(context, first, first + std::min(grain, count - first)));
+  });
+}
+
+OarlockError* invert_for_kernel(OarlockDType dtype, int64_t n, const void* a, void* y,
+                                int32_t* info, double* rcond) {
+  return caught([&] {
+    const TensorView matrix(a, 0, Device{}, from_abi("invert", dtype), {n, n}, {n, 1});
+    const auto [inverse, step, condition] = inverse_ex(matrix);
+    std::copy_n(inverse.bytes(), n * n * inverse.dtype().bytes(), static_cast<std::byte*>(y));
+    *info = *step.data<int32_t>();
+    *rcond = read_float(condition.bytes(), condition.dtype());
   });
 }
 
@@ -70,7 +83,8 @@ const OarlockHost& host() {
       .scratch = during<&AbiCall::scratch>,
       .make_output = during<&AbiCall::make_output>,
       .make_sparse_output = during<&AbiCall::make_sparse_output>,
-      .plan = during<&AbiCall::plan>};
+      .plan = during<&AbiCall::plan>,
+      .invert = invert_for_kernel};
   return kHost;
 }
 

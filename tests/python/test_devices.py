@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import extremes
 import needs
 import oarlock as ol
 from oarlock.cli import main
@@ -35,6 +36,23 @@ def there(x):
 
 def back(x):
     return ol.to_device(x, "cpu")
+
+
+def run(function, *arguments, **options):
+    result = function(*(there(x) if isinstance(x, np.ndarray) else x for x in arguments), **options)
+    return [back(part) for part in result] if isinstance(result, tuple) else back(result)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_doubtful_matrices_get_the_cpus_verdicts(dtype):
+    extremes.check_singular_matrices(run, 4, 5, dtype)
+    extremes.check_regular_extremes(run, dtype)
+    extremes.check_growing_pivots(run, 70, dtype)
+
+
+@pytest.mark.parametrize("mode", ["int8", "int32"])
+def test_scales_neither_overflow_nor_underflow(mode):
+    extremes.check_extreme_layers(run, mode)
 
 
 def test_the_plugin_passes_the_check(capsys):

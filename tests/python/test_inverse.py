@@ -3,11 +3,12 @@ import pickle
 import numpy as np
 import pytest
 
+import extremes
 import kalman
 import oarlock as ol
 from dense import assert_same_bits
+from extremes import TYPES, on_the_cpu
 
-TYPES = [np.float32, np.float64, np.complex64, np.complex128]
 # Some orders in each regime: in registers, in lanes, in columns, and blocked.
 ORDERS = [1, 2, 3, 4, 5, 8, 13, 33, 62, 150, 300]
 
@@ -68,8 +69,82 @@ def test_lapacks_ratio_is_small_on_hard_matrices(n, dtype):
 def test_known_answers():
     assert ol.inverse(np.array([[0.0, 1], [1, 0]])).tolist() == [[0, 1], [1, 0]]
     np.testing.assert_allclose(ol.inverse(np.eye(3, dtype="f4") * 1e-20), np.eye(3) * 1e20, 1e-6)
-    _, info, rcond = ol.inverse_ex(np.arange(1.0, 10).reshape(3, 3))
-    assert info == 3 or rcond < 10 * np.finfo(float).eps
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, int])
+@pytest.mark.parametrize(
+    "a", [[[3, 6], [1, 2]], [[4, 4], [5, 5]], [[1, 2, 3], [4, 5, 6], [7, 8, 9]]]
+)
+def test_rounding_hides_no_singular_matrix(a, dtype):
+    with pytest.raises(ol.SingularMatrixError, match=f"pivot {len(a)} is zero"):
+        ol.inverse(np.array(a, dtype))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("n", ORDERS[1:])
+def test_the_first_dependent_column_is_found(n, dtype):
+    extremes.check_singular_matrices(on_the_cpu, 2 + 600 // n, n, dtype)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_regular_matrices_are_inverted_at_any_scale(dtype):
+    extremes.check_regular_extremes(on_the_cpu, dtype)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("n", [20, 70, 150])
+def test_pivots_that_grow_spoil_neither_inverse_nor_verdict(n, dtype):
+    extremes.check_growing_pivots(on_the_cpu, n, dtype)
+
+
+@pytest.mark.parametrize("n", [8, 40, 150])
+def test_a_pivot_that_rounding_makes_zero_does_not_stop_a_large_matrix(n):
+    a = np.eye(n)
+    a[-2:, -2:] = [[1, 1 + 2.0**-30], [1 - 2.0**-30, 1]]
+    a[:2, :2] = [[3, 1], [1, 1 / 3]]
+    y, info, rcond = ol.inverse_ex(a)
+    assert (info, 0 < rcond < 1e-15) == (0, True)
+    assert lapack_ratio(a, y) < 30
+
+
+def test_poses_with_long_translations_are_right_in_every_block():
+    rng = np.random.default_rng(0)
+    a = np.zeros((100, 4, 4), np.float32)
+    a[:, :3, :3] = np.linalg.qr(rng.standard_normal((100, 3, 3)))[0]
+    a[:, :3, 3], a[:, 3, 3] = 1e5 * rng.standard_normal((100, 3)), 1
+    y, info, rcond = ol.inverse_ex(a)
+    assert not info.any()
+    np.testing.assert_allclose(rcond, 1 / (norm(a) * norm(y)), 1e-5)
+    assert (abs(y - np.linalg.inv(a.astype(float))) <= 1e-6 * abs(y).max(1, keepdims=True)).all()
+    assert y[:, 3].tolist() == [[0, 0, 0, 1]] * 100
+
+
+def test_a_determinant_that_many_primes_divide_is_not_taken_for_zero():
+    numbers = np.arange(2**23 - 3, 2**23 - 20_000, -8)
+    primes = numbers[(numbers[:, None] % np.arange(2, 2900)).all(1)]
+    # The last entry puts each matrix in doubt.
+    diagonal = np.r_[primes, 2**31 - 1, 1e-30]
+    np.testing.assert_allclose(ol.inverse(np.diag(diagonal)), np.diag(1 / diagonal), 1e-15)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_rcond_is_never_above_one(dtype):
+    for n in (1, 3, 9, 30):
+        a = np.random.default_rng(0).uniform(1, 2, (200, 1, 1)) * np.eye(n) * (0.6 + 0.8j)
+        rcond = ol.inverse_ex((a if extremes.is_complex(dtype) else a.real).astype(dtype)).rcond
+        assert 0.999 < rcond.min() <= rcond.max() <= 1
+
+
+@pytest.mark.parametrize("n", [3, 40, 300])
+def test_a_second_look_gives_the_same_bits_in_any_batch_and_on_any_threads(n):
+    a = well_conditioned((3 + 3000 // n**2,), n, np.float32)
+    a[1:, :, 0] *= 1e-20
+    a[2, :, 1] = 2 * a[2, :, 2]
+    ol.set_num_threads(1)
+    expected = ol.inverse_ex(a)
+    ol.set_num_threads(3)
+    assert_same_bits(ol.inverse_ex(np.asfortranarray(a)), expected)
+    assert_same_bits([ol.inverse(a[1])], [expected.inverse[1]])
 
 
 def test_rcond_holds_where_the_inverse_is_subnormal():

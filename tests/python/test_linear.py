@@ -1,4 +1,5 @@
 import math
+import pickle
 import re
 
 import numpy as np
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, ndtr
 
+import extremes
 import oarlock as ol
 from dense import assert_same_bits, restrided
 
@@ -86,6 +88,37 @@ def test_rows_and_columns_of_any_size_are_each_accurate(mode):
             assert error(got[row, first::2], expected[row, first::2]) <= ERRORS[mode]
 
 
+@pytest.mark.parametrize("mode", extremes.INTEGER_MODES)
+def test_scales_neither_overflow_nor_underflow(mode):
+    extremes.check_extreme_layers(extremes.on_the_cpu, mode)
+
+
+def test_alpha_may_be_too_small_for_float32():
+    extremes.check_tiny_alpha(extremes.on_the_cpu)
+
+
+@pytest.mark.parametrize("mode", extremes.INTEGER_MODES)
+def test_powers_of_two_pass_through_an_integer_mode_and_its_gradients(mode):
+    x, w, _ = layer(9, 70, 20, np.float64)
+    grad = np.ones((9, 20))
+
+    def both_ways(x, w, alpha):
+        packed, options = ol.pack_weight(w, mode), {"activation": "gelu", "alpha": alpha}
+        return ol.linear(x, packed, **options), *ol.linear_backward(grad, x, packed, **options)
+
+    y, dx, dw, dbias = both_ways(x, w, 0.3)
+    for up in (2.0**500, 2.0**-505):
+        assert_same_bits(both_ways(x * up, w * up, 0.3 / up / up), [y, dx / up, dw / up, dbias])
+
+
+@pytest.mark.parametrize("mode", extremes.INTEGER_MODES)
+def test_a_packed_weight_keeps_the_largest_and_the_least_doubles(mode):
+    limits = np.finfo(float)
+    w = np.array([[limits.max, limits.tiny, 1e-310, 5e-324], [-limits.max, 0, -3e-311, 1e-323]])
+    got = pickle.loads(pickle.dumps(ol.pack_weight(w, mode))).unpack()
+    assert (abs(got - w) <= extremes.INTEGER_MODES[mode] * abs(w).max(0)).all()
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("mode", ERRORS)
 def test_a_value_that_is_not_finite_spoils_only_its_row_or_column(mode, value):
@@ -94,9 +127,11 @@ def test_a_value_that_is_not_finite_spoils_only_its_row_or_column(mode, value):
     x[4, 300] = w[7, 33] = value
     spoiled = np.zeros(clean.shape, bool)
     spoiled[4] = spoiled[:, 33] = True
+    with np.errstate(invalid="ignore"):
+        wanted = (x[:, :, None] * w).sum(1) if mode == "float" else clean * np.nan
     for weight in (w, ol.pack_weight(w, mode)):
         got = ol.linear(x, weight, bias, compute=mode)
-        np.testing.assert_array_equal(np.isfinite(got), ~spoiled)
+        np.testing.assert_array_equal(got[spoiled], wanted[spoiled])
         np.testing.assert_array_equal(got[~spoiled], clean[~spoiled])
 
 

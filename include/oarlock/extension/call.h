@@ -206,6 +206,22 @@ class Call {
     return *static_cast<const Plan*>(found);
   }
 
+  struct Verdict {
+    int32_t info;
+    double rcond;
+  };
+
+  /// The CPU's inverse_ex of one row-major matrix of order n. Both pointers are the CPU's.
+  [[nodiscard]] Verdict invert_on_host(DType dtype, int64_t n, const void* a, void* y) const {
+    if (call_->host->size <= offsetof(OarlockHost, invert)) {
+      fail("the kernel was built for a newer Oarlock than this one");
+    }
+    Verdict verdict{};
+    detail::check(
+        call_->host->invert(detail::to_abi(dtype), n, a, y, &verdict.info, &verdict.rcond));
+    return verdict;
+  }
+
  private:
   template <class Named>
   static bool is_named(const Named& named, const char* name) {

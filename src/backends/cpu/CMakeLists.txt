@@ -18,6 +18,9 @@ target_sources(oarlock PRIVATE
   inverse/backward.cc
   inverse/blocked.cc
   inverse/forward.cc
+  inverse/second_look.cc
+  inverse/singularity.cc
+  inverse/structure.cc
   linear/backward.cc
   linear/blocking.cc
   linear/driver.cc

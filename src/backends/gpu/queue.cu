@@ -55,6 +55,12 @@ Chip Queue::chip() const {
                               : known.emplace(device_, ask_about(device_)).first->second;
 }
 
+bool Queue::is_capturing() const {
+  auto status = OARLOCK_GPU(StreamCaptureStatusNone);
+  check(OARLOCK_GPU(StreamIsCapturing)(stream_, &status), "ask about the stream");
+  return status != OARLOCK_GPU(StreamCaptureStatusNone);
+}
+
 void Queue::fill(void* to, uint8_t byte, int64_t bytes) const {
   if (bytes > 0) check(OARLOCK_GPU(MemsetAsync)(to, byte, bytes, stream_), "fill memory");
 }

@@ -54,6 +54,8 @@ class Queue {
 
   [[nodiscard]] OARLOCK_GPU(Stream_t) stream() const { return stream_; }
   [[nodiscard]] Chip chip() const;
+  /// Whether the work goes into a graph, so that it cannot be waited for.
+  [[nodiscard]] bool is_capturing() const;
 
   /// With no blocks, it does nothing.
   template <class... Parameters>

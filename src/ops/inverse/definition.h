@@ -12,9 +12,6 @@ inline constexpr const char* kBackward = "inverse_backward";
 /// Places in backward's list of inputs.
 enum InputPlace { kY, kGrad };
 
-/// What elimination gives, instead of a step, if a pivot or its reciprocal is not finite.
-inline constexpr int kBrokeDown = -1;
-
 Operator forward_definition();
 Operator verdicts_definition();
 Operator backward_definition();

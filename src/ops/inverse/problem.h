@@ -1,12 +1,11 @@
 // Checked calls of the inverse and its gradient, as typed matrices.
 #pragma once
 
-#include <cmath>
-#include <limits>
 #include <optional>
 
 #include "ops/inverse/definition.h"
 #include "ops/inverse/matrices.h"
+#include "ops/inverse/second_look/verdict.h"
 
 namespace oarlock::inversion {
 
@@ -27,18 +26,31 @@ class Problem {
 
   [[nodiscard]] bool wants_verdicts() const { return info_.has_value(); }
 
-  /// Takes the verdict on a matrix, where `step` is that of a zero pivot, or else 0. Unless
-  /// verdicts are wanted, it throws for a singular matrix, and need not hear of the others.
-  void record(int64_t index, int step, Real rcond) const {
-    if (step != 0) {
-      if (!is_finite(index)) step = 0;
-      rcond = step != 0 ? 0 : kNan;
-    }
+  /// A matrix where it lies, or else in `copy`, which needs room unless a.has_dense_rows().
+  [[nodiscard]] second_look::Matrix input(int64_t index, T* copy) const {
+    if (a.has_dense_rows()) return matrix_at(const_cast<T*>(a[index]), a.stride);
+    a.read(index, 1, copy);
+    return matrix_at(copy, a.n);
+  }
+  [[nodiscard]] second_look::Matrix output(int64_t index) const {
+    return matrix_at(y[index], y.stride);
+  }
+
+  /// Unless verdicts are wanted, it throws for a singular matrix, and need not hear of the others.
+  void record(int64_t index, second_look::Verdict verdict) const {
     if (wants_verdicts()) {
-      (*info_)[index] = step;
-      (*rcond_)[index] = rcond;
-    } else if (step != 0) {
-      throw_singular(a.view.shape(), index, step);
+      (*info_)[index] = verdict.info;
+      (*rcond_)[index] = static_cast<Real>(verdict.rcond);
+    } else if (verdict.info != 0) {
+      throw_singular(a.view.shape(), index, verdict.info);
+    }
+  }
+
+  void record_as_regular(int64_t first, int64_t count, const Real* rconds) const {
+    if (!wants_verdicts()) return;
+    for (int64_t place = 0; place < count; ++place) {
+      (*info_)[first + place] = 0;
+      (*rcond_)[first + place] = rconds[place];
     }
   }
 
@@ -46,24 +58,14 @@ class Problem {
   void record_all_as_empty() const {
     if (!wants_verdicts()) return;
     for (int64_t index = 0; index < a.batch.count(); ++index) {
-      record(index, 0, 1);
+      record(index, {0, 1});
     }
-  }
-
-  /// For a matrix whose elimination stopped at this step, or with kBrokeDown.
-  void give_up_on(int64_t index, int step) const {
-    for (int64_t row = 0; row < y.n; ++row) {
-      std::fill_n(reinterpret_cast<Real*>(y[index] + row * y.stride), y.n * kPartsOf<T>, kNan);
-    }
-    record(index, std::max(step, 0), kNan);
   }
 
   Matrices<const T> a;
   Matrices<T> y;
 
  private:
-  static constexpr Real kNan = std::numeric_limits<Real>::quiet_NaN();
-
   template <class Value>
   struct OnePerMatrix {
     explicit OnePerMatrix(const MutableTensorView& view)
@@ -74,16 +76,9 @@ class Problem {
     BatchOffsets batch;
   };
 
-  [[nodiscard]] bool is_finite(int64_t index) const {
-    if (a.view.dtype() != dtype_of<T>()) return true;
-    const T* matrix = a[index];
-    for (int64_t row = 0; row < a.n; ++row) {
-      for (int64_t column = 0; column < a.n; ++column) {
-        const T value = matrix[row * a.stride + column * a.step];
-        if (!std::isfinite(std::real(value)) || !std::isfinite(std::imag(value))) return false;
-      }
-    }
-    return true;
+  [[nodiscard]] second_look::Matrix matrix_at(T* data, int64_t stride) const {
+    return {data, stride * kPartsOf<T>, static_cast<int>(a.n), kPartsOf<T>,
+            std::is_same_v<Real, double>};
   }
 
   std::optional<OnePerMatrix<int32_t>> info_;

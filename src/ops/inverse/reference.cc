@@ -1,77 +1,24 @@
-// The definition of the inverse: Gauss-Jordan elimination with partial pivoting.
+// The definition of the inverse: the second look, which other kernels take only when in doubt.
 #include "base/memory.h"
 #include "ops/inverse/definition.h"
 #include "ops/inverse/problem.h"
+#include "ops/inverse/second_look/pool_team.h"
 
 namespace oarlock::inversion {
 namespace {
-
-template <class T>
-RealOf<T> one_norm(const T* matrix, int64_t n) {
-  double most = 0;
-  for (int64_t column = 0; column < n; ++column) {
-    double sum = 0;
-    for (int64_t row = 0; row < n; ++row) {
-      sum += std::abs(matrix[row * n + column]);
-    }
-    most = std::max(sum, most);
-  }
-  return static_cast<RealOf<T>>(most);
-}
-
-/// Turns a into the identity, and the identity y into a's inverse. Returns 0 if that worked, or
-/// else kBrokeDown, or the step that met a zero pivot.
-template <class T>
-int eliminate(T* a, T* y, int64_t n) {
-  const auto size = [](T value) { return std::abs(std::real(value)) + std::abs(std::imag(value)); };
-  for (int64_t k = 0; k < n; ++k) {
-    int64_t best = k;
-    for (int64_t row = k + 1; row < n; ++row) {
-      if (size(a[row * n + k]) > size(a[best * n + k])) best = row;
-    }
-    const T pivot = a[best * n + k];
-    if (pivot == T{0}) return static_cast<int>(k + 1);
-    if (!std::isfinite(size(pivot) * size(T{1} / pivot))) return kBrokeDown;
-
-    for (int64_t column = 0; column < n; ++column) {
-      std::swap(a[k * n + column], a[best * n + column]);
-      std::swap(y[k * n + column], y[best * n + column]);
-    }
-    for (int64_t row = 0; row < n; ++row) {
-      if (row == k) continue;
-      const T multiple = a[row * n + k] / pivot;
-      for (int64_t column = 0; column < n; ++column) {
-        a[row * n + column] -= multiple * a[k * n + column];
-        y[row * n + column] -= multiple * y[k * n + column];
-      }
-    }
-    for (int64_t column = 0; column < n; ++column) {
-      a[k * n + column] /= pivot;
-      y[k * n + column] /= pivot;
-    }
-  }
-  return 0;
-}
 
 template <class T>
 void invert(const KernelCall& call) {
   const Problem<T> problem(call);
   const int64_t n = problem.a.n;
   if (problem.y.view.size() == 0) return problem.record_all_as_empty();
-  const Buffer<T> a(n, n);
-  const Buffer<T> y(n, n);
+  const Buffer<T> copy(n, n);
+  const Buffer<second_look::Line> lines(n);
+  const Buffer<second_look::Wide> wides(second_look::count_wides(static_cast<int>(n), kPartsOf<T>));
   for (int64_t index = 0; index < problem.a.batch.count(); ++index) {
-    problem.a.read(index, 1, a.data());
-    for (int64_t place = 0; place < n * n; ++place) {
-      y[place] = place % (n + 1) == 0 ? 1 : 0;
-    }
-    const RealOf<T> norm = one_norm(a.data(), n);
-    if (const int step = eliminate(a.data(), y.data(), n); step != 0) {
-      problem.give_up_on(index, step);
-    } else {
-      problem.y.write(index, 1, y.data());
-      problem.record(index, 0, 1 / (norm * one_norm(y.data(), n)));
-    }
+    problem.record(
+        index, second_look::look_again(second_look::PoolTeam{1}, problem.input(index, copy.data()),
+                                       problem.output(index), lines.data(), wides.data()));
   }
 }
 

@@ -77,6 +77,25 @@ TEST_P(Inverse, ARepeatedRowIsSingular) {
   }
 }
 
+TEST_P(Inverse, ADependentColumnIsFoundAtAnyOrder) {
+  for (const int64_t n : {3, 7, 30, 130}) {
+    const Tensor a = random_floats({n, n}, 1);
+    float* const entries = a.data<float>();
+    std::transform(entries, entries + n * n, entries, [](float x) { return std::round(x * 50); });
+    EXPECT_EQ(backend_.call("inverse_ex", {{a}, {}})[1].values<int32_t>()[0], 0);
+    for (float* row = entries; row < entries + n * n; row += n) {
+      row[2 * n / 3] = 3 * row[0] - 7 * row[2 * n / 3 - 1];
+    }
+    EXPECT_EQ(backend_.call("inverse_ex", {{a}, {}})[1].values<int32_t>()[0], 2 * n / 3 + 1);
+  }
+}
+
+TEST_P(Inverse, AnOverflowOnTheWayDoesNoHarm) {
+  const std::vector<float> a{0x1p-70F, 0x1p70F, 0, 0x1p70F};
+  EXPECT_THAT(to_vector<float>(backend_.call("inverse", {{TensorView(a, {2, 2})}, {}})[0]),
+              ::testing::ElementsAre(0x1p70F, -0x1p70F, 0, 0x1p-70F));
+}
+
 TEST(InverseThreads, GiveTheSameBitsAcrossABatchAndWithinAMatrix) {
   for (const Dims& shape : {Dims{20'001, 3, 3}, Dims{50, 30, 30}, Dims{3, 290, 290}}) {
     const Tensor a = random_floats(shape, 2);

@@ -141,6 +141,7 @@ inline constexpr auto EMULATED(MemcpyHostToDevice) = emulator::kHostToDevice;
 inline constexpr auto EMULATED(MemcpyDeviceToHost) = emulator::kDeviceToHost;
 inline constexpr auto EMULATED(MemcpyDeviceToDevice) = emulator::kDeviceToDevice;
 inline constexpr auto EMULATED(StreamCaptureModeRelaxed) = emulator::kRelaxed;
+inline constexpr int EMULATED(StreamCaptureStatusNone) = 0;
 inline constexpr int EMULATED(MemAllocationTypePinned) = 1;
 inline constexpr int EMULATED(MemLocationTypeDevice) = 1;
 inline constexpr int EMULATED(MemPoolAttrReleaseThreshold) = 4;
@@ -173,6 +174,10 @@ inline emulator::Status EMULATED(DeviceGetAttribute)(int* value, emulator::Attri
 }
 inline emulator::Status EMULATED(ThreadExchangeStreamCaptureMode)(emulator::CaptureMode* mode) {
   std::swap(*mode, emulator::capture_mode);
+  return emulator::kSuccess;
+}
+inline emulator::Status EMULATED(StreamIsCapturing)(void* /*stream*/, int* status) {
+  *status = emulator::state.is_capturing ? 1 : 0;
   return emulator::kSuccess;
 }
 inline emulator::Status EMULATED(StreamSynchronize)(void* /*stream*/) {

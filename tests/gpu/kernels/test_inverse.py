@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+import extremes
 import oarlock as ol
+from extremes import TYPES
 
-TYPES = [np.float32, np.float64, np.complex64, np.complex128]
 # In a thread, in lanes, and in shared memory.
 SMALL_ORDERS = [3, 7, 35]
 SMALL_CASES = [(n, dtype) for dtype in TYPES for n in SMALL_ORDERS]
@@ -77,6 +78,31 @@ def test_a_batch_larger_than_the_grid(run, count, n):
     assert_inverts(a, *run(ol.inverse_ex, a))
 
 
+@pytest.mark.parametrize(("n", "dtype"), SMALL_CASES)
+def test_the_first_dependent_column_is_found(run, n, dtype):
+    extremes.check_singular_matrices(run, 1500 // n**2 + 2, n, dtype)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_regular_matrices_are_inverted_at_any_scale(run, dtype):
+    extremes.check_regular_extremes(run, dtype)
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(20, np.float32), (70, np.float64), (257, np.float32)])
+def test_pivots_that_grow_spoil_neither_inverse_nor_verdict(run, n, dtype):
+    extremes.check_growing_pivots(run, n, dtype)
+
+
+def test_a_large_matrix_in_a_graph_gets_its_verdict_with_no_wait(device, emulator, monkeypatch):
+    a, steps = extremes.singular_matrices(1, 257, np.float32)
+    a, before = ol.to_device(a, device), emulator.synchronizations
+    with monkeypatch.context() as patch:
+        patch.setattr(emulator, "is_capturing", True)
+        info = ol.inverse_ex(a).info
+    assert emulator.synchronizations == before
+    assert ol.to_device(info, "cpu") == steps
+
+
 @pytest.mark.parametrize("dtype", TYPES)
 def test_extreme_entries_get_the_cpus_verdicts(run, dtype):
     limits = np.finfo(dtype)
@@ -116,8 +142,12 @@ def test_any_byte_but_zero_is_true(run):
 def test_the_gradient_is_the_cpus(run, count, n, dtype):
     grad, y = gaussian((2, count, n, n), dtype)
     wanted = ol.inverse_backward(grad, y)
-    error = np.abs(run(ol.inverse_backward, grad, y) - wanted).max()
-    assert error < 16 * np.finfo(dtype).eps * np.abs(wanted).max()
+    error = np.abs(run(ol.inverse_backward, grad, y) - wanted)
+    terms = np.sqrt(
+        np.abs(y.swapaxes(1, 2)) ** 2 @ np.abs(grad) ** 2 @ np.abs(y.swapaxes(1, 2)) ** 2
+    )
+    sizes = np.maximum(terms, np.abs(wanted)).max(-1, keepdims=True).clip(max=np.abs(wanted).max())
+    assert (error < 16 * np.finfo(dtype).eps * sizes).all()
 
 
 @pytest.mark.parametrize("n", [*SMALL_ORDERS, 123])

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import extremes
 import oarlock as ol
 
 BFLOAT16 = ml_dtypes.bfloat16
@@ -44,12 +45,10 @@ def doubles(*arrays):
 def assert_close(got, exact):
     """To one rounding in its own type, and a few in the type of the sums."""
     of_sums = np.finfo(np.float64 if got.dtype == np.float64 else np.float32).eps
-    np.testing.assert_allclose(
-        got.astype(np.float64),
-        exact,
-        rtol=float(ml_dtypes.finfo(got.dtype).eps) / 2,
-        atol=32 * of_sums * np.abs(exact).max(),
-    )
+    rounding = float(ml_dtypes.finfo(got.dtype).eps) / 2 * np.abs(exact)
+    sizes = np.abs(exact).max(-1, keepdims=True)
+    assert got.shape == exact.shape
+    assert (np.abs(got.astype(np.float64) - exact) <= rounding + 32 * of_sums * sizes).all()
 
 
 def assert_same_bits(got, wanted):
@@ -81,6 +80,15 @@ def test_a_split_depth_gives_the_same_bits_each_time(device, dtype, rows):
     y = linear(device, *arrays)
     assert_close(y, np.matmul(*doubles(*arrays)))
     assert_same_bits(linear(device, *arrays), y)
+
+
+@pytest.mark.parametrize("mode", extremes.INTEGER_MODES)
+def test_scales_neither_overflow_nor_underflow(run, mode):
+    extremes.check_extreme_layers(run, mode)
+
+
+def test_alpha_may_be_too_small_for_float32(run):
+    extremes.check_tiny_alpha(run)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

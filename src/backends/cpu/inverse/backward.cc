@@ -65,7 +65,7 @@ void inverse_backward(const KernelCall& call, const KernelsFor<T>& kernels) {
   const int64_t count = problem.y.batch.count();
   if (problem.y.n == 0 || count == 0) return;
   if (problem.y.n <= kernels.most_in_lanes_backward) {
-    return for_each_lane_task(problem.da, kernels, 3, [&](const LaneWorker<T>& worker, auto job) {
+    return for_each_lane_task(problem.da, kernels, [&](const LaneWorker<T>& worker, auto job) {
       job.from = worker.read(problem.y, 0);
       job.grad = worker.read(problem.grad, 1);
       kernels.differentiate_lanes(job);

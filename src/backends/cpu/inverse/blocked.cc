@@ -39,16 +39,18 @@ BlockedInverse<Real>::BlockedInverse(int n, int parts, const InverseKernels<Real
       width_(round_up(n, kColumnsPerStep)),
       height_(round_up(n, is_blocked() ? kCacheLineBytes / sizeof(Real) : kernels.lanes)),
       stride_(skewed_stride(height_ * static_cast<int64_t>(sizeof(Real))) / sizeof(Real)),
-      reals_((width_ + 2) * parts + 1, stride_),
+      reals_((width_ + 2) * parts + 2, stride_),
       integers_(2, width_),
       matrix_{.n = n,
               .height = height_,
               .stride = stride_,
               .planes = reals_.data() + stride_,
               .stamps = reals_.data(),
-              .pivots = integers_.data()},
+              .pivots = integers_.data(),
+              .largest_pivot = &largest_pivot_},
       zeros_(matrix_.planes + stride_ * width_ * parts),
-      spare_(zeros_ + stride_ * parts) {
+      spare_(zeros_ + stride_ * parts),
+      squares_(spare_ + stride_ * parts) {
   std::fill(zeros_, spare_, Real{0});
   std::fill_n(matrix_.pivots, width_, 0);
 }
@@ -70,7 +72,7 @@ void BlockedInverse<Real>::load(const Real* rows, int64_t stride) {
     for (int lane = 0; lane < kernels_.lanes; ++lane) {
       group[lane] = first + lane < n_ ? rows + (first + lane) * stride : zeros_;
     }
-    kernels_.load_rows(matrix_, first, group.data());
+    squares_[first] = kernels_.load_rows(matrix_, first, group.data());
   });
   std::fill(matrix_.planes + stride_ * n_ * parts_, zeros_, Real{0});
   std::fill_n(matrix_.stamps, n_, std::numeric_limits<Real>::max());
@@ -89,37 +91,47 @@ void BlockedInverse<Real>::store(Real* rows, int64_t stride) {
     for (int lane = 0; lane < kernels_.lanes; ++lane) {
       group[lane] = first + lane < n_ ? rows + steps[first + lane] * stride : spare_;
     }
-    kernels_.store_rows(matrix_, first, steps, group.data());
+    squares_[first] = kernels_.store_rows(matrix_, first, steps, group.data());
   });
 }
 
 template <class Real>
-int BlockedInverse<Real>::invert() {
+Real BlockedInverse<Real>::sum_of_squares() const {
+  Real sum = 0;
+  for (int first = 0; first < n_; first += kernels_.lanes) {
+    sum += squares_[first];
+  }
+  return sum;
+}
+
+template <class Real>
+bool BlockedInverse<Real>::invert() {
+  largest_pivot_ = 0;
   if (!is_blocked()) return kernels_.eliminate(matrix_, 0, width_);
   const int panels = ceil_div(width_ * parts_, kPanelPlanes);
   const int size = round_up(ceil_div(width_, panels), kColumnsPerStep);
   for (Columns done{0, 0}; done.first < width_;) {
     const Columns next{done.end, std::min(done.end + size, width_)};
-    if (const int verdict = advance(done, next); verdict != 0) return verdict;
+    if (!advance(done, next)) return false;
     done = next;
   }
-  return 0;
+  return true;
 }
 
 /// Takes the steps of `done` on all the other columns. Meanwhile one thread runs ahead, and
 /// eliminates the next panel.
 template <class Real>
-int BlockedInverse<Real>::advance(Columns done, Columns next) const {
+bool BlockedInverse<Real>::advance(Columns done, Columns next) const {
   const int chunk = kChunkPlanes / parts_;
   const int after = done.end == 0 ? 0 : ceil_div(width_ - next.end, chunk);
-  int verdict = 0;
+  bool worked = true;
   parallel_workers(1 + after + ceil_div(done.first, chunk), threads_, [&](TaskQueue& queue) {
     const Buffer<Real> factors(kChunkPlanes, kFactorStride);
     while (queue.take(kChunksInARow)) {
       const int number = static_cast<int>(queue.task()) - 1;
       if (number < 0) {
         apply(done, next, factors.data());
-        verdict = eliminate(next, factors.data());
+        worked = eliminate(next, factors.data());
         continue;
       }
       const int first = number < after ? next.end + number * chunk : (number - after) * chunk;
@@ -127,20 +139,20 @@ int BlockedInverse<Real>::advance(Columns done, Columns next) const {
       apply(done, {first, end}, factors.data());
     }
   });
-  return verdict;
+  return worked;
 }
 
 template <class Real>
-int BlockedInverse<Real>::eliminate(Columns panel, Real* factors) const {
+bool BlockedInverse<Real>::eliminate(Columns panel, Real* factors) const {
   const int size = panel.end - panel.first;
   if (size * parts_ <= kLeafPlanes) return kernels_.eliminate(matrix_, panel.first, panel.end);
   const Columns left{panel.first, panel.first + round_up(size / 2, kColumnsPerStep)};
   const Columns right{left.end, panel.end};
-  if (const int verdict = eliminate(left, factors); verdict != 0) return verdict;
+  if (!eliminate(left, factors)) return false;
   apply(left, right, factors);
-  if (const int verdict = eliminate(right, factors); verdict != 0) return verdict;
+  if (!eliminate(right, factors)) return false;
   apply(right, left, factors);
-  return 0;
+  return true;
 }
 
 template <class Real>

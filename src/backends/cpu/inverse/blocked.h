@@ -13,15 +13,20 @@ template <class Real>
 class BlockedInverse {
  public:
   BlockedInverse(int n, int parts, const InverseKernels<Real>& kernels, int threads);
+  BlockedInverse(const BlockedInverse&) = delete;
+  BlockedInverse& operator=(const BlockedInverse&) = delete;
 
   /// Strides count reals.
   void load(const Real* rows, int64_t stride);
-  /// Returns what InverseKernels::eliminate does. Unless that is 0, there is nothing to store.
-  int invert();
+  /// Returns whether every pivot was a normal number. If not, there is nothing to store.
+  bool invert();
   void store(Real* rows, int64_t stride);
 
   /// Of the matrix once it is loaded, and of its inverse afterwards.
   [[nodiscard]] Real one_norm() const { return kernels_.one_norm(matrix_); }
+  /// Of the rows that were last loaded or stored, with a few counted twice.
+  [[nodiscard]] Real sum_of_squares() const;
+  [[nodiscard]] Real largest_pivot() const { return largest_pivot_; }
 
  private:
   struct Columns {
@@ -32,8 +37,8 @@ class BlockedInverse {
   [[nodiscard]] bool is_blocked() const { return n_ > kernels_.most_in_columns; }
   template <class Visit>
   void for_each_row_group(int rows, const Visit& visit) const;
-  int eliminate(Columns panel, Real* factors) const;
-  int advance(Columns done, Columns next) const;
+  bool eliminate(Columns panel, Real* factors) const;
+  bool advance(Columns done, Columns next) const;
   void apply(Columns steps, Columns targets, Real* factors) const;
   void take_factors(Columns steps, Columns targets, Real* factors) const;
 
@@ -51,6 +56,9 @@ class BlockedInverse {
   /// What padding rows are read from, and written to.
   Real* zeros_;
   Real* spare_;
+  /// For each group of rows, at its first.
+  Real* squares_;
+  Real largest_pivot_ = 0;
 };
 
 }  // namespace oarlock::cpu

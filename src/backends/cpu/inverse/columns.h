@@ -5,6 +5,7 @@
 // term. Several steps together have the same form, with a product for each.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -12,33 +13,35 @@
 #include "backends/cpu/inverse/lane_moves.h"
 #include "backends/cpu/inverse/micro_kernels.h"
 #include "backends/cpu/inverse/numbers.h"
-#include "ops/inverse/definition.h"
 
 OARLOCK_BEGIN_TARGET
 
 template <class N>
-void load_rows(const ColumnMatrix<typename N::Real>& matrix, int first,
-               const typename N::Real* const* rows) {
-  lists_to_lanes<false, typename N::Real>(
+typename N::Real load_rows(const ColumnMatrix<typename N::Real>& matrix, int first,
+                           const typename N::Real* const* rows) {
+  const auto squares = lists_to_lanes<false, typename N::Real>(
       matrix.n * N::kParts, [rows](int lane) { return rows[lane]; },
       [planes = matrix.planes + first, stride = matrix.stride](int plane) {
         return planes + plane * stride;
       });
+  return sum_across(squares)[0];
 }
 
 template <class N>
-void store_rows(const ColumnMatrix<typename N::Real>& matrix, int first, const int32_t* order,
-                typename N::Real* const* rows) {
-  lanes_to_lists<false, typename N::Real>(
+typename N::Real store_rows(const ColumnMatrix<typename N::Real>& matrix, int first,
+                            const int32_t* order, typename N::Real* const* rows) {
+  const auto squares = lanes_to_lists<false, typename N::Real>(
       matrix.n * N::kParts, [rows](int lane) { return rows[lane]; },
       [planes = matrix.planes + first, stride = matrix.stride, order](unsigned plane) {
         return planes + (order[plane / N::kParts] * N::kParts + plane % N::kParts) * stride;
       });
+  return sum_across(squares)[0];
 }
 
 template <class N>
 typename N::Real one_norm(const ColumnMatrix<typename N::Real>& matrix) {
   typename N::V most{};
+  typename N::V probe{};
   for (int column = 0; column < matrix.n; ++column) {
     const auto* entries = matrix.planes + column * N::kParts * matrix.stride;
     typename N::V sum{};
@@ -46,8 +49,9 @@ typename N::Real one_norm(const ColumnMatrix<typename N::Real>& matrix) {
       sum += N::read(entries + row, matrix.stride).modulus();
     }
     most = max(most, sum_across(sum));
+    probe += nan_unless_finite(most);
   }
-  return most[0];
+  return most[0] + probe[0];
 }
 
 /// The largest entry of a column, among the rows that have not been pivots. A step has to wait for
@@ -88,9 +92,9 @@ class ColumnElimination {
 
   explicit ColumnElimination(const ColumnMatrix<Real>& matrix) : matrix_(matrix) {}
 
-  OARLOCK_INLINE int run(int first, int end) const {
+  OARLOCK_INLINE bool run(int first, int end) const {
     for (int block = first; block < end; block += kColumnsPerStep) {
-      if (const int verdict = eliminate_block(block); verdict != 0) return verdict;
+      if (!eliminate_block(block)) return false;
       for (int target = block + kColumnsPerStep; target < end; target += kTargets) {
         apply_block(block, target);
       }
@@ -98,7 +102,7 @@ class ColumnElimination {
         apply_block(block, target);
       }
     }
-    return 0;
+    return true;
   }
 
  private:
@@ -110,19 +114,8 @@ class ColumnElimination {
     return matrix_.planes + number * N::kParts * matrix_.stride;
   }
 
-  /// For a step that found no pivot to use.
-  [[nodiscard]] OARLOCK_NOINLINE int verdict_on(int k) const {
-    for (int part = 0; part < N::kParts; ++part) {
-      const Real* entries = column(k) + part * matrix_.stride;
-      for (int row = 0; row < matrix_.n; ++row) {
-        if (matrix_.stamps[row] > 0 && entries[row] != 0) return inversion::kBrokeDown;
-      }
-    }
-    return k + 1;
-  }
-
   /// Takes the steps of one block, on its own columns. Each pass also finds the next pivot.
-  [[nodiscard]] OARLOCK_INLINE int eliminate_block(int block) const {
+  [[nodiscard]] OARLOCK_INLINE bool eliminate_block(int block) const {
     constexpr int kOthers = kColumnsPerStep - 1;
     const int64_t stride = matrix_.stride;
     PivotSearch<N> search(matrix_.height);
@@ -132,11 +125,12 @@ class ColumnElimination {
     }
     for (int k = block; k < std::min(block + kColumnsPerStep, matrix_.n); ++k) {
       const int chosen = search.take();
-      if (chosen < 0) return verdict_on(k);
+      if (chosen < 0) return false;
       matrix_.pivots[k] = chosen;
       Real* const own = column(k);
       const N entry = N::broadcast(own + chosen, stride);
-      if (!std::isfinite(entry.size()[0])) return inversion::kBrokeDown;
+      if (!std::isfinite(entry.size()[0])) return false;
+      *matrix_.largest_pivot = std::max(*matrix_.largest_pivot, entry.size()[0]);
       const Pivot<N> pivot(entry);
       Real* others[kOthers];
       N factors[kOthers];
@@ -163,7 +157,7 @@ class ColumnElimination {
         store(matrix_.stamps + row, stamps);
       }
     }
-    return 0;
+    return true;
   }
 
   /// Takes the steps of the latest block on kTargets other columns.
@@ -208,7 +202,7 @@ class ColumnElimination {
 };
 
 template <class N>
-int eliminate(const ColumnMatrix<typename N::Real>& matrix, int first, int end) {
+bool eliminate(const ColumnMatrix<typename N::Real>& matrix, int first, int end) {
   return ColumnElimination<N>(matrix).run(first, end);
 }
 

@@ -1,49 +1,95 @@
 // Sharing a batch among threads, and giving each matrix its verdict.
+#include <algorithm>
+#include <optional>
+#include <vector>
+
 #include "backends/cpu/inverse/blocked.h"
 #include "backends/cpu/inverse/driver.h"
 #include "backends/cpu/inverse/lane_batch.h"
+#include "backends/cpu/inverse/second_look.h"
 
 namespace oarlock::cpu {
 namespace {
 
+/// The first pass may have been too little work to share, when this is not.
 template <class T>
-void invert_in_lanes(const inversion::Problem<T>& problem, const KernelsFor<T>& kernels) {
-  for_each_lane_task(problem.y, kernels, 1, [&](const LaneWorker<T>& worker, auto job) {
-    job.from = worker.read(problem.a, 0);
-    if (!problem.wants_verdicts()) job.rconds = nullptr;
-    const bool any_step = kernels.invert_lanes(job);
-    worker.finish();
-    if (!any_step && job.rconds == nullptr) return;
-    for (int64_t place = 0; place < worker.count(); ++place) {
-      problem.record(worker.first() + place, static_cast<int>(job.steps[place]),
-                     job.rconds != nullptr ? job.rconds[place] : 0);
+void look_again_at(const inversion::Problem<T>& problem, const KernelsFor<T>& kernels,
+                   const std::vector<int64_t>& indices) {
+  const auto cycles = static_cast<double>(1000 + 100 * problem.a.n * problem.a.n);
+  const int threads = threads_for(cycles * static_cast<double>(indices.size()));
+  parallel_workers(std::ssize(indices), threads, [&](TaskQueue& queue) {
+    SecondLook look(static_cast<int>(problem.a.n), kPartsOf<T>, kernels.in_double(), 1);
+    const Buffer<T> copy(problem.a.n, problem.a.n);
+    while (queue.take(kMatricesInARow)) {
+      const int64_t index = indices[queue.task()];
+      problem.record(index, look.run(problem.input(index, copy.data()), problem.output(index)));
     }
   });
 }
 
 template <class T>
-void invert_in_columns(const inversion::Problem<T>& problem, const KernelsFor<T>& kernels) {
+void invert_in_lanes(const inversion::Problem<T>& problem, const KernelsFor<T>& kernels) {
+  for_each_lane_task(problem.y, kernels, [&](const LaneWorker<T>& worker, auto job) {
+    job.from = worker.read(problem.a, 0);
+    if (!problem.wants_verdicts()) {
+      auto quick = job;
+      quick.rconds = nullptr;
+      if (kernels.invert_lanes(quick)) return worker.finish();
+    }
+    const bool trusts_all = kernels.invert_lanes(job);
+    worker.finish();
+    problem.record_as_regular(worker.first(), worker.count(), job.rconds);
+    if (trusts_all) return;
+    std::vector<int64_t> doubted;
+    for (int64_t place = 0; place < worker.count(); ++place) {
+      if (job.rconds[place] == 0) doubted.push_back(worker.first() + place);
+    }
+    look_again_at(problem, kernels, doubted);
+  });
+}
+
+/// Returns whether the result is to be trusted, and then has recorded it.
+template <class T>
+bool invert_one(const inversion::Problem<T>& problem, int64_t index, const second_look::Matrix& a,
+                BlockedInverse<RealOf<T>>& work) {
   using Real = RealOf<T>;
+  const auto load = [&] { work.load(static_cast<const Real*>(a.data), a.stride); };
+  load();
+  const Real a_squares = work.sum_of_squares();
+  Real a_norm = problem.wants_verdicts() ? work.one_norm() : 0;
+  if (!work.invert()) return false;
+  work.store(reinterpret_cast<Real*>(problem.y[index]), problem.y.stride * kPartsOf<T>);
+
+  const Real pivot = work.largest_pivot();
+  const SquaresBound<Real> bound(a.n);
+  if (!problem.wants_verdicts() && a_squares * work.sum_of_squares() < bound.most_product &&
+      pivot * pivot < a_squares * bound.most_growth) {
+    return true;
+  }
+  const Real y_norm = work.one_norm();
+  if (!problem.wants_verdicts()) {
+    load();
+    a_norm = work.one_norm();
+  }
+  if (!second_look::is_trusted(a.n, a_norm, y_norm, pivot)) return false;
+  problem.record(index, {0, std::min<Real>(1 / (a_norm * y_norm), 1)});
+  return true;
+}
+
+template <class T>
+void invert_in_columns(const inversion::Problem<T>& problem, const KernelsFor<T>& kernels) {
   const auto& a = problem.a;
   const BatchThreads threads(a.batch.count(), product_cycles<T>(a.n, kernels));
   parallel_workers(a.batch.count(), threads.across, [&](TaskQueue& queue) {
-    BlockedInverse<Real> work(static_cast<int>(a.n), kPartsOf<T>, kernels, threads.within);
+    BlockedInverse<RealOf<T>> work(static_cast<int>(a.n), kPartsOf<T>, kernels, threads.within);
     const Buffer<T> copy(a.has_dense_rows() ? 0 : a.n, a.n);
+    std::optional<SecondLook> look;
     while (queue.take(kMatricesInARow)) {
       const int64_t index = queue.task();
-      if (a.has_dense_rows()) {
-        work.load(reinterpret_cast<const Real*>(a[index]), a.stride * kPartsOf<T>);
-      } else {
-        a.read(index, 1, copy.data());
-        work.load(reinterpret_cast<const Real*>(copy.data()), a.n * kPartsOf<T>);
-      }
-      const Real norm = problem.wants_verdicts() ? work.one_norm() : 0;
-      if (const int step = work.invert(); step != 0) {
-        problem.give_up_on(index, step);
-        continue;
-      }
-      work.store(reinterpret_cast<Real*>(problem.y[index]), problem.y.stride * kPartsOf<T>);
-      if (problem.wants_verdicts()) problem.record(index, 0, 1 / (norm * work.one_norm()));
+      const second_look::Matrix input = problem.input(index, copy.data());
+      if (invert_one(problem, index, input, work)) continue;
+      if (!look) look.emplace(input.n, input.parts, kernels.in_double(), threads.within);
+      problem.record(index, look->run(input, problem.output(index)));
     }
   });
 }

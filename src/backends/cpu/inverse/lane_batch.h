@@ -26,27 +26,24 @@ class LaneWorker {
            lanes;
   }
 
-  /// The kernel needs scratch for `copies` groups.
-  LaneWorker(const inversion::Matrices<T>& output, int lanes, int copies)
+  LaneWorker(const inversion::Matrices<T>& output, int lanes)
       : output_(output),
         lanes_(lanes),
         size_(task_size(output, lanes)),
         entries_(output.n * output.n),
-        kernel_reals_((copies * (entries_ + output.n) * kPartsOf<T> + output.n) * lanes),
-        memory_(kernel_reals_ + size_ * (2 + kStages * entries_ * kPartsOf<T>)) {}
+        kernel_reals_((3 * (entries_ + output.n) * kPartsOf<T> + output.n) * lanes),
+        memory_(kernel_reals_ + size_ * (1 + kStages * entries_ * kPartsOf<T>)) {}
 
   /// Starts on a task, and gives a job that lacks only its inputs.
   LaneJob<Real> begin(int64_t task) {
     first_ = task * size_;
     count_ = std::min(size_, output_.batch.count() - first_);
-    Real* const steps = memory_.data() + kernel_reals_;
     return {.n = static_cast<int>(output_.n),
             .groups = ceil_div(count_, lanes_),
             .from = nullptr,
             .to = reinterpret_cast<Real*>(is_direct(output_) ? output_[first_] : stage(kOutput)),
             .scratch = memory_.data(),
-            .steps = steps,
-            .rconds = steps + size_};
+            .rconds = memory_.data() + kernel_reals_};
   }
 
   /// The task's matrices from input number 0 or 1.
@@ -54,8 +51,13 @@ class LaneWorker {
     if (is_direct(input)) return reinterpret_cast<const Real*>(input[first_]);
     T* const to = stage(number);
     input.read(first_, count_, to);
-    // Spare lanes get zeros, rather than whatever might be slow to compute with.
+    // Spare lanes get the identity, which is quick to compute with and raises no doubt.
     std::fill(to + count_ * entries_, to + round_up(count_, lanes_) * entries_, T{});
+    for (int64_t lane = count_; lane % lanes_ != 0; ++lane) {
+      for (int64_t place = 0; place < entries_; place += output_.n + 1) {
+        to[lane * entries_ + place] = 1;
+      }
+    }
     return reinterpret_cast<const Real*>(to);
   }
 
@@ -75,8 +77,7 @@ class LaneWorker {
     return matrices.is_dense() && count_ % lanes_ == 0;
   }
   [[nodiscard]] T* stage(int number) const {
-    return reinterpret_cast<T*>(memory_.data() + kernel_reals_ + 2 * size_) +
-           number * size_ * entries_;
+    return reinterpret_cast<T*>(memory_.data() + kernel_reals_ + size_) + number * size_ * entries_;
   }
 
   const inversion::Matrices<T>& output_;
@@ -92,14 +93,14 @@ class LaneWorker {
 /// Calls run(worker, job) for each task.
 template <class T, class Run>
 void for_each_lane_task(const inversion::Matrices<T>& output, const KernelsFor<T>& kernels,
-                        int copies, const Run& run) {
+                        const Run& run) {
   // Long runs of memory keep the processor's own prefetching going.
   constexpr int64_t kTasksInARow = 32;
   const int64_t count = output.batch.count();
   const int64_t tasks = ceil_div(count, LaneWorker<T>::task_size(output, kernels.lanes));
   const double cycles = static_cast<double>(count) * product_cycles<T>(output.n, kernels);
   const auto work = [&](TaskQueue& queue) {
-    LaneWorker<T> worker(output, kernels.lanes, copies);
+    LaneWorker<T> worker(output, kernels.lanes);
     while (queue.take(kTasksInARow)) {
       run(worker, worker.begin(queue.task()));
     }

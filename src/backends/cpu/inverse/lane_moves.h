@@ -16,9 +16,26 @@ OARLOCK_INLINE void for_each_square(int count, const Visit& visit) {
   }
 }
 
+/// Adds up the squares of vectors, in two chains that run side by side.
+template <class Real>
+class SumOfSquares {
+ public:
+  OARLOCK_INLINE void add(int index, Vec<Real> vector) {
+    sums_[index % kChains] = multiply_add(vector, vector, sums_[index % kChains]);
+  }
+  [[nodiscard]] OARLOCK_INLINE Vec<Real> total() const { return sums_[0] + sums_[1]; }
+
+ private:
+  static constexpr int kChains = 2;
+
+  Vec<Real> sums_[kChains] = {};
+};
+
 /// Lane i of the vector at place(j) gets list(i)[j]. kShort says that a list is less than a vector.
+/// The shuffles leave time to sum each list's squares, with those that overlap counted twice.
 template <bool kShort, class Real, class List, class Place>
-OARLOCK_INLINE void lists_to_lanes(int count, const List& list, const Place& place) {
+OARLOCK_INLINE Vec<Real> lists_to_lanes(int count, const List& list, const Place& place) {
+  SumOfSquares<Real> squares;
   for_each_square<Real>(
       count, [&](int first) __attribute__((always_inline)) {
         Vec<Real> square[kLanes<Real>];
@@ -29,19 +46,24 @@ OARLOCK_INLINE void lists_to_lanes(int count, const List& list, const Place& pla
         transpose(square);
         OARLOCK_UNROLL
         for (int index = 0; index < kLanes<Real>; ++index) {
-          if (!kShort || index < count) store(place(first + index), square[index]);
+          if (kShort && index >= count) continue;
+          store(place(first + index), square[index]);
+          squares.add(index, square[index]);
         }
       });
+  return squares.total();
 }
 
 template <bool kShort, class Real, class List, class Place>
-OARLOCK_INLINE void lanes_to_lists(int count, const List& list, const Place& place) {
+OARLOCK_INLINE Vec<Real> lanes_to_lists(int count, const List& list, const Place& place) {
+  SumOfSquares<Real> squares;
   for_each_square<Real>(
       count, [&](int first) __attribute__((always_inline)) {
         Vec<Real> square[kLanes<Real>];
         OARLOCK_UNROLL
         for (int index = 0; index < kLanes<Real>; ++index) {
           square[index] = !kShort || index < count ? load(place(first + index)) : Vec<Real>{};
+          if (!kShort || index < count) squares.add(index, square[index]);
         }
         transpose(square);
         OARLOCK_UNROLL
@@ -53,32 +75,35 @@ OARLOCK_INLINE void lanes_to_lists(int count, const List& list, const Place& pla
           }
         }
       });
+  return squares.total();
 }
 
 /// For dense matrices of `count` values each, and vectors that follow one another.
 template <bool kShort, class Real>
-OARLOCK_INLINE void load_group(const Real* from, int count, Real* to) {
-  lists_to_lanes<kShort, Real>(
+OARLOCK_INLINE Vec<Real> load_group(const Real* from, int count, Real* to) {
+  return lists_to_lanes<kShort, Real>(
       count, [=](int64_t lane) { return from + lane * count; },
       [=](int64_t index) { return to + index * kLanes<Real>; });
 }
 
 template <bool kShort, class Real>
-OARLOCK_INLINE void store_group(const Real* from, int count, Real* to) {
-  lanes_to_lists<kShort, Real>(
+OARLOCK_INLINE Vec<Real> store_group(const Real* from, int count, Real* to) {
+  return lanes_to_lists<kShort, Real>(
       count, [=](int64_t lane) { return to + lane * count; },
       [=](int64_t index) { return from + index * kLanes<Real>; });
 }
 
 /// The same, for a count that the compiler does not know.
 template <class Real>
-OARLOCK_NOINLINE void load_any_group(const Real* from, int count, Real* to) {
-  count < kLanes<Real> ? load_group<true>(from, count, to) : load_group<false>(from, count, to);
+OARLOCK_NOINLINE Vec<Real> load_any_group(const Real* from, int count, Real* to) {
+  return count < kLanes<Real> ? load_group<true>(from, count, to)
+                              : load_group<false>(from, count, to);
 }
 
 template <class Real>
-OARLOCK_NOINLINE void store_any_group(const Real* from, int count, Real* to) {
-  count < kLanes<Real> ? store_group<true>(from, count, to) : store_group<false>(from, count, to);
+OARLOCK_NOINLINE Vec<Real> store_any_group(const Real* from, int count, Real* to) {
+  return count < kLanes<Real> ? store_group<true>(from, count, to)
+                              : store_group<false>(from, count, to);
 }
 
 /// The even lanes of two vectors, or the odd ones.
@@ -98,13 +123,15 @@ struct Zip {
 /// load_group or store_group, for a count that the compiler knows. Where several matrices make
 /// exactly one vector, they need only a few shuffles.
 template <int kCount, bool kLoads, class Real>
-OARLOCK_INLINE void move_group(const Real* from, Real* to) {
+OARLOCK_INLINE Vec<Real> move_group(const Real* from, Real* to) {
   constexpr bool kShort = kCount < kLanes<Real>;
   if constexpr (kShort && kLanes<Real> % kCount == 0) {
+    SumOfSquares<Real> squares;
     std::array<Vec<Real>, kCount> vectors;
     OARLOCK_UNROLL
     for (int index = 0; index < kCount; ++index) {
       vectors[index] = load(from + index * kLanes<Real>);
+      if (!kLoads) squares.add(index, vectors[index]);
     }
     OARLOCK_UNROLL
     for (int round = 1; round < kCount; round *= 2) {
@@ -125,11 +152,13 @@ OARLOCK_INLINE void move_group(const Real* from, Real* to) {
     OARLOCK_UNROLL
     for (int index = 0; index < kCount; ++index) {
       store(to + index * kLanes<Real>, vectors[index]);
+      if (kLoads) squares.add(index, vectors[index]);
     }
+    return squares.total();
   } else if constexpr (kCount > 16) {
-    kLoads ? load_any_group(from, kCount, to) : store_any_group(from, kCount, to);
+    return kLoads ? load_any_group(from, kCount, to) : store_any_group(from, kCount, to);
   } else {
-    kLoads ? load_group<kShort>(from, kCount, to) : store_group<kShort>(from, kCount, to);
+    return kLoads ? load_group<kShort>(from, kCount, to) : store_group<kShort>(from, kCount, to);
   }
 }
 

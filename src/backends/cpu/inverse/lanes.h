@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/inverse/lane_moves.h"
+#include "backends/cpu/inverse/lane_proofs.h"
 #include "backends/cpu/inverse/micro_kernels.h"
 #include "backends/cpu/inverse/numbers.h"
 #include "backends/cpu/prefetch.h"
@@ -17,24 +18,26 @@ inline constexpr int64_t kEntry = N::kParts* kLanes<typename N::Real>;
 template <class N>
 inline constexpr int kSweepColumns = kRegisters / 4 / N::kParts;
 
+/// NaN if an entry is.
 template <class N>
 OARLOCK_NOINLINE typename N::V lane_norms(const typename N::Real* a, int n) {
   typename N::V most{};
+  typename N::V probe{};
   for (int column = 0; column < n; ++column) {
     typename N::V sum{};
     for (int row = 0; row < n; ++row) {
       sum += N::read(a + (row * n + column) * kEntry<N>).modulus();
     }
     most = max(most, sum);
+    probe += sum;
   }
-  return most;
+  return most + nan_unless_finite(probe);
 }
 
-/// Inverts in place, in registers. Returns the step of each lane's zero pivot.
+/// Inverts in place, in registers. So few steps leave the pivots no room to grow.
 template <class N, int kOrder>
-OARLOCK_INLINE typename N::V invert_tiny(typename N::Real* entries) {
+OARLOCK_INLINE void invert_tiny(typename N::Real* entries) {
   using V = typename N::V;
-  using Real = typename N::Real;
   const auto swap_where = [](auto mask, N& first, N& second) __attribute__((always_inline)) {
     const N old = first;
     first = N::choose(mask, second, old);
@@ -51,7 +54,6 @@ OARLOCK_INLINE typename N::V invert_tiny(typename N::Real* entries) {
 
   // Row k trades places with each larger one in turn, so it ends up as the largest.
   decltype(V{} > V{}) swapped[kOrder][kOrder];
-  V steps{};
   OARLOCK_UNROLL
   for (int k = 0; k < kOrder; ++k) {
     OARLOCK_UNROLL
@@ -62,7 +64,6 @@ OARLOCK_INLINE typename N::V invert_tiny(typename N::Real* entries) {
         swap_where(swapped[k][row], a[k][column], a[row][column]);
       }
     }
-    steps = a[k][k].size() == 0 ? splat(static_cast<Real>(k + 1)) : steps;
     const Pivot<N> pivot(a[k][k]);
     OARLOCK_UNROLL
     for (int row = 0; row < kOrder; ++row) {
@@ -94,7 +95,6 @@ OARLOCK_INLINE typename N::V invert_tiny(typename N::Real* entries) {
       a[row][column].write(entries + (row * kOrder + column) * kEntry<N>);
     }
   }
-  return steps;
 }
 
 /// Gauss-Jordan elimination in place, for any order.
@@ -111,13 +111,13 @@ class LaneElimination {
   LaneElimination(Real* entries, int n, Real* choices)
       : a_(entries), n_(n), row_(n * kEntry<N>), choices_(choices) {}
 
-  /// Returns the step of each lane's zero pivot. The result starts n entries after the input did.
+  /// Returns the size of each lane's largest pivot. The result starts n entries after the input
+  /// did.
   OARLOCK_INLINE V run(PrefetchQueue& ahead) {
-    V steps{};
+    V largest{};
     for (int k = 0; k < n_; ++k) {
       ahead.issue();
-      const V size = choose_pivot(k);
-      steps = size == 0 ? splat(static_cast<Real>(k + 1)) : steps;
+      largest = max(largest, choose_pivot(k));
       a_ += kEntry<N>;
       for_each_tile<kSweepColumns<N>>(n_ - 1, [&](int first, auto count) {
         ahead.issue();
@@ -126,7 +126,7 @@ class LaneElimination {
     }
     for_each_tile<kSweepColumns<N>>(
         n_, [&](int first, auto count) { undo_swaps<count>(a_ + first * row_); });
-    return steps;
+    return largest;
   }
 
  private:
@@ -237,6 +237,25 @@ class LaneElimination {
   Real* const choices_;
 };
 
+/// Each lane's rcond, or 0 if neither second_look::is_trusted nor prove_lanes clears it.
+template <class N, class Real = typename N::Real, class V = typename N::V>
+OARLOCK_NOINLINE V trusted_rconds(int n, const Real* from, const Real* y, V a_norms,
+                                  V largest_pivots, Real* room) {
+  const V y_norms = lane_norms<N>(y, n);
+  const V rconds = min(splat(Real{1}), 1 / (a_norms * y_norms));
+  const V both_norms = a_norms + y_norms;
+  V trust = both_norms < second_look::most_trusted_norm<Real>() ? splat(Real{1}) : V{};
+  trust = largest_pivots <= a_norms * second_look::most_trusted_growth<Real>(n) ? trust : V{};
+  const V conditions = max(a_norms, largest_pivots) * y_norms;
+  trust = conditions < second_look::most_trusted_condition<Real>(n) ? trust : V{};
+  if (any_nonzero(1 - trust)) {
+    load_any_group(from, n * n * N::kParts, room);
+    const V proved = prove_lanes<N>(room, y, n, room + n * n * kEntry<N>);
+    trust = both_norms < kMostProvedNorm<Real> ? max(trust, proved) : trust;
+  }
+  return trust > 0 ? rconds : V{};
+}
+
 /// kOrder is the job's order, or 0 for any.
 template <class N, int kOrder>
 OARLOCK_NOINLINE bool invert_groups(const LaneJob<typename N::Real> job) {
@@ -249,38 +268,46 @@ OARLOCK_NOINLINE bool invert_groups(const LaneJob<typename N::Real> job) {
   const int64_t group_reals = int64_t{count} * kWidth;
   Real* const entries = job.scratch;
   Real* const results = kOrder != 0 ? entries : entries + n * kEntry<N>;
+  Real* const room = results + group_reals + int64_t{n} * kWidth;
   PrefetchQueue ahead;
-  V any_step{};
+  const SquaresBound<Real> bound(n);
+  V doubts{};
   for (int64_t group = 0; group < job.groups; ++group) {
     const Real* from = job.from + group * group_reals;
     Real* to = job.to + group * group_reals;
+    V a_squares;
     if constexpr (kOrder != 0) {
       constexpr int kAheadReals = 2048 / sizeof(Real);
       prefetch(from + kAheadReals, static_cast<int>(group_reals));
       prefetch(to + kAheadReals, static_cast<int>(group_reals));
-      move_group<kCount, /*kLoads=*/true>(from, entries);
+      a_squares = move_group<kCount, /*kLoads=*/true>(from, entries);
     } else {
-      load_any_group(from, count, entries);
+      a_squares = load_any_group(from, count, entries);
     }
     const V norms = job.rconds != nullptr ? lane_norms<N>(entries, n) : V{};
-    V steps;
+    V pivots{};
+    V y_squares;
     if constexpr (kOrder != 0) {
-      steps = invert_tiny<N, kOrder>(entries);
-      move_group<kCount, /*kLoads=*/false>(results, to);
+      invert_tiny<N, kOrder>(entries);
+      y_squares = move_group<kCount, /*kLoads=*/false>(results, to);
     } else {
       ahead.clear();
       ahead.add(to, group_reals);
       ahead.add(from + group_reals, group_reals);
-      steps = LaneElimination<N>(entries, n, results + group_reals).run(ahead);
-      store_any_group(results, count, to);
+      pivots = LaneElimination<N>(entries, n, results + group_reals).run(ahead);
+      y_squares = store_any_group(results, count, to);
     }
+    const V one = splat(Real{1});
     if (job.rconds != nullptr) {
-      store(job.rconds + group * kWidth, 1 / (norms * lane_norms<N>(results, n)));
+      const V rconds = trusted_rconds<N>(n, from, results, norms, pivots, room);
+      store(job.rconds + group * kWidth, rconds);
+      doubts = rconds == 0 ? one : doubts;
+      continue;
     }
-    store(job.steps + group * kWidth, steps);
-    any_step += steps;
+    doubts = a_squares * y_squares < bound.most_product ? doubts : one;
+    if (kOrder == 0) doubts = pivots * pivots < a_squares * bound.most_growth ? doubts : one;
   }
-  return any_nonzero(any_step);
+  return !any_nonzero(doubts);
 }
 
 /// Up to this order the whole elimination is unrolled. Past it, the loops cost little more.

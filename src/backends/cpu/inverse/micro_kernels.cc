@@ -4,6 +4,7 @@
 #include "backends/cpu/inverse/kernels.h"
 #include "backends/cpu/inverse/lane_products.h"
 #include "backends/cpu/inverse/lanes.h"
+#include "backends/cpu/inverse/residues.h"
 #include "backends/cpu/linear/kernels.h"
 
 namespace oarlock::cpu::OARLOCK_TARGET {
@@ -31,7 +32,10 @@ const InverseKernels<Real>& inverse_kernels() {
       .store_rows = store_rows<N>,
       .eliminate = eliminate<N>,
       .one_norm = one_norm<N>,
-      .products = &micro_kernels()};
+      .products = &micro_kernels(),
+      .residues = {load_residues, reduce_residues, eliminate_residue_panel,
+                   eliminate_last_residues},
+      .in_double = inverse_kernels<double, kParts>};
   return kernels;
 }
 

@@ -4,8 +4,29 @@
 #include <cstdint>
 
 #include "backends/cpu/linear/micro_kernels.h"
+#include "ops/inverse/second_look/verdict.h"
 
 namespace oarlock::cpu {
+
+/// The sums of the squares of a matrix and of its inverse bound their 1-norms to within √n, and are
+/// cheaper. Within these limits, the 1-norms would surely say that the inverse is to be trusted.
+template <class Real>
+struct SquaresBound {
+  explicit SquaresBound(int n)
+      : most_product(squared(second_look::most_trusted_condition<Real>(n) / static_cast<Real>(n)) /
+                     kRoom),
+        most_growth(static_cast<Real>(n) / kRoom) {}
+
+  static Real squared(Real value) { return value * value; }
+
+  /// For rounding, and for squares that were counted twice.
+  static constexpr Real kRoom = 2.5;
+
+  /// Of the two sums.
+  Real most_product;
+  /// Of the largest pivot's square over the matrix's sum.
+  Real most_growth;
+};
 
 /// Dense matrices, in whole groups that fill a vector's lanes.
 template <class Real>
@@ -14,12 +35,9 @@ struct LaneJob {
   int64_t groups;
   const Real* from;
   Real* to;
-  /// Aligned room, in each lane, for n * (n + 1) numbers and n reals. The gradient needs three
-  /// times the numbers.
+  /// Aligned room, in each lane, for 3 n (n + 1) numbers and n reals.
   Real* scratch;
-  /// For each matrix, the step that met a zero pivot, or 0.
-  Real* steps = nullptr;
-  /// For each matrix, unless it is null.
+  /// For each matrix, unless it is null. It is 0 where the inverse is not to be trusted.
   Real* rconds = nullptr;
   /// For the gradient, where `from` is y.
   const Real* grad = nullptr;
@@ -43,6 +61,38 @@ struct ColumnMatrix {
   Real* stamps;
   /// For each step, the row of its pivot.
   int32_t* pivots;
+  /// The size of the largest so far.
+  Real* largest_pivot;
+};
+
+/// A matrix modulo a prime, row by row.
+struct Residues {
+  [[nodiscard]] double* row(int64_t number) const { return entries + number * stride; }
+
+  second_look::Field field;
+  int n;
+  /// n with padding, which is zeros up to a whole cache line.
+  int width;
+  int64_t stride;
+  double* entries;
+};
+
+/// Elimination of residues goes this many columns at a time.
+inline constexpr int kResiduePanel = 32;
+
+struct ResidueKernels {
+  /// Sets a row from its padded parts. `imaginary` may be null, and `unit` is the residue of i.
+  void (*load)(const Residues&, const second_look::Survey&, int row, const double* real,
+               const double* imaginary, double unit);
+  /// Makes residues of the sums in a row, from column `first` on.
+  void (*reduce)(const Residues&, int row, int first);
+
+  // These two return the step, from 1, that met a zero pivot, or else 0.
+
+  /// Takes a panel's steps on its own columns, and writes each row's multipliers.
+  int (*eliminate_panel)(const Residues&, int first, double* factors);
+  /// Takes all the steps from `first` on. The entries must be reduced.
+  int (*eliminate_rest)(const Residues&, int first);
 };
 
 template <class Real>
@@ -54,20 +104,28 @@ struct InverseKernels {
   /// The largest order that does without the linear layer's products.
   int most_in_columns;
 
-  /// Returns whether any matrix met a zero pivot.
+  /// Returns whether every inverse is to be trusted. Without rconds it goes by a quick bound, and
+  /// may say no where they would not.
   bool (*invert_lanes)(const LaneJob<Real>&);
   void (*differentiate_lanes)(const LaneJob<Real>&);
 
-  /// Fills one vector of each column, starting at row `first`, from `lanes` rows.
-  void (*load_rows)(const ColumnMatrix<Real>&, int first, const Real* const* rows);
+  /// Fills one vector of each column, starting at row `first`, from `lanes` rows. Returns the sum
+  /// of their squares, in which a few may count twice.
+  Real (*load_rows)(const ColumnMatrix<Real>&, int first, const Real* const* rows);
   /// The reverse, where column c is taken from column order[c].
-  void (*store_rows)(const ColumnMatrix<Real>&, int first, const int32_t* order, Real* const* rows);
+  Real (*store_rows)(const ColumnMatrix<Real>&, int first, const int32_t* order, Real* const* rows);
   /// Takes the steps from `first` up to `end`, on those columns alone. Both are multiples of
-  /// kColumnsPerStep. Returns 0, or kBrokeDown, or the step, from 1, that met a zero pivot.
-  int (*eliminate)(const ColumnMatrix<Real>&, int first, int end);
+  /// kColumnsPerStep. Returns whether every pivot was a normal number.
+  bool (*eliminate)(const ColumnMatrix<Real>&, int first, int end);
+  /// NaN if an entry is.
   Real (*one_norm)(const ColumnMatrix<Real>&);
 
   const MicroKernels* products;
+
+  // For the second look at a matrix.
+
+  ResidueKernels residues;
+  const InverseKernels<double>& (*in_double)();
 };
 
 }  // namespace oarlock::cpu

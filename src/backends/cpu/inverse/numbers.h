@@ -71,14 +71,14 @@ struct Numbers {
     }
   }
 
-  /// With no square that could overflow.
+  /// With no square that could overflow. A NaN in either part reaches `large` or `small`.
   [[nodiscard]] OARLOCK_INLINE V modulus() const {
     if constexpr (kParts == 1) {
       return size();
     } else {
       const V large = max(absolute(part[0]), absolute(part[1]));
-      const V small = min(absolute(part[0]), absolute(part[1]));
-      const V ratio = large > 0 ? small / large : V{};
+      const V small = min(absolute(part[1]), absolute(part[0]));
+      const V ratio = small == 0 ? V{} : small / large;
       return large * square_root(multiply_add(ratio, ratio, splat(Real{1})));
     }
   }
@@ -94,36 +94,8 @@ struct Numbers {
   }
 };
 
-/// Dividing many reals by one. A quotient that a float can hold comes out exactly, so a row that
-/// repeats another cancels to zeros, and its matrix is found singular.
-///
-/// If the divisor or its reciprocal is not finite, every result is NaN.
-template <class V>
-class Divisor {
- public:
-  explicit OARLOCK_INLINE Divisor(V value) : value_(value), reciprocal_(1 / value) {}
-
-  [[nodiscard]] OARLOCK_INLINE V reciprocal() const { return reciprocal_ + poison(); }
-
-  [[nodiscard]] OARLOCK_INLINE V minus_quotient(V a) const {
-    if constexpr (kFusesMultiplyAdd) {
-      // Adding zero keeps a diagonal matrix's inverse free of minus zeros.
-      const V rough = multiply_add(a, -reciprocal_, V{});
-      return multiply_add(multiply_add(rough, value_, a), -reciprocal_, rough);
-    } else {
-      return poison() - a / value_;
-    }
-  }
-
- private:
-  [[nodiscard]] OARLOCK_INLINE V poison() const { return nan_unless_finite(value_ * reciprocal_); }
-
-  V value_;
-  V reciprocal_;
-};
-
-/// The same for a pivot p. A complex a / p is a conj(s) / (p conj(s)), where s is p scaled to about
-/// 1 by a power of two.
+/// Dividing many numbers by a pivot p. A complex a / p is a conj(s) / (p conj(s)), where s is p
+/// scaled to about 1 by a power of two.
 template <class N>
 class Pivot {
  public:
@@ -131,11 +103,11 @@ class Pivot {
   using Real = typename N::Real;
 
   explicit OARLOCK_INLINE Pivot(const N& pivot)
-      : scaled_(scale_down(pivot)), divisor_(along(pivot)) {}
+      : scaled_(scale_down(pivot)), reciprocal_(1 / along(pivot)) {}
 
   [[nodiscard]] OARLOCK_INLINE N reciprocal() const {
     N result = scaled_.conjugate();
-    result.part[0] = divisor_.reciprocal();
+    result.part[0] = reciprocal_;
     if constexpr (N::kParts == 2) {
       result.part[1] *= result.part[0];
       result.part[0] *= scaled_.part[0];
@@ -145,10 +117,11 @@ class Pivot {
 
   /// -a / pivot.
   [[nodiscard]] OARLOCK_INLINE N multiplier(N a) const {
-    const V real = divisor_.minus_quotient(along(a));
+    // Adding zero keeps a diagonal matrix's inverse free of minus zeros.
+    const V real = multiply_add(along(a), -reciprocal_, V{});
     if constexpr (N::kParts == 2) {
       const V across = a.part[0] * scaled_.part[1] - a.part[1] * scaled_.part[0];
-      a.part[1] = across * divisor_.reciprocal();
+      a.part[1] = across * reciprocal_;
     }
     a.part[0] = real;
     return a;
@@ -176,7 +149,7 @@ class Pivot {
   }
 
   N scaled_;
-  Divisor<V> divisor_;
+  V reciprocal_;
 };
 
 OARLOCK_END_TARGET

@@ -51,11 +51,6 @@ OARLOCK_DEVICE RealOf<T> imaginary_part([[maybe_unused]] T value) {
   }
 }
 
-template <class T>
-OARLOCK_DEVICE T all_nan() {
-  return from_parts<T>(not_a_number<RealOf<T>>(), not_a_number<RealOf<T>>());
-}
-
 /// Clang takes a struct that is only ever copied whole out of registers.
 template <class T>
 OARLOCK_DEVICE T by_parts(T value) {

@@ -38,7 +38,7 @@ OARLOCK_DEVICE void copy_packs(int count, From from, To to) {
 /// The strip is staged in shared memory, or in `overflow` if there is one.
 template <class T>
 __global__ __launch_bounds__(kMostStripThreads,
-                             1) void eliminate_strips(Workspace<T> all, int64_t count,
+                             1) void eliminate_strips(Workspace<T> all, int64_t count, int n,
                                                       Columns panel, int first, Pack<T>* overflow) {
   constexpr int kPacks = Strip<T>::kPacks;
   constexpr int kCount = Pack<T>::kCount;
@@ -63,15 +63,16 @@ __global__ __launch_bounds__(kMostStripThreads,
         order / Pack<int>::kCount,
         [&](int place) { return reinterpret_cast<Pack<int>*>(work.steps) + place; },
         [&](int place) { return reinterpret_cast<Pack<int>*>(steps) + place; });
-    int failure = work.findings->failure;
+    RealOf<T> largest_pivot = work.findings->largest_pivot;
     __syncthreads();
-    eliminate_strip<T>({packs, stride, order, first, steps, work.pivots}, *auction, failure);
+    eliminate_strip<T>({packs, stride, order, first, steps, work.pivots}, n, *auction,
+                       largest_pivot);
     __syncthreads();
 
     copy_packs(order * kPacks, staged, home);
     if (const int step = first + thread_index(); thread_index() < kStripWidth)
       work.steps[work.pivots[step]] = step;
-    if (thread_index() == 0) work.findings->failure = failure;
+    if (thread_index() == 0) work.findings->largest_pivot = largest_pivot;
     OARLOCK_ROLLED
     for (const int place : share_of_block(kStripWidth * panel.count)) {
       work.take_factor({first, kStripWidth}, place / panel.count,
@@ -95,7 +96,7 @@ template <class T>
 __global__ void record_findings(Problem<T> problem, const Findings<RealOf<T>>* all) {
   for (const int64_t index : items_of_thread(problem.count)) {
     const Findings<RealOf<T>> findings = all[index];
-    problem.record(index, findings.failure, findings.a_norm.value(), findings.y_norm.value());
+    problem.record(index, findings.largest_pivot, findings.a_norm.value(), findings.y_norm.value());
   }
 }
 
@@ -139,8 +140,8 @@ class BlockedInverse {
  private:
   void eliminate(Columns panel) const {
     for (int first = panel.first; first < panel.end(); first += kStripWidth) {
-      queue_.launch(eliminate_strips<T>, strip_grid_, work_, problem_.count, panel, first,
-                    overflow_);
+      queue_.launch(eliminate_strips<T>, strip_grid_, work_, problem_.count, problem_.n, panel,
+                    first, overflow_);
       multiply(queue_, update({first, kStripWidth}, panel));
     }
   }

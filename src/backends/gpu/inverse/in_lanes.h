@@ -46,25 +46,25 @@ class LaneGroup {
     return largest_sum_of_lanes(has_row_ ? column_sum(tile_ + lane_, kStride, n_) : 0, kLanes);
   }
 
-  /// Returns the failure.
-  OARLOCK_DEVICE int eliminate() {
-    int failure = 0;
+  /// Returns what Pivot::note kept.
+  OARLOCK_DEVICE Real eliminate() {
+    Real largest_pivot = 0;
     OARLOCK_ROLLED
     for (int step = 0; step < n_; ++step) {
       const int bid = has_row_ && step_ == kUnused ? bid_of(row_[0]) : kNoBid;
       const int chosen = highest_bidder(bid, kLanes);
       const int source = lane_index() - lane_ + chosen;
       const Pivot<T> pivot(shuffle(row_[0], source));
-      pivot.note_failure(step, failure);
+      pivot.note(largest_pivot);
       take_step(row_, lane_ == chosen, pivot,
                 [&](int column) { return shuffle(row_[column], source); });
       if (lane_ == chosen) step_ = step;
     }
-    return failure;
+    return largest_pivot;
   }
 
   /// Returns the norm.
-  OARLOCK_DEVICE Real store(int failure, T* y) const {
+  OARLOCK_DEVICE Real store(T* y) const {
     sync_warp();
     OARLOCK_UNROLL
     for (int place = 0; place < kWidth; ++place) {
@@ -77,7 +77,7 @@ class LaneGroup {
       const int column = kWidth - n_ + step_;
       OARLOCK_ROLLED
       for (int row = 0; row < n_; ++row) {
-        const T entry = choose(failure == 0, tile_[row * kStride + column], all_nan<T>());
+        const T entry = by_parts(tile_[row * kStride + column]);
         y[row * n_ + lane_] = entry;
         sum += magnitude(entry);
       }
@@ -103,10 +103,10 @@ __global__ __launch_bounds__(kMaxWarp) void invert_in_lanes(Problem<T> problem) 
     const int64_t start = index * problem.n * problem.n;
     Group group(problem.n, index < problem.count);
     const RealOf<T> a_norm = group.load(problem.a + start);
-    const int failure = group.eliminate();
-    const RealOf<T> y_norm = group.store(failure, problem.y + start);
+    const RealOf<T> largest_pivot = group.eliminate();
+    const RealOf<T> y_norm = group.store(problem.y + start);
     if (index < problem.count && thread_index() % Group::kLanes == 0) {
-      problem.record(index, failure, a_norm, y_norm);
+      problem.record(index, largest_pivot, a_norm, y_norm);
     }
   }
 }

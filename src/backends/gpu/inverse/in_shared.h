@@ -101,19 +101,19 @@ __global__ __launch_bounds__(kMostSharedThreads) void invert_in_shared(Problem<T
     __syncthreads();
     findings.a_norm.absorb(a_sum);
 
-    int failure = 0;
+    RealOf<T> largest_pivot = 0;
     for (int first = 0; first < matrix.order; first += kStripWidth) {
-      eliminate_strip(matrix.strip(first), auction, failure);
+      eliminate_strip(matrix.strip(first), problem.n, auction, largest_pivot);
       __syncthreads();
       apply_strip(matrix, matrix.strip(first));
       __syncthreads();
     }
 
-    findings.y_norm.absorb(
-        column < problem.n ? store_column(problem, index, column, tops, matrix, failure) : 0);
+    findings.y_norm.absorb(column < problem.n ? store_column(problem, index, column, tops, matrix)
+                                              : 0);
     __syncthreads();
     if (thread_index() == 0) {
-      problem.record(index, failure, findings.a_norm.value(), findings.y_norm.value());
+      problem.record(index, largest_pivot, findings.a_norm.value(), findings.y_norm.value());
     }
   }
 }

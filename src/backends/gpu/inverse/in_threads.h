@@ -24,15 +24,15 @@ class TinyMatrix {
     }
   }
 
-  /// Returns the failure.
-  OARLOCK_DEVICE int eliminate() {
-    int failure = 0;
+  /// Returns what Pivot::note kept.
+  OARLOCK_DEVICE RealOf<T> eliminate() {
+    RealOf<T> largest_pivot = 0;
     OARLOCK_ROLLED
     for (int step = 0; step < kOrder; ++step) {
       T pivot_row[kOrder] = {};
       const int chosen = choose_pivot_row(pivot_row);
       const Pivot<T> pivot(pivot_row[0]);
-      pivot.note_failure(step, failure);
+      pivot.note(largest_pivot);
       OARLOCK_UNROLL
       for (int row = 0; row < kOrder; ++row) {
         take_step(rows_[row], row == chosen, pivot, [&](int column) { return pivot_row[column]; });
@@ -40,16 +40,15 @@ class TinyMatrix {
         pivots_[row] = row == step ? chosen : pivots_[row];
       }
     }
-    return failure;
+    return largest_pivot;
   }
 
-  OARLOCK_DEVICE void write_inverse(int failure, T* to, int stride) const {
+  OARLOCK_DEVICE void write_inverse(T* to, int stride) const {
     OARLOCK_UNROLL
     for (int row = 0; row < kOrder; ++row) {
       OARLOCK_UNROLL
       for (int column = 0; column < kOrder; ++column) {
-        to[steps_[row] * stride + pivots_[column]] =
-            choose(failure == 0, rows_[row][column], all_nan<T>());
+        to[steps_[row] * stride + pivots_[column]] = by_parts(rows_[row][column]);
       }
     }
   }
@@ -107,9 +106,9 @@ __global__ __launch_bounds__(kTinyThreads) void invert_in_threads(Problem<T> pro
     if (thread_index() < matrices) {
       const RealOf<T> a_norm = one_norm<kOrder>(own, kStack.row_stride);
       TinyMatrix<T, kOrder> matrix(own, kStack.row_stride);
-      const int failure = matrix.eliminate();
-      matrix.write_inverse(failure, own, kStack.row_stride);
-      problem.record(first + thread_index(), failure, a_norm,
+      const RealOf<T> largest_pivot = matrix.eliminate();
+      matrix.write_inverse(own, kStack.row_stride);
+      problem.record(first + thread_index(), largest_pivot, a_norm,
                      one_norm<kOrder>(own, kStack.row_stride));
     }
     __syncthreads();

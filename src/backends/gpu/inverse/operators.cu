@@ -6,6 +6,7 @@
 #include "backends/gpu/inverse/in_lanes.h"
 #include "backends/gpu/inverse/in_shared.h"
 #include "backends/gpu/inverse/in_threads.h"
+#include "backends/gpu/inverse/second_look.h"
 #include "backends/gpu/kernels.h"
 
 namespace oarlock::gpu {
@@ -51,14 +52,14 @@ class Operands {
   [[nodiscard]] int64_t count() const { return output_.size() / order() / order(); }
   [[nodiscard]] T* result() const { return result_; }
 
-  /// Integers are widened into the result.
   [[nodiscard]] const T* input(const char* name) const {
     const AnyView view = call_.input(name);
     if constexpr (std::is_same_v<T, double>) {
       if (view.dtype() != kFloat64) {
+        auto* const widened = scratch<double>(call_, view.size());
         queue_.launch(widen_integers, threads_for(view.size()), view.handle(), view.dtype(),
-                      result_, view.size());
-        return result_;
+                      widened, view.size());
+        return widened;
       }
     }
     T* const aligned = aligned_for(view);
@@ -103,9 +104,16 @@ template <class T>
 void invert(const Call& call, const Queue& queue, int32_t* info, RealOf<T>* rcond,
             AtomicWord* first_singular) {
   const Operands<T> operands(call, queue, "y");
-  launch_for_order(call, queue,
-                   Problem<T>{operands.input("a"), operands.result(), operands.count(),
-                              operands.order(), info, rcond, first_singular});
+  const Problem<T> problem{operands.input("a"),
+                           operands.result(),
+                           operands.count(),
+                           operands.order(),
+                           scratch<uint8_t>(call, operands.count()),
+                           info,
+                           rcond,
+                           first_singular};
+  launch_for_order(call, queue, problem);
+  look_again_at_doubts(call, queue, Review(problem));
   operands.deliver_result();
 }
 

@@ -15,7 +15,7 @@ template <class Real>
 struct Findings {
   JointNorm<Real> a_norm;
   JointNorm<Real> y_norm;
-  int failure;
+  Real largest_pivot;
 };
 
 /// Copies kStripWidth rows from each of `tops`, with their loads under way together. Returns the
@@ -55,16 +55,12 @@ OARLOCK_DEVICE RealOf<T> load_column(const Problem<T>& problem, int64_t index, i
 
 template <class T, class Padded>
 OARLOCK_DEVICE RealOf<T> store_column(const Problem<T>& problem, int64_t index, int column,
-                                      Strided<int> tops, const Padded& padded, int failure) {
+                                      Strided<int> tops, const Padded& padded) {
   const int n = problem.n;
   T* const y = problem.y + index * n * n;
   const int source = padded.steps[column];
   return copy_column<T>(
-      tops,
-      [&](int row) {
-        const T entry = choose(row < n, padded.at(padded.pivots[row], source), T{});
-        return choose(failure == 0, entry, all_nan<T>());
-      },
+      tops, [&](int row) { return choose(row < n, padded.at(padded.pivots[row], source), T{}); },
       [&](int row, T entry) {
         if (row < n) y[int64_t{row} * n + column] = entry;
       });

@@ -5,6 +5,7 @@
 
 #include "backends/gpu/inverse/arithmetic.h"
 #include "backends/gpu/threads.h"
+#include "ops/inverse/second_look/verdict.h"
 
 namespace oarlock::gpu::inversion {
 
@@ -15,26 +16,24 @@ using AtomicWord = unsigned long long;
 inline constexpr int kStepBits = 21;
 inline constexpr AtomicWord kNoneSingular = ~AtomicWord{0};
 
-/// The matrices are dense and row-major. `a` may be `y`, so each is read before it is written.
+/// The matrices are dense and row-major.
 template <class T>
 struct Problem {
   using Real = RealOf<T>;
 
-  /// The norms are sums of magnitude(), so that of `a` is NaN only if an entry is not finite.
-  OARLOCK_DEVICE void record(int64_t index, int failure, Real a_norm, Real y_norm) const {
-    const bool is_singular = failure > 0 && a_norm >= 0;
-    if (info != nullptr) {
-      info[index] = is_singular ? failure : 0;
-      rcond[index] = is_singular ? 0 : 1 / (a_norm * y_norm);
-    } else if (is_singular) {
-      atomicMin(first_singular, static_cast<AtomicWord>(index) << kStepBits | failure);
-    }
+  /// For a matrix that it doubts, the second look writes y and the verdict anew.
+  OARLOCK_DEVICE void record(int64_t index, Real largest_pivot, Real a_norm, Real y_norm) const {
+    doubts[index] = second_look::is_trusted(n, a_norm, y_norm, largest_pivot) ? 0 : 1;
+    if (info == nullptr) return;
+    info[index] = 0;
+    rcond[index] = smaller<Real>(1 / (a_norm * y_norm), 1);
   }
 
   const T* a;
   T* y;
   int64_t count;
   int n;
+  uint8_t* doubts;
   /// inverse_ex has these two, and inverse has the third.
   int32_t* info;
   Real* rcond;

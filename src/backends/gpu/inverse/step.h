@@ -15,10 +15,6 @@
 
 namespace oarlock::gpu::inversion {
 
-/// A failure is 0 for none, the step of a zero pivot from 1, or this if a pivot or its reciprocal
-/// is not finite. A NaN or an infinity anywhere reaches some pivot.
-inline constexpr int kBrokeDown = -1;
-
 /// The step of a row that has not been the pivot row.
 inline constexpr int kUnused = -1;
 
@@ -53,16 +49,15 @@ class Pivot {
   using Real = RealOf<T>;
 
   explicit OARLOCK_DEVICE Pivot(T value)
-      : is_zero_(size_of(value) == 0),
+      : size_(size_of(value)),
         scaled_(scale_to_one(value)),
         divisor_(along(value)),
         reciprocal_(1 / divisor_) {}
 
-  /// A matrix keeps its first failure. Elimination goes on, so that its threads stay together.
-  OARLOCK_DEVICE void note_failure(int step, int& failure) const {
-    if (failure == 0 && !is_finite(divisor_ * reciprocal_)) {
-      failure = is_zero_ ? step + 1 : kBrokeDown;
-    }
+  /// Keeps the largest pivot's size, or infinity once a pivot or its reciprocal is not finite.
+  /// Elimination goes on, so that a matrix's threads stay together.
+  OARLOCK_DEVICE void note(Real& largest) const {
+    largest = is_finite(divisor_ * reciprocal_) ? larger(largest, size_) : infinity<Real>();
   }
 
   [[nodiscard]] OARLOCK_DEVICE T reciprocal() const {
@@ -100,7 +95,7 @@ class Pivot {
     }
   }
 
-  bool is_zero_;
+  Real size_;
   T scaled_;
   Real divisor_;
   Real reciprocal_;

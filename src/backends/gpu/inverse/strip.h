@@ -91,7 +91,8 @@ OARLOCK_DEVICE int hold_auction(const Strip<T>& strip, Candidate own, Auction<T>
 /// The block's size is a power of two. A thread touches only the rows of share_of_block(), and the
 /// others need a barrier to see them.
 template <class T>
-OARLOCK_DEVICE void eliminate_strip(const Strip<T>& strip, Auction<T>& auction, int& failure) {
+OARLOCK_DEVICE void eliminate_strip(const Strip<T>& strip, int n, Auction<T>& auction,
+                                    RealOf<T>& largest_pivot) {
   Candidate own;
   OARLOCK_ROLLED
   for (const int row : share_of_block(strip.height)) {
@@ -104,7 +105,8 @@ OARLOCK_DEVICE void eliminate_strip(const Strip<T>& strip, Auction<T>& auction, 
     const int chosen = auction.rows[half][winner];
     const StripRow<T> pivot_row = auction.entries[half][winner];
     const Pivot<T> pivot(pivot_row.entries[0]);
-    pivot.note_failure(step, failure);
+    // Past n, the pivots are the padding's.
+    if (step < n) pivot.note(largest_pivot);
     own = {};
     OARLOCK_ROLLED
     for (const int row : share_of_block(strip.height)) {

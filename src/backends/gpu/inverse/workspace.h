@@ -73,7 +73,7 @@ __global__ __launch_bounds__(kBandThreads) void copy_bands(Problem<T> problem, W
     if constexpr (kIsLoad) {
       if (column < work.order) sum = load_column(problem, index, column, tops, work);
     } else if (column < problem.n) {
-      sum = store_column(problem, index, column, tops, work, work.findings->failure);
+      sum = store_column(problem, index, column, tops, work);
     }
     sums[thread_index()] = sum;
     __syncthreads();

@@ -1,0 +1,120 @@
+#include "backends/cpu/inverse/second_look.h"
+
+#include <algorithm>
+
+namespace oarlock::cpu {
+namespace {
+
+using second_look::Line;
+using second_look::Share;
+
+// Up to this order, wide numbers are quick enough to take whatever doubles leave in doubt.
+constexpr int kMostAlwaysWide = 4;
+// Up to this one, they take a matrix that doubles have failed on once.
+constexpr int kMostSoonWide = 32;
+// Past this condition number, a double has fewer right bits than a float holds.
+constexpr double kMostExactCondition = 0x1p26;
+// With scales this far apart, a rounding error may be the largest entry once it is scaled back.
+constexpr int kMostRangeOfScales = 48;
+
+/// Moves a value by up to two of its last bits.
+double shaken(double value, int64_t place) {
+  const auto steps = static_cast<int>(second_look::scrambled(place + 1) % 5) - 2;
+  return value + value * 0x1p-52 * steps;
+}
+
+}  // namespace
+
+SecondLook::InDouble::InDouble(int n, int parts, const InverseKernels<double>& kernels, int threads)
+    : order(std::max(n, kernels.lanes / parts)),
+      scaled(order, int64_t{order} * parts),
+      inverse(order, parts, kernels, threads),
+      structure(n) {
+  if (order == n) return;
+  for (int place = 0; place < order * order * parts; ++place) {
+    scaled[place] = place % ((order + 1) * parts) == 0 ? 1 : 0;
+  }
+}
+
+SecondLook::SecondLook(int n, int parts, const InverseKernels<double>& kernels, int threads)
+    : kernels_(kernels),
+      team_{threads},
+      n_(n),
+      parts_(parts),
+      lines_(n),
+      singularity_(n, kernels, team_) {}
+
+second_look::Verdict SecondLook::run(const Matrix& a, const Matrix& y) {
+  const auto find_step = [&](int slot, const second_look::Survey& survey) {
+    return singularity_.zero_pivot_step(a, slot, survey);
+  };
+  return second_look::look_again(team_, a, y, lines_.data(), find_step, [&] { invert(a, y); });
+}
+
+void SecondLook::invert(const Matrix& a, const Matrix& y) {
+  second_look::find_scales(team_, a, lines_.data());
+  if (n_ > kMostSoonWide) {
+    if (invert_in_double(a, y, /*shakes=*/false) || invert_in_double(a, y, /*shakes=*/true)) return;
+  } else if (range_of_scales() <= kMostRangeOfScales && invert_in_double(a, y, /*shakes=*/false)) {
+    return;
+  }
+  if (!wides_) wides_.emplace(second_look::count_wides(n_, parts_));
+  second_look::invert_wide(team_, a, y, lines_.data(), wides_->data());
+}
+
+// A zero pivot or a large one is a rare accident. To avoid it, `shakes` takes the columns in
+// reverse, and moves each entry by about a rounding error.
+bool SecondLook::invert_in_double(const Matrix& a, const Matrix& y, bool shakes) {
+  InDouble& work =
+      in_double_ ? *in_double_ : in_double_.emplace(n_, parts_, kernels_, team_.threads);
+  const int64_t stride = int64_t{work.order} * parts_;
+  const auto turned = [&](int column) { return shakes ? n_ - 1 - column : column; };
+  const auto for_each_part = [&](const auto& visit) {
+    team_.share(n_, [&](Share rows) {
+      for (const int row : rows) {
+        for (int part = 0; part < parts_; ++part) {
+          for (int column = 0; column < n_; ++column) {
+            visit(row, column, part);
+          }
+        }
+      }
+    });
+  };
+  const auto scaled = [&](double value, int row, int column) {
+    return second_look::shifted(value, -lines_[row].row_exponent - lines_[column].column_exponent);
+  };
+
+  for_each_part([&](int row, int column, int part) {
+    const int64_t place = row * stride + int64_t{turned(column)} * parts_ + part;
+    const double value = scaled(a.get(row, column, part), row, column);
+    work.scaled[place] = shakes ? shaken(value, place) : value;
+  });
+  work.inverse.load(work.scaled.data(), stride);
+  const double norm = work.inverse.one_norm();
+  if (!work.inverse.invert()) return false;
+  const double most = n_ <= kMostAlwaysWide ? kMostExactCondition : second_look::kLargest;
+  if (work.inverse.largest_pivot() > second_look::most_trusted_growth<double>(n_) * norm ||
+      !(norm * work.inverse.one_norm() <= most)) {
+    return false;
+  }
+  work.inverse.store(work.scaled.data(), stride);
+  for_each_part([&](int row, int column, int part) {
+    const double value = work.scaled[turned(row) * stride + int64_t{column} * parts_ + part];
+    y.set(row, column, part, scaled(value, column, row));
+  });
+  // A rounding error where a zero belongs could be the largest entry of all, once scaled back.
+  work.structure.clear_zeros(a, y);
+  return true;
+}
+
+int SecondLook::range_of_scales() const {
+  const auto range_of = [this](int Line::*exponent) {
+    const auto [least, most] = std::minmax_element(
+        &lines_[0], lines_.data() + n_,
+        [=](const Line& one, const Line& other) { return one.*exponent < other.*exponent; });
+    return (*most).*exponent - (*least).*exponent;
+  };
+  return range_of(&Line::row_exponent) + range_of(&Line::column_exponent);
+}
+
+}  // namespace oarlock::cpu
