@@ -29,7 +29,7 @@ inline __device__ __noinline__ double bend_of(double score, double cap) {
 /// Near the cap, 1 - bend² would cancel.
 template <class Sum>
 __device__ __noinline__ Sum slope_of(Sum score, Sum cap) {
-  const Sum decay = exp(-2 * fabs(score / cap));
+  const Sum decay = exp(-2 * (larger(score, -score) / cap));
   return 4 * decay / ((1 + decay) * (1 + decay));
 }
 
