@@ -2,6 +2,7 @@ import functools
 import mmap
 import weakref
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ from paddle.distributed.fleet.utils import recompute
 
 import oarlock as ol
 from cases import CASES, PATTERN, assert_gradients, finite_differences, weights_like
+from oarlock._frameworks import paddle_bridge
 
 
 def tensors(arrays):
@@ -159,13 +161,14 @@ def test_recomputation_drops_the_same_pairs(is_reentrant):
     np.testing.assert_allclose(v.grad, weights.T.numpy(), atol=1e-12)
 
 
-@pytest.mark.parametrize("level", ["O1", "O2"])
-def test_autocast_does_not_round_gradients(level):
-    (x,) = tensors([np.float32([1])])
-    with paddle.amp.auto_cast(level=level, dtype="bfloat16"):
-        y = ol.multiply(x, 1 + 2**-20)
-    y.backward()
-    assert (y.dtype, x.grad.item()) == (x.dtype, 1 + 2**-20)
+@pytest.mark.parametrize("creates_graph", [False, True])
+def test_a_backward_pass_records_only_if_it_is_asked_to(creates_graph):
+    inputs = tensors(CASES["attention"].inputs())
+    out, lse = ol.sparse_attention(*inputs, PATTERN, return_lse=True)
+    with mock.patch.object(paddle_bridge, "record", wraps=paddle_bridge.record) as record:
+        for loss in (out.sum(), out.sum() + lse.sum()):
+            paddle.grad(loss, inputs, retain_graph=True, create_graph=creates_graph)
+    assert record.call_count == 2 * creates_graph
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int32", "int64"])

@@ -6,6 +6,7 @@ it. Paddle's own operators make the edges instead, on single numbers, and hooks 
     input -> handle -> tap -> link -> source -> output
 """
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Sequence
@@ -28,10 +29,16 @@ def needs_gradient(tensor: paddle.Tensor) -> bool:
 
 def record(call: Call, outputs: Sequence[paddle.Tensor], apply: Apply) -> list[paddle.Tensor]:
     """The same outputs, with a place in the graph. `apply` will run the backward call."""
-    with paddle.amp.auto_cast(enable=False):
+    with _without_autocast():
         handles = [_hollow(x) if needs_gradient(x) else None for x in call.arrays()]
         node = _Node(Derivative(call), handles, apply)
         return node.connect(call.arrays(), outputs)
+
+
+def _without_autocast() -> Any:
+    # Paddle's guard costs more than a small call, even with nothing to turn off.
+    is_cast = paddle.is_autocast_enabled()
+    return paddle.amp.auto_cast(enable=False) if is_cast else contextlib.nullcontext()
 
 
 def _is_inexact(tensor: paddle.Tensor) -> bool:
@@ -127,11 +134,11 @@ class _Node:
             # A pass that failed halfway may have left some behind.
             grads = [x if mark else None for x, mark in zip(grads, marks.tolist(), strict=True)]
         # The marks are still in a graph only if this pass is creating one.
-        creates_graph = not marks.stop_gradient
+        creates_graph = not marks.is_leaf
         row = self._read_saved()
         if (array := factor()) is not None:
             weakref.finalize(array, _release, weakref.ref(self))
-        with paddle.set_grad_enabled(creates_graph), paddle.amp.auto_cast(enable=False):
+        with paddle.set_grad_enabled(creates_graph), _without_autocast():
             gradients = self._derivative.gradients(
                 self._reconnect(row) if creates_graph else row,
                 grads,
