@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -153,7 +154,10 @@ class SparseArray:
         self._parts = _in_storage(who, "the result", parts, self._storage)
         return self
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        # SciPy's * and / leave the work to ours only if they get an array of one object here.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse._"):
+            return np.array(None)
         raise TypeError(
             f"{type(self).__name__}: it is sparse, and is made dense only by to_dense()"
         )
@@ -166,8 +170,9 @@ class SparseArray:
         who = _TORCH_UPDATES.get(getattr(function, "__name__", ""))
         if who is None or options or len(arguments) != 2:
             return NotImplemented
+        tensor, change = arguments
         try:
-            return getattr(oarlock, who)(*arguments, out=arguments[0])
+            return getattr(oarlock, who)(tensor, _rounded_for(tensor, change), out=tensor)
         except TypeError as error:
             # PyTorch would swallow it, and Python would then bind the name to a new tensor.
             raise RuntimeError(*error.args) from error
@@ -177,6 +182,8 @@ class SparseArray:
         (out,) = options.pop("out", (None,))[:1]
         if ufunc not in _UFUNCS or method != "__call__" or options:
             return NotImplemented
+        if out is inputs[0]:
+            inputs = out, _rounded_for(out, inputs[1])
         return getattr(oarlock, ufunc.__name__)(*inputs, out=out)
 
     def __repr__(self) -> str:
@@ -274,6 +281,16 @@ def from_parts(parts: tuple[Any, ...], models: tuple[Any, ...]) -> Any:
         if is_scipy(model):
             return to_scipy(Parts(*parts), model, in_order=True)
     return (Csr if parts[0] == CSR else RowSparse)._wrap(parts)
+
+
+def _rounded_for(target: Any, change: Any) -> Any:
+    """NumPy and PyTorch let an array of single precision be updated by a wider one."""
+    dtype = str(target.dtype).removeprefix("torch.")
+    if not isinstance(change, SparseArray) or dtype not in ("float32", "complex64"):
+        return change
+    if np.can_cast(change.dtype, dtype) or not np.can_cast(change.dtype, dtype, "same_kind"):
+        return change
+    return change._wrap(change._parts._replace(values=change.values.astype(dtype)))
 
 
 def _in_storage(who: str, name: str, parts: Parts, storage: int) -> Parts:

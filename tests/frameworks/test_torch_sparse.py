@@ -96,7 +96,15 @@ def test_a_tensor_is_updated_in_place_by_a_sparse_array():
     with pytest.raises(ValueError, match="subtract: a requires grad"):
         weight -= step
     with torch.no_grad(), pytest.raises(RuntimeError, match="subtract: out"):
-        weight -= step * np.float64(1)
+        weight -= step * 1j
+
+
+def test_single_precision_is_updated_in_place_by_a_wider_sparse_array():
+    weights = [torch.ones(2, 1), np.ones((2, 1), np.float32)]
+    for weight in weights:
+        weight -= ol.RowSparse([1], [[0.5]], (2, 1))
+        weight += ol.Csr.from_dense([[2], [0]])
+    assert [weight.tolist() for weight in weights] == [[[3], [0.5]]] * 2
 
 
 def test_other_libraries_sparse_arrays_mix_in_unless_a_gradient_is_needed():

@@ -280,6 +280,13 @@ def test_updates_in_place_allocate_nothing(python):
     assert int(python("-c", script, OARLOCK_NUM_THREADS="2").stdout) < 8 * 1024
 
 
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csr_matrix, sp.coo_array])
+def test_scipys_operators_take_a_csr_on_their_right(kind):
+    left, right = kind([[6.0, 8.0]]), ol.Csr.from_dense([[3.0, 2.0]])
+    assert (left * right).toarray().tolist() == [[18, 16]]
+    assert (left / right).tolist() == [[2, 4]]
+
+
 def test_an_update_in_place_leaves_other_entries_untouched():
     fives = np.array([[0, 0], [5.0, 5.0]])
     rows = ol.RowSparse.from_dense(fives), ol.RowSparse.from_dense(fives[:, :1])
