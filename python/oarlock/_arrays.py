@@ -70,17 +70,18 @@ def like(model: Any, result: NDArray[Any]) -> Any:
 
 
 def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
-    if _is_masked(value):
-        raise TypeError(f"{who}: {name} has masked entries, but must be a plain array")
     array: NDArray[Any] = _read(who, name, value, _view)
     return array
 
 
-def _is_masked(value: Any) -> bool:
-    """NumPy drops the masks of a list's items. A list of numbers may be long, and has none."""
+def _plain(who: str, name: str, value: Any) -> Any:
+    """NumPy would drop a mask, a tangent or a trace, also from the items of a list."""
     if isinstance(value, list | tuple):
-        return bool(value) and not np.isscalar(value[0]) and any(map(_is_masked, value))
-    return bool(np.ma.is_masked(value))
+        holds_numbers = not value or np.isscalar(value[0])  # It may be long.
+        return value if holds_numbers else [_plain(who, name, item) for item in value]
+    if np.ma.is_masked(value):
+        raise TypeError(f"{who}: {name} has masked entries, but must be a plain array")
+    return readable(who, name, value) if is_dense_tensor(value) else value
 
 
 def _view(value: Any) -> NDArray[Any]:
@@ -111,8 +112,7 @@ def _read(who: str, name: str, value: Any, exchange: Callable[[Any], Any]) -> An
         value = value.detach()
     if exchanges and type(value).__name__.endswith("Tracer"):
         raise TypeError(f"{who}: {name} is traced, but its values must be known: make it outside")
-    if is_dense_tensor(value):
-        value = readable(who, name, value)
+    value = _plain(who, name, value)
     if exchanges and not _is_on_host(value):
         raise _core.DeviceError(
             f"{who}: {name} is on {getattr(value, 'device', 'a device')}, but must be on the CPU"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import oarlock as ol
 from cases import HEADS, PACKED, PATTERN, weights_like
@@ -213,6 +214,28 @@ def test_a_numpy_array_may_be_filled_again_before_the_backward_pass(way):
     buffer[:] = 7
     y.to_dense().sum().backward()
     assert x.grad.tolist() == [[3, 3]] * 2
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_a_numpy_array_may_be_filled_again_after_vmap(backend):
+    x, buffer = torch.ones(2, 2, requires_grad=True), np.full(2, 3, np.float32)
+
+    def multiply(x):
+        return torch.vmap(lambda row: ol.multiply(row, buffer))(x)
+
+    y = (torch.compile(multiply, fullgraph=True, backend=backend) if backend else multiply)(x)
+    buffer[:] = 7
+    y.sum().backward()
+    assert x.grad.tolist() == [[3, 3]] * 2
+
+
+def test_a_list_of_traced_tensors_is_not_taken_for_a_constant():
+    def multiply(x):
+        return ol.linear(x, [x[0], x[1]])
+
+    assert multiply(torch.ones(2, 2)).tolist() == [[2, 2]] * 2
+    with pytest.raises(TypeError, match="linear: w is traced"):
+        make_fx(multiply)(torch.ones(2, 2))
 
 
 def test_a_broadcast_numpy_array_is_not_copied_in_full():

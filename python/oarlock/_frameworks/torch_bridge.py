@@ -13,7 +13,13 @@ from oarlock._definitions import Definition, find
 from oarlock._frameworks import torch_any_arrays
 from oarlock._frameworks.calls import OBJECTS, Call, Claim, flatten, map_value, read_constant
 from oarlock._frameworks.outlines import check_outline, without_numbers
-from oarlock._frameworks.torch_kernels import autocast_device, gpu_of, is_unobserved, try_directly
+from oarlock._frameworks.torch_kernels import (
+    autocast_device,
+    gpu_of,
+    is_transformed,
+    is_unobserved,
+    try_directly,
+)
 from oarlock._frameworks.torch_library import apply, guess_size, outline_of
 from oarlock._sparse import is_sparse
 from oarlock._tickets import Ticket
@@ -63,7 +69,10 @@ def _read(definition: Definition, arguments: Sequence[Any]) -> Call:
 
 
 def is_recorded(values: Sequence[Any]) -> bool:
-    return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in values)
+    """Under `vmap`, a tensor does not tell whether it requires grad."""
+    return torch.is_grad_enabled() and (
+        is_transformed() or any(getattr(x, "requires_grad", False) for x in values)
+    )
 
 
 def _constant(array: NDArray[Any], is_saved: bool) -> torch.Tensor:

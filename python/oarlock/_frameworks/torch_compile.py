@@ -36,7 +36,8 @@ def has_tensor(values: Sequence[Any]) -> bool:
 
 
 def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    is_saved = torch.is_grad_enabled() and _requires_grad(arguments)
+    is_mapped = torch._C._are_functorch_transforms_active()
+    is_saved = torch.is_grad_enabled() and (is_mapped or _requires_grad(arguments))
     outputs: tuple[Any, ...] = _enter(key, *[_passable(value, is_saved) for value in arguments])
     return outputs
 
