@@ -181,6 +181,10 @@ class ActivatedLinear(_Layer):
 
     reset_parameters = torch.nn.Linear.reset_parameters
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.__class__ = Linear
+        Linear.__init__(self, *args, **kwargs)
+
     def _get_name(self) -> str:
         return "Linear"
 

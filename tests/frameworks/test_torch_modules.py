@@ -1,6 +1,8 @@
 import copy
 import ctypes
 import io
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -157,7 +159,20 @@ def test_a_weight_that_is_gathered_for_each_call_leaves_one_packed_copy():
     assert len(_tickets._HELD) <= before + 1
 
 
-def test_a_loaded_models_weights_stay_packed(packings, tmp_path):
+def test_threads_that_first_call_a_layer_together_share_one_packing(packings):
+    layer, start = Linear(400, 300, compute="int8").eval(), threading.Barrier(8)
+
+    def first_use(_):
+        start.wait()
+        return torch_packing.packed(layer.weight, layer.compute)
+
+    with ThreadPoolExecutor(8) as pool:
+        weights = list(pool.map(first_use, range(8)))
+    assert len(packings) == 1
+    assert all(weight is weights[0] for weight in weights)
+
+
+def test_a_loaded_models_weights_stay_packed_and_current(packings, tmp_path):
     sizes = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8, "vocab_size": 8}
     config = transformers.BertConfig(num_hidden_layers=1, **sizes)
     transformers.BertModel(config).save_pretrained(tmp_path)
@@ -166,11 +181,16 @@ def test_a_loaded_models_weights_stay_packed(packings, tmp_path):
         for _ in range(2):
             model(torch.tensor([[1, 2]]))
     assert len(packings) == sum(isinstance(module, Linear) for module in model.modules())
+    layer = model.pooler.dense
+    layer.weight.data.zero_()
+    with torch.no_grad():
+        assert torch.equal(convert_linear(layer, "int8")(torch.ones(8)), layer.bias)
 
 
 def test_a_layer_with_an_activation_does_not_pass_for_a_linear_map():
     layer = Linear(4, 3, activation="gelu")
-    for each in (layer, copy.deepcopy(layer), convert_linear(reloaded(layer, weights_only=False))):
+    others = copy.deepcopy(layer), convert_linear(reloaded(layer, weights_only=False))
+    for each in (layer, type(layer)(4, 3, activation="gelu"), *others):
         assert isinstance(each, Linear)
         assert not isinstance(each, torch.nn.Linear)
     layer.activation = None

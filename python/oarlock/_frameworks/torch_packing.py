@@ -5,6 +5,8 @@ library, makes it an ordinary storage again. So the weight is marked copy-on-wri
 packed, and the packed form holds good while the mark does. No twin exists, so nothing is copied.
 """
 
+import os
+import threading
 import weakref
 from typing import Any, NamedTuple
 
@@ -23,6 +25,12 @@ class _Packings(NamedTuple):
 
 
 _PACKINGS: weakref.WeakKeyDictionary[Any, _Packings] = weakref.WeakKeyDictionary()
+# If one thread took a weight's address while another marked it, PyTorch would move the memory.
+_marking = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_marking.acquire, after_in_parent=_marking.release, after_in_child=_marking.release
+    )
 
 
 def packed(weight: torch.Tensor, compute: Compute) -> Any:
@@ -33,7 +41,8 @@ def packed(weight: torch.Tensor, compute: Compute) -> Any:
     # Under a transform or a mode, a view of the weight may have no values to pack.
     if is_transformed() or torch._C._len_torch_dispatch_stack() or is_tracing():
         return weight.T
-    return _kept(weight, compute) or _keep_eagerly(weight, compute) or weight.T
+    with _marking:
+        return _kept(weight, compute) or _keep_eagerly(weight, compute) or weight.T
 
 
 def forget(weight: torch.Tensor) -> None:
@@ -44,7 +53,8 @@ def forget(weight: torch.Tensor) -> None:
 def leave_checkpoint_file(weight: torch.Tensor) -> None:
     """transformers leaves weights in a private mapping of their file, which takes no mark."""
     is_loaded = type(weight) is torch.nn.Parameter and hasattr(weight, "_is_hf_initialized")
-    if is_loaded and weight.is_cpu and _is_alone(weight, 1) and not weight.is_shared():  # noqa: SIM102
+    if is_loaded and weight.is_cpu and _is_alone(weight, 1) and not weight.is_shared():
+        forget(weight)  # A new mark would hide an earlier write.
         if not _mark(weight):
             weight.data = weight.data.clone()
 
@@ -82,7 +92,7 @@ def _keep(weight: torch.Tensor, compute: Compute, holders: int) -> PackedWeight 
         return None
     forget(weight)
     packing = pack_weight(weight.detach().T, compute)
-    if _mark(weight):
+    if _is_alone(weight, holders) and _mark(weight):
         _PACKINGS[weight.untyped_storage()] = _Packings(_form(weight), {**others, compute: packing})
     return packing
 
@@ -104,7 +114,8 @@ def _mark(weight: torch.Tensor) -> bool:
 
 def _token(weight: torch.Tensor, compute: Compute) -> torch.Tensor:
     # The dispatcher holds the weight too.
-    packing = _kept(weight, compute) or _keep(weight, compute, holders=2)
+    with _marking:
+        packing = _kept(weight, compute) or _keep(weight, compute, holders=2)
     token = (packing or pack_weight(weight.detach().T, compute))._ticket.token
     # A program may write over what an operator returns. The copy holds the token, so that this
     # packing lasts until the backward pass.
