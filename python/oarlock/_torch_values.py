@@ -60,6 +60,8 @@ def resolved(tensor: Any) -> Any:
 
 def _unwrapped(who: str, name: str, wrapper: Any) -> Any:
     torch = loaded_torch()
+    if torch.masked.is_masked_tensor(wrapper):
+        raise TypeError(f"{who}: {name} has masked entries, but must be a plain tensor")
     refusal = TypeError(
         f"{who}: {name} is a {type(wrapper).__name__}, which does not give its values, "
         "but must be a plain tensor"

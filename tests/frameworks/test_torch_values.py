@@ -71,6 +71,11 @@ def test_a_wrapper_is_refused_as_out(replicated):
             ol.subtract(VALUES, 1, out=out)
 
 
+def test_a_mask_is_not_dropped():
+    with pytest.raises(TypeError, match="pack_weight: w has masked entries"):
+        ol.pack_weight(torch.masked.masked_tensor(VALUES, VALUES > 1))
+
+
 def test_a_tangent_is_not_packed_away():
     with forward_ad.dual_level(), pytest.raises(TypeError, match="pack_weight: w is traced"):
         ol.pack_weight(forward_ad.make_dual(VALUES, VALUES))
