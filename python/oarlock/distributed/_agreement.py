@@ -7,7 +7,8 @@ import torch
 
 from oarlock._frameworks.calls import read_constant
 from oarlock._pattern import Pattern, require_pattern
-from oarlock._scalars import has_tangent, real
+from oarlock._scalars import real
+from oarlock._torch_values import has_tangent
 from oarlock.distributed._team import WHO, Team
 
 _DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16
