@@ -53,7 +53,7 @@ OARLOCK_PORTABLE Wide multiply_add(const Wide& a, const Wide& b, const Wide& c) 
   if (a.high == 0 || b.high == 0) return c;
   const int64_t exponent = larger(a.exponent + b.exponent, c.exponent);
   const auto factor_for = [exponent](int64_t own) {
-    return exponent - own > 4 * kWideBits ? 0 : shifted(1, own - exponent);
+    return exponent - own > int64_t{4} * kWideBits ? 0 : shifted(1, own - exponent);
   };
   const double rounded = a.high * b.high;
   const double rest = product_error(a.high, b.high, rounded) + (a.high * b.low + a.low * b.high);
