@@ -14,8 +14,12 @@ constexpr int kMostAlwaysWide = 4;
 constexpr int kMostSoonWide = 32;
 // Past this condition number, a double has fewer right bits than a float holds.
 constexpr double kMostExactCondition = 0x1p26;
-// With scales this far apart, a rounding error may be the largest entry once it is scaled back.
-constexpr int kMostRangeOfScales = 48;
+
+/// With scales further apart, what a double loses may be the largest entry once it is scaled back.
+/// That is a rounding error, or where wide numbers are dear, an underflow.
+int most_range_of_scales(int n) {
+  return n <= 8 ? 48 : 900;
+}
 
 /// Moves a value by up to two of its last bits.
 double shaken(double value, int64_t place) {
@@ -55,7 +59,8 @@ void SecondLook::invert(const Matrix& a, const Matrix& y) {
   second_look::find_scales(team_, a, lines_.data());
   if (n_ > kMostSoonWide) {
     if (invert_in_double(a, y, /*shakes=*/false) || invert_in_double(a, y, /*shakes=*/true)) return;
-  } else if (range_of_scales() <= kMostRangeOfScales && invert_in_double(a, y, /*shakes=*/false)) {
+  } else if (range_of_scales() <= most_range_of_scales(n_) &&
+             invert_in_double(a, y, /*shakes=*/false)) {
     return;
   }
   if (!wides_) wides_.emplace(second_look::count_wides(n_, parts_));
