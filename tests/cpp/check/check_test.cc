@@ -111,7 +111,7 @@ float nan_for_infinity(float value) {
 }
 
 float infinity_for_nan(float value) {
-  return std::isnan(value) ? kInfinity : value;
+  return std::isnan(value) ? std::numeric_limits<float>::infinity() : value;
 }
 
 float other_infinity(float value) {

@@ -26,10 +26,17 @@ inline __device__ __noinline__ double bend_of(double score, double cap) {
   return tanh(score / cap);
 }
 
+OARLOCK_DEVICE float accurate_exponential(float power) {
+  return expf(power);
+}
+OARLOCK_DEVICE double accurate_exponential(double power) {
+  return exp(power);
+}
+
 /// Near the cap, 1 - bend² would cancel.
 template <class Sum>
 __device__ __noinline__ Sum slope_of(Sum score, Sum cap) {
-  const Sum decay = exp(-2 * (larger(score, -score) / cap));
+  const Sum decay = accurate_exponential(-2 * (larger(score, -score) / cap));
   return 4 * decay / ((1 + decay) * (1 + decay));
 }
 
