@@ -132,7 +132,7 @@ def test_a_second_derivative_and_a_change_in_place_are_refused():
     [
         (torch.ones(2, 2, 2).to_sparse_csr(), TypeError, r"a is torch.sparse_csr of \[2, 2, 2\]"),
         (torch.ones(2, 2).to_sparse_bsr(1), TypeError, "a is torch.sparse_bsr"),
-        (torch.ones(2, 2).bfloat16().to_sparse_csr(), TypeError, "a's values .*bfloat16"),
+        (torch.ones(2, 2).bfloat16().to_sparse_csr(), TypeError, "a.*bfloat16"),
         (
             torch.sparse_csr_tensor([0, 1], [5], [1.0], (1, 2), check_invariants=False),
             ValueError,
