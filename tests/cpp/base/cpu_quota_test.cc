@@ -48,10 +48,10 @@ TEST_F(CpuQuota, RoundsUp) {
 }
 
 TEST_F(CpuQuota, TakesTheTightestAncestor) {
-  join_version_two("/a/b:1/c");
+  join_version_two("/a/b/c");
   write("/groups/a/cpu.max", "300000 100000");
-  write("/groups/a/b:1/cpu.max", "max 100000");
-  write("/groups/a/b:1/c/cpu.max", "800000 100000");
+  write("/groups/a/b/cpu.max", "max 100000");
+  write("/groups/a/b/c/cpu.max", "800000 100000");
   EXPECT_EQ(cpu_quota(root_), 3);
 }
 
