@@ -26,7 +26,7 @@ std::atomic<Executor*> host_executor{nullptr};
 thread_local Executor* scoped_executor = nullptr;
 
 // Reading the clock for each of many tiny tasks would show.
-constexpr int64_t kMicrosecondsPerPoll = 20;
+constexpr int64_t kMicrosecondsPerPoll = 1000;
 constexpr int kMostTasksPerPoll = 64;
 
 // Only the caller can ask its host about an interrupt, so it waits for the others here, where it

@@ -269,6 +269,7 @@ OARLOCK_NOINLINE bool invert_groups(const LaneJob<typename N::Real> job) {
   Real* const entries = job.scratch;
   Real* const results = kOrder != 0 ? entries : entries + n * kEntry<N>;
   Real* const room = results + group_reals + int64_t{n} * kWidth;
+  constexpr int kAheadReals = 2048 / sizeof(Real);
   PrefetchQueue ahead;
   const SquaresBound<Real> bound(n);
   V doubts{};
@@ -277,9 +278,7 @@ OARLOCK_NOINLINE bool invert_groups(const LaneJob<typename N::Real> job) {
     Real* to = job.to + group * group_reals;
     V a_squares;
     if constexpr (kOrder != 0) {
-      constexpr int kAheadReals = 2048 / sizeof(Real);
       prefetch(from + kAheadReals, static_cast<int>(group_reals));
-      prefetch(to + kAheadReals, static_cast<int>(group_reals));
       a_squares = move_group<kCount, /*kLoads=*/true>(from, entries);
     } else {
       a_squares = load_any_group(from, count, entries);
@@ -289,6 +288,8 @@ OARLOCK_NOINLINE bool invert_groups(const LaneJob<typename N::Real> job) {
     V y_squares;
     if constexpr (kOrder != 0) {
       invert_tiny<N, kOrder>(entries);
+      // Beside the input's, so many requests would fill the queue and hold up its loads.
+      prefetch(to + kAheadReals, static_cast<int>(group_reals));
       y_squares = move_group<kCount, /*kLoads=*/false>(results, to);
     } else {
       ahead.clear();
