@@ -145,7 +145,7 @@ def _compressed(who: str, name: str, matrix: torch.Tensor) -> torch.Tensor:
 
 
 def _copy(constant: Any) -> Any:
-    if type(constant) in NUMBERS:
+    if type(constant) in NUMBERS or isinstance(constant, np.generic):
         return constant
     array = np.asarray(constant)
     return np.broadcast_to(without_repeats(array).copy(), array.shape)
