@@ -37,6 +37,7 @@ def test_damaged_state_is_refused_by_name_or_can_be_used(kind, data):
     state = pickle.loads(pickle.dumps(whole.__getstate__()))
     field = data.draw(st.sampled_from(sorted(state)))
     if isinstance(state[field], np.ndarray) and data.draw(st.booleans()):
+        state[field] = state[field].copy()  # Pickle's protocol 5 keeps an array read-only.
         raw = state[field].reshape(-1).view(np.uint8)
         raw[data.draw(st.integers(0, raw.size - 1))] = data.draw(st.integers(0, 255))
     else:
