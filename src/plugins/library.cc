@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/float_modes.h"
 #include "base/message.h"
 #include "plugins/definitions.h"
 #include "plugins/errors.h"
@@ -25,6 +26,8 @@ class KeptFloatEnvironment {
   ~KeptFloatEnvironment() { std::fesetenv(&kept_); }
 
  private:
+  // MinGW's fesetenv leaves the vector unit's rounding as it is.
+  StandardFloatModes vector_modes_;
   std::fenv_t kept_{};
 };
 

@@ -35,6 +35,8 @@ TEST(Library, LoadsOneThatIsWrittenInC) {
 TEST(Library, LeavesTheFloatingPointModeAsItWas) {
   load_library(ROUNDS_UPWARD_LIBRARY);
   EXPECT_EQ(std::fegetround(), FE_TONEAREST);
+  const volatile float tiny = 1e-20F;
+  EXPECT_EQ(1 + tiny, 1);
 }
 
 TEST(Library, SaysWhyAFileDoesNotLoad) {
