@@ -1,84 +1,16 @@
-add_library(oarlock
-  base/cpu_features.cc
-  base/cpu_quota.cc
-  base/interrupts.cc
-  base/memory.cc
-  base/parallel.cc
-  base/thread_count.cc
-  base/thread_pool.cc
-  base/version.cc
-  core/attributes.cc
-  core/contract.cc
-  core/drivers.cc
-  core/given_outputs.cc
-  core/integers.cc
-  core/layout.cc
-  core/numbers.cc
-  core/plan_cache.cc
-  core/registry.cc
-  core/sizes.cc
-  core/tensor.cc
-  core/pattern/combine.cc
-  core/pattern/counting.cc
-  core/pattern/encoding.cc
-  core/pattern/expand.cc
-  core/pattern/formula.cc
-  core/pattern/from_indices.cc
-  core/pattern/from_masks.cc
-  core/pattern/from_rules.cc
-  core/pattern/key_sorter.cc
-  core/pattern/merge.cc
-  core/pattern/pattern.cc
-  core/pattern/places.cc
-  core/pattern/row_reader.cc
-  core/pattern/rules.cc
-  core/pattern/run_table.cc
-  core/pattern/select.cc
-  core/pattern/storage.cc
-  core/pattern/used_keys.cc
-  core/sparse/checks.cc
-  core/sparse/dense.cc
-  core/sparse/formats.cc
-  core/sparse/sorting.cc
-  core/sparse/sparse.cc
-  core/weight/modes.cc
-  core/weight/packed_weight.cc
-  ops/attention/attention.cc
-  ops/attention/definition.cc
-  ops/attention/problem.cc
-  ops/attention/reference.cc
-  ops/elementwise/cells.cc
-  ops/elementwise/definition.cc
-  ops/elementwise/elementwise.cc
-  ops/elementwise/promotion.cc
-  ops/elementwise/reference.cc
-  ops/inverse/definition.cc
-  ops/inverse/inverse.cc
-  ops/inverse/problem.cc
-  ops/inverse/reference.cc
-  ops/linear/definition.cc
-  ops/linear/linear.cc
-  ops/linear/reference.cc
-  backends/builtins.cc
-  check/attention_cases.cc
-  check/case.cc
-  check/check.cc
-  check/elementwise_cases.cc
-  check/expectation.cc
-  check/halves.cc
-  check/inverse_cases.cc
-  check/linear_cases.cc
-  check/mirror.cc
-  plugins/calls.cc
-  plugins/definitions.cc
-  plugins/driver.cc
-  plugins/errors.cc
-  plugins/host.cc
-  plugins/library.cc
-  plugins/shared_library.cc
-  plugins/staging.cc
-  plugins/validation.cc
-  plugins/values.cc)
+# Each source ops/NAME.cc has a function define_NAME, and this list calls them all.
+file(GLOB operators CONFIGURE_DEPENDS ops/*.cc)
+foreach(source IN LISTS operators)
+  get_filename_component(name ${source} NAME_WE)
+  string(APPEND calls "  void define_${name}(Builtins&);\n  define_${name}(ops);\n")
+endforeach()
+file(CONFIGURE OUTPUT operators.cc CONTENT
+     "namespace oarlock {\nclass Builtins;\nvoid define_all(Builtins& ops) {\n${calls}}\n}\n")
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/operators.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cc check/*.cc core/*.cc ops/*.cc plugins/*.cc)
+add_library(oarlock ${sources} ${CMAKE_CURRENT_BINARY_DIR}/operators.cc)
 add_library(oarlock::oarlock ALIAS oarlock)
 
 find_package(Threads REQUIRED)

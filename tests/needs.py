@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 import oarlock as ol
-from oarlock.extension._compilers import Gpu
+from oarlock._builder.compilers import Gpu
 
 NETWORK_SECONDS = 5
 MODEL_FILES = "model.safetensors", "config.json", "tokenizer.json"

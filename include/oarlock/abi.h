@@ -1,8 +1,8 @@
 // The C interface between Oarlock, which is the host, and a library that it loads: an extension
 // with operators of its own, a plug-in for a device, or both. extension.h wraps it for C++.
 //
-// Within one version, a struct that starts with `size` may gain fields at its end, and the others
-// never change. No exception crosses: a function that can fail returns an error, or else null.
+// Within one version, it grows by functions at the end of OarlockHost, whose `size` says which are
+// there. No exception crosses: a function that can fail returns an error, or else null.
 #ifndef OARLOCK_ABI_H
 #define OARLOCK_ABI_H
 
@@ -58,9 +58,9 @@ typedef struct OarlockTensor {
   uint64_t byte_offset;
 } OarlockTensor;
 
-/// What an argument is, and so what its parts are. Users' operators meet only the first three.
+/// What an argument is, and so what its parts are. Only traits let in those after the third.
 enum {
-  OARLOCK_ABSENT,         ///< none: an optional input left out, or an output that is still to make
+  OARLOCK_ABSENT,         ///< none: an input left out, or an output unwanted or still to make
   OARLOCK_TENSOR,         ///< the tensor
   OARLOCK_LIST,           ///< its tensors
   OARLOCK_NUMBER,         ///< a tensor of no dimensions, on the CPU whatever the call's device
@@ -142,7 +142,24 @@ typedef OarlockError* (*OarlockFunction)(const OarlockCall* call);
 /// Some of a parallel loop: from `first` up to, and without, `end`.
 typedef OarlockError* (*OarlockTask)(void* context, int64_t first, int64_t end);
 
-enum { OARLOCK_OPERAND_OPTIONAL = 1, OARLOCK_OPERAND_LIST = 2 };
+/// Traits, which docs/extensions.md explains. Only the first two may be in an operand's `flags`.
+enum {
+  OARLOCK_OPERAND_OPTIONAL = 1 << 0,
+  OARLOCK_OPERAND_LIST = 1 << 1,
+  OARLOCK_OPERAND_PATTERN = 1 << 2,
+  OARLOCK_OPERAND_PACKABLE = 1 << 3,
+  OARLOCK_OPERAND_ANY_STORAGE = 1 << 4,
+  OARLOCK_OPERAND_BROADCASTS = 1 << 5,
+  OARLOCK_OPERAND_IN_PLACE = 1 << 6,
+  OARLOCK_OPERAND_ANY_TYPE = 1 << 7,
+  OARLOCK_OPERAND_FROM_INTEGERS = 1 << 8,
+  OARLOCK_OPERAND_MASK = 1 << 9,
+  OARLOCK_OPERAND_INDICES = 1 << 10,
+  OARLOCK_OPERAND_SUMS = 1 << 11,
+  OARLOCK_OPERAND_UNROUNDED = 1 << 12,
+  OARLOCK_OPERAND_REAL = 1 << 13,
+  OARLOCK_OPERAND_FINITE = 1 << 14
+};
 
 typedef struct OarlockOperand {
   uint32_t size;
@@ -243,6 +260,24 @@ struct OarlockHost {
   /// passes on the rare matrix that it doubts, so that every device gives the same verdict.
   OarlockError* (*invert)(OarlockDType dtype, int64_t n, const void* a, void* y, int32_t* info,
                           double* rcond);
+  /// In a rule, says that the call uses an opt-in that only the rule can recognise.
+  OarlockError* (*use)(const OarlockCall* call, const char* opt_in);
+
+  // While a library loads. extension.h says what each means.
+
+  /// For the input, output or attribute that was added last.
+  void (*set_traits)(OarlockLibrary* library, const char* op, uint32_t traits);
+  void (*describe_size)(OarlockLibrary* library, const char* op, const char* size,
+                        const char* meaning, int64_t limit);
+  void (*add_choice)(OarlockLibrary* library, const char* op, const char* attribute,
+                     const char* value);
+  void (*add_opt_in)(OarlockLibrary* library, const char* op, const char* opt_in,
+                     const char* meaning, int32_t is_permission);
+  /// For the kernel that was added last.
+  void (*accept)(OarlockLibrary* library, const char* opt_in);
+  void (*set_forward_mode)(OarlockLibrary* library, const char* op, const char* forward_mode);
+  void (*add_formula)(OarlockLibrary* library, const char* op, const char* derivative,
+                      const char* formula);
 };
 
 // A library defines these two. The host calls the second only if the first gives its own version.

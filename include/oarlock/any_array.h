@@ -1,4 +1,4 @@
-// A number, a dense tensor or a sparse array: what element-wise operators take and give.
+// A number, a dense tensor or a sparse array: what operators take and give.
 #pragma once
 
 #include <complex>
@@ -21,8 +21,10 @@ class Elements : public TensorView {
  public:
   Elements(const TensorView& view) : TensorView(view) {}
   Elements(const MutableTensorView& view) : TensorView(view), is_writable_(true) {}
-  Elements(const Tensor& tensor)
-      : TensorView(tensor), is_writable_(true), owner_(std::make_shared<Tensor>(tensor)) {}
+  Elements(Tensor tensor)
+      : TensorView(tensor),
+        is_writable_(true),
+        owner_(std::make_shared<Tensor>(std::move(tensor))) {}
 
   /// A vector, array or span, as one dimension.
   template <class Container, class = typename Container::iterator>
@@ -50,67 +52,65 @@ class OARLOCK_API AnyArray {
  public:
   /// A plain number. Like Python's in NumPy, it takes the other operand's precision.
   template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
-  AnyArray(T number) {
-    using Whole = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
-    using Wide = std::conditional_t<std::is_floating_point_v<T>, double, Whole>;
-    hold<std::conditional_t<std::is_same_v<T, bool>, bool, Wide>>(number);
-  }
+  AnyArray(T number) : values_(hold<Widest<T>>(number)), is_number_(true) {}
   template <class T>
-  AnyArray(std::complex<T> number) {
-    hold<std::complex<double>>(number);
-  }
+  AnyArray(std::complex<T> number)
+      : values_(hold<std::complex<double>>(number)), is_number_(true) {}
 
   /// A dense tensor, or a view of one.
   template <std::convertible_to<Elements> Dense>
-  AnyArray(Dense&& dense) {  // NOLINT(bugprone-forwarding-reference-overload): it is constrained
-    hold_dense(std::forward<Dense>(dense), /*is_number=*/false);
-  }
+  AnyArray(Dense&& dense)  // NOLINT(bugprone-forwarding-reference-overload): it is constrained
+      : values_(std::forward<Dense>(dense)) {}
 
   /// A sparse array that is not checked until it is used. Row-sparse storage ignores `offsets`.
-  AnyArray(Storage storage, const Elements& offsets, const Elements& indices,
-           const Elements& values, const Dims& shape)
-      : parts_(std::make_shared<Parts>(Parts{storage, offsets, indices, values, shape, false})) {}
+  AnyArray(Storage storage, const Elements& offsets, const Elements& indices, Elements values,
+           const Dims& shape)
+      : values_(std::move(values)),
+        layout_(std::make_shared<Layout>(Layout{storage, offsets, indices, shape})) {}
 
-  [[nodiscard]] Storage storage() const { return parts_->storage; }
+  [[nodiscard]] Storage storage() const { return layout_ ? layout_->storage : Storage::kDense; }
   [[nodiscard]] bool is_sparse() const { return storage() != Storage::kDense; }
-  [[nodiscard]] bool is_number() const { return parts_->is_number; }
-  [[nodiscard]] const Dims& shape() const { return parts_->shape; }
-  [[nodiscard]] DType dtype() const { return values().dtype(); }
+  [[nodiscard]] bool is_number() const { return is_number_; }
+  [[nodiscard]] const Dims& shape() const { return layout_ ? layout_->shape : values_.shape(); }
+  [[nodiscard]] DType dtype() const { return values_.dtype(); }
   /// How many values are stored.
-  [[nodiscard]] int64_t nnz() const { return values().size(); }
+  [[nodiscard]] int64_t nnz() const { return values_.size(); }
 
   /// Empty where the storage has none.
-  [[nodiscard]] const Elements& offsets() const { return parts_->offsets; }
-  [[nodiscard]] const Elements& indices() const { return parts_->indices; }
-  [[nodiscard]] const Elements& values() const { return parts_->values; }
+  [[nodiscard]] const Elements& offsets() const { return layout_ ? layout_->offsets : none(); }
+  [[nodiscard]] const Elements& indices() const { return layout_ ? layout_->indices : none(); }
+  [[nodiscard]] const Elements& values() const { return values_; }
 
   /// With zeros for absent entries. A dense result comes back as it is, without a copy.
   [[nodiscard]] Tensor to_dense() const;
 
  private:
-  struct Parts {
+  struct Layout {
     Storage storage;
     Elements offsets;
     Elements indices;
-    Elements values;
     Dims shape;
-    bool is_number;
   };
 
+  template <class T>
+  using Whole = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
+  template <class T>
+  using Widest = std::conditional_t<std::is_floating_point_v<T>, double,
+                                    std::conditional_t<std::is_same_v<T, bool>, bool, Whole<T>>>;
+
   template <class Held, class T>
-  void hold(T number) {
-    const Tensor tensor(dtype_of<Held>(), {});
+  static Tensor hold(T number) {
+    Tensor tensor(dtype_of<Held>(), {});
     *tensor.data<Held>() = static_cast<Held>(number);
-    hold_dense(tensor, /*is_number=*/true);
+    return tensor;
   }
 
-  void hold_dense(const Elements& values, bool is_number) {
-    const TensorView none(static_cast<const int32_t*>(nullptr), {0});
-    parts_ = std::make_shared<Parts>(
-        Parts{Storage::kDense, none, none, values, values.shape(), is_number});
-  }
+  static const Elements& none();
 
-  std::shared_ptr<const Parts> parts_;
+  Elements values_;
+  /// Null for a dense array, which then costs no more than its view.
+  std::shared_ptr<const Layout> layout_;
+  bool is_number_ = false;
 };
 
 }  // namespace oarlock

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "oarlock/export.h"
 #include "oarlock/pattern.h"
@@ -42,11 +43,27 @@ struct AttentionOutputs {
   T lse;  ///< [B, H, Lq]: the natural log of each row's sum of exp(score)
 };
 
+/// It unpacks as `[dq, dk, dv]`, however many of the options have gradients.
 template <class T>
 struct AttentionGradients {
   T dq;
   T dk;
   T dv;
+  std::optional<T> dbias{};  ///< shaped like the bias
+
+  template <size_t kPlace>
+  [[nodiscard]] const T& get() const {
+    return kPlace == 0 ? dq : kPlace == 1 ? dk : dv;
+  }
+  template <size_t kPlace>
+  [[nodiscard]] T& get() {
+    return kPlace == 0 ? dq : kPlace == 1 ? dk : dv;
+  }
+};
+
+/// The options whose gradients are computed too. The others cost nothing.
+struct WantedGradients {
+  bool bias = false;
 };
 
 template <class T>
@@ -54,7 +71,7 @@ struct BiasedAttentionGradients {
   T dq;
   T dk;
   T dv;
-  T dbias;  ///< shaped like the bias
+  T dbias;
 };
 
 OARLOCK_API AttentionOutputs<Tensor> sparse_attention(const TensorView& q, const TensorView& k,
@@ -72,16 +89,17 @@ OARLOCK_API void sparse_attention_into(const AttentionOutputs<MutableTensorView>
 OARLOCK_API AttentionGradients<Tensor> sparse_attention_backward(
     const TensorView& grad, const TensorView& q, const TensorView& k, const TensorView& v,
     const TensorView& out, const TensorView& lse, const Pattern& pattern,
-    const AttentionOptions& options = {}, const std::optional<TensorView>& grad_lse = {});
+    const AttentionOptions& options = {}, const std::optional<TensorView>& grad_lse = {},
+    WantedGradients wanted = {});
 
-/// The same, into the caller's memory.
+/// The same, into the caller's memory. An option's gradient is computed if it has a place.
 OARLOCK_API void sparse_attention_backward_into(
     const AttentionGradients<MutableTensorView>& gradients, const TensorView& grad,
     const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
     const TensorView& lse, const Pattern& pattern, const AttentionOptions& options = {},
     const std::optional<TensorView>& grad_lse = {});
 
-/// With the gradient of options.bias too, which must be there.
+/// With the gradient of options.bias, which must be there, as a fourth value to unpack.
 OARLOCK_API BiasedAttentionGradients<Tensor> biased_attention_backward(
     const TensorView& grad, const TensorView& q, const TensorView& k, const TensorView& v,
     const TensorView& out, const TensorView& lse, const Pattern& pattern,
@@ -95,3 +113,9 @@ OARLOCK_API void biased_attention_backward_into(
     const std::optional<TensorView>& grad_lse = {});
 
 }  // namespace oarlock
+
+template <class T>
+struct std::tuple_size<oarlock::AttentionGradients<T>> : std::integral_constant<size_t, 3> {};
+
+template <size_t kPlace, class T>
+struct std::tuple_element<kPlace, oarlock::AttentionGradients<T>> : std::type_identity<T> {};

@@ -19,6 +19,8 @@ struct CheckResult {
   double worst_error = 0;
   /// The first case that went wrong, and how. Empty if none did.
   std::string failure;
+  /// Beside `cases`, those that use an opt-in which the kernel does not accept.
+  int declined = 0;
 };
 
 /// Runs each kernel of `backends` on awkward sizes, strides and values, and compares it with the

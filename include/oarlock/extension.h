@@ -19,6 +19,7 @@
 #include "oarlock/abi.h"
 #include "oarlock/extension/call.h"
 #include "oarlock/extension/errors.h"
+#include "oarlock/extension/traits.h"
 #include "oarlock/extension/views.h"
 
 #if defined(__NVCC__)
@@ -33,12 +34,6 @@ inline constexpr int32_t kCuda = OARLOCK_CUDA;
 inline constexpr int32_t kOpenCl = OARLOCK_OPENCL;
 inline constexpr int32_t kHip = OARLOCK_HIP;
 
-enum InputFlags : uint32_t { kOptional = OARLOCK_OPERAND_OPTIONAL, kList = OARLOCK_OPERAND_LIST };
-
-constexpr InputFlags operator|(InputFlags some, InputFlags others) {
-  return static_cast<InputFlags>(uint32_t{some} | uint32_t{others});
-}
-
 /// For a kernel that reads its inputs where they lie, instead of a row-major copy.
 enum KernelFlags : uint32_t { kStrided = OARLOCK_KERNEL_STRIDED };
 
@@ -51,32 +46,44 @@ class Definition {
   Definition(const OarlockHost* host, OarlockLibrary* library, const char* name)
       : host_(host), library_(library), name_(name) {}
 
-  /// Without T, an input or output has the call's type.
+  /// Without T or a trait that says otherwise, an input or output has the call's type.
   template <class T = void>
-  Definition& input(const char* name, const char* shape, InputFlags flags = {}) {
-    const OarlockOperand operand{sizeof(operand), name, shape, type_of<T>(), flags, nullptr};
-    host_->add_input(library_, name_, &operand);
-    return *this;
+  Definition& input(const char* name, const char* shape, InputFlags traits = {}) {
+    return add(host_->add_input, name, shape, type_of<T>(), nullptr, traits);
   }
 
   template <class T = void>
-  Definition& output(const char* name, const char* shape) {
-    const OarlockOperand operand{sizeof(operand), name, shape, type_of<T>(), 0, nullptr};
-    host_->add_output(library_, name_, &operand);
-    return *this;
+  Definition& output(const char* name, const char* shape, InputFlags traits = {}) {
+    return add(host_->add_output, name, shape, type_of<T>(), nullptr, traits);
   }
 
   /// With an earlier input's shape and type. If that is a list, so is this, of the same shapes.
-  Definition& input_like(const char* name, const char* input, InputFlags flags = {}) {
-    const OarlockOperand operand{sizeof(operand), name, nullptr, {}, flags, input};
-    host_->add_input(library_, name_, &operand);
+  Definition& input_like(const char* name, const char* input, InputFlags traits = {}) {
+    return add(host_->add_input, name, nullptr, {}, input, traits);
+  }
+
+  /// With an input's shape, type and storage. It is a list, or absent, if the input is.
+  Definition& output_like(const char* name, const char* input) {
+    return add(host_->add_output, name, nullptr, {}, input, {});
+  }
+
+  /// Says what a size of the inputs means, for messages, and how large it may be.
+  Definition& size(const char* name, const char* meaning, int64_t limit = INT64_MAX) {
+    detail::newer(host_, &OarlockHost::describe_size)(library_, name_, name, meaning, limit);
     return *this;
   }
 
-  /// With an input's shape and type. It is a list, or absent, if the input is.
-  Definition& output_like(const char* name, const char* input) {
-    const OarlockOperand operand{sizeof(operand), name, nullptr, {}, 0, input};
-    host_->add_output(library_, name_, &operand);
+  /// An attribute that has no default, and may be left out.
+  template <class T>
+  Definition& option(const char* name, InputFlags traits = {}) {
+    return attribute<T>(name).with(kOptional | traits);
+  }
+
+  /// The values that an attribute of text may have.
+  Definition& choices(const char* attribute, const std::vector<const char*>& values) {
+    for (const char* value : values) {
+      detail::newer(host_, &OarlockHost::add_choice)(library_, name_, attribute, value);
+    }
     return *this;
   }
 
@@ -118,23 +125,69 @@ class Definition {
     return *this;
   }
 
-  /// One kernel for each of `Types`, from a function of a Call, or from a lambda such as
-  /// `[]<class T>(const Call& call) { ... }`. Neither may capture anything.
-  template <class... Types, class Body>
-  Definition& kernel(int32_t device, Body body, KernelFlags flags = {}) {
-    static_assert(sizeof...(Types) > 0, "name the kernel's types, as in kernel<float, double>");
-    (kernel(device, kDTypeOf<Types>, function_for<Types>(body), flags), ...);
+  /// Names the operator that gives the outputs' tangents from the inputs'.
+  Definition& forward_mode(const char* name) {
+    detail::newer(host_, &OarlockHost::set_forward_mode)(library_, name_, name);
     return *this;
   }
 
-  Definition& kernel(int32_t device, DType dtype, Function function, KernelFlags flags = {}) {
+  /// Adds a term that needs no kernel to a derivative, such as "dx" or "tangent_y".
+  Definition& formula(const char* derivative, const char* term) {
+    detail::newer(host_, &OarlockHost::add_formula)(library_, name_, derivative, term);
+    return *this;
+  }
+
+  /// Keeps some calls from every kernel that does not accept them: those with the input or
+  /// attribute "name", with "name=value", or with "name=None". With a `meaning`, it is instead a
+  /// name of its own, which the rule passes to Call::use.
+  Definition& opt_in(const char* name, const char* meaning = "") {
+    detail::newer(host_, &OarlockHost::add_opt_in)(library_, name_, name, meaning, 0);
+    return *this;
+  }
+
+  /// As opt_in, for an attribute that a kernel is free to ignore. The others get its default.
+  Definition& permission(const char* name) {
+    detail::newer(host_, &OarlockHost::add_opt_in)(library_, name_, name, "", 1);
+    return *this;
+  }
+
+  /// One kernel for each of `Types`, from a function of a Call, or from a lambda such as
+  /// `[]<class T>(const Call& call) { ... }`. Neither may capture anything. It `accepts` some of
+  /// the operator's opt-ins, and "y=None" if it can leave out an output y that nobody wants.
+  template <class... Types, class Body>
+  Definition& kernel(int32_t device, Body body, KernelFlags flags = {},
+                     std::initializer_list<const char*> accepts = {}) {
+    static_assert(sizeof...(Types) > 0, "name the kernel's types, as in kernel<float, double>");
+    (kernel(device, kDTypeOf<Types>, function_for<Types>(body), flags, accepts), ...);
+    return *this;
+  }
+
+  Definition& kernel(int32_t device, DType dtype, Function function, KernelFlags flags = {},
+                     std::initializer_list<const char*> accepts = {}) {
     const OarlockKernel kernel{sizeof(kernel), device, detail::to_abi(dtype),
                                flags,          run,    reinterpret_cast<void*>(function)};
     host_->add_kernel(library_, name_, &kernel);
+    for (const char* opt_in : accepts) {
+      // A host that knows no opt-ins passes none.
+      if (detail::has(host_, &OarlockHost::accept)) host_->accept(library_, opt_in);
+    }
     return *this;
   }
 
  private:
+  Definition& add(decltype(OarlockHost::add_input) adder, const char* name, const char* shape,
+                  OarlockDType dtype, const char* like, InputFlags traits) {
+    const uint32_t flags = traits & uint32_t{kOptional | kList};
+    const OarlockOperand operand{sizeof(operand), name, shape, dtype, flags, like};
+    adder(library_, name_, &operand);
+    return flags == traits ? *this : with(traits);
+  }
+
+  Definition& with(InputFlags traits) {
+    detail::newer(host_, &OarlockHost::set_traits)(library_, name_, traits);
+    return *this;
+  }
+
   static OarlockError* run(const OarlockCall* call) {
     return detail::guarded(call->host,
                            [call] { reinterpret_cast<Function>(call->context)(Call(*call)); });

@@ -14,7 +14,8 @@ namespace oarlock {
 /// Operators, and the back ends that run them. It never changes, so any thread may use it.
 class OARLOCK_API Registry {
  public:
-  /// A call goes to the first of `backends` that has a kernel for its device and element type.
+  /// A call goes to the first of `backends` that has a kernel for its device and element type,
+  /// which accepts the opt-ins that it uses.
   Registry(std::vector<Operator> operators, std::vector<Backend> backends);
 
   [[nodiscard]] const std::vector<Operator>& operators() const { return operators_; }
@@ -24,17 +25,18 @@ class OARLOCK_API Registry {
   /// The same operators on one back end alone, to test or to time it.
   [[nodiscard]] Registry only(std::string_view backend) const;
 
-  /// Checks the arguments, allocates the outputs and runs the kernel.
-  [[nodiscard]] std::vector<Tensor> call(std::string_view name, const Arguments& arguments) const;
-
-  /// The same, into outputs of any strides that share no memory with an input or each other.
-  void call(std::string_view name, const Arguments& arguments,
-            std::span<const MutableTensorView> outputs) const;
-
-  /// Runs an operator that has a rule, whose outputs may be sparse. If `outputs` are given, it
-  /// writes their values and returns them. Each may be one of the inputs.
-  std::vector<AnyArray> evaluate(std::string_view name, const Arguments& arguments,
+  /// Checks the arguments, picks a kernel and runs it. An output that is a list takes one place in
+  /// the results for each of its tensors, and one that is absent or unwanted takes none.
+  ///
+  /// If `outputs` are given, it writes their values and returns them. They may have any strides,
+  /// but share no memory with each other or an input, unless the operator works in place.
+  std::vector<AnyArray> evaluate(std::string_view name, Arguments arguments,
                                  std::span<const AnyArray> outputs = {}) const;
+
+  /// The same, for dense results.
+  [[nodiscard]] std::vector<Tensor> call(std::string_view name, Arguments arguments) const;
+  void call(std::string_view name, Arguments arguments,
+            std::span<const MutableTensorView> outputs) const;
 
  private:
   std::vector<Operator> operators_;

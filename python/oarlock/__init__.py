@@ -1,57 +1,28 @@
 """Fast tensor operators for every machine: sparse attention and arithmetic, layers, inverses."""
 
-from oarlock import _core, extension
-from oarlock._attention import sparse_attention, sparse_attention_backward
-from oarlock._core import Array, BuildError, DeviceError, SingularMatrixError
-from oarlock._devices import synchronize, to_device
-from oarlock._elementwise import (
-    add,
-    add_backward,
-    divide,
-    divide_backward,
-    multiply,
-    multiply_backward,
-    subtract,
-    subtract_backward,
-)
-from oarlock._inverse import inverse, inverse_backward, inverse_ex
-from oarlock._linear import linear, linear_backward
-from oarlock._packed_weight import PackedWeight, pack_weight
-from oarlock._pattern import Pattern
-from oarlock._runtime import instruction_set, num_threads, set_num_threads
-from oarlock._sparse import Csr, RowSparse
+import typing as _typing
+
+from oarlock import _core, _names
+from oarlock import extension as extension
+from oarlock._arrays.devices import synchronize as synchronize
+from oarlock._arrays.devices import to_device as to_device
+from oarlock._core import Array as Array
+from oarlock._core import BuildError as BuildError
+from oarlock._core import DeviceError as DeviceError
+from oarlock._core import SingularMatrixError as SingularMatrixError
+from oarlock._ops.attention import *
+from oarlock._ops.elementwise import *
+from oarlock._ops.inverse import *
+from oarlock._ops.linear import *
+from oarlock._ops.sparse_arrays import *
+from oarlock._prepared.packed_weight import PackedWeight as PackedWeight
+from oarlock._prepared.packed_weight import pack_weight as pack_weight
+from oarlock._prepared.pattern import Pattern as Pattern
+from oarlock._runtime import *
 
 __version__ = _core.version()
 
-__all__ = [
-    "Array",
-    "BuildError",
-    "Csr",
-    "DeviceError",
-    "PackedWeight",
-    "Pattern",
-    "RowSparse",
-    "SingularMatrixError",
-    "add",
-    "add_backward",
-    "divide",
-    "divide_backward",
-    "extension",
-    "instruction_set",
-    "inverse",
-    "inverse_backward",
-    "inverse_ex",
-    "linear",
-    "linear_backward",
-    "multiply",
-    "multiply_backward",
-    "num_threads",
-    "pack_weight",
-    "set_num_threads",
-    "sparse_attention",
-    "sparse_attention_backward",
-    "subtract",
-    "subtract_backward",
-    "synchronize",
-    "to_device",
-]
+# A type checker would take a list that it cannot read for an empty one.
+if not _typing.TYPE_CHECKING:
+    __all__ = [name for name in dir() if not name.startswith("_")]
+    _names.settle(__all__)

@@ -1,7 +1,9 @@
 """The instruction set and the threads."""
 
 from oarlock import _core
-from oarlock._scalars import integer
+from oarlock._arrays.scalars import integer
+
+__all__ = ["instruction_set", "num_threads", "set_num_threads"]
 
 
 def instruction_set() -> str:

@@ -3,7 +3,7 @@
 Oarlock's functions need no import to take PyTorch's tensors.
 """
 
-from oarlock._versions import require_version
+from oarlock._libraries.versions import require_version
 
 require_version("torch")
 
@@ -15,13 +15,13 @@ import numpy as np
 import torch
 
 import oarlock as ol
-from oarlock import _core
-from oarlock._definitions import find
+from oarlock._calls.definitions import BUILTINS
 from oarlock._frameworks import torch_packing
 from oarlock._frameworks.torch_library import operator_for
-from oarlock._linear import Activation
-from oarlock._packed_weight import Compute
-from oarlock._pattern import Pattern, require_pattern
+from oarlock._libraries.torch_private import NAME_METHOD, PRE_HOOKS
+from oarlock._ops.linear import Activation
+from oarlock._prepared.packed_weight import Compute
+from oarlock._prepared.pattern import Pattern, require_pattern
 
 __all__ = ["ActivatedLinear", "Linear", "SparseAttention", "convert_linear"]
 
@@ -31,8 +31,8 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 _HOOK_KEY = -1
 _MOST_STORED_RUNS = 2**25
 
-for _operator in _core.builtins():
-    operator_for(find(_operator.name()))
+for _definition in BUILTINS:
+    operator_for(_definition)
 
 
 class SparseAttention(torch.nn.Module):  # type: ignore[misc]
@@ -118,7 +118,7 @@ class _Layer(torch.nn.Module):  # type: ignore[misc]
         if name == "compute":
             _require_choice("Linear", name, value, get_args(Compute))
             # TransformerEncoderLayer reads its children's weights itself, unless one has a hook.
-            self._forward_pre_hooks[_HOOK_KEY] = _do_nothing
+            getattr(self, PRE_HOOKS)[_HOOK_KEY] = _do_nothing
         elif name == "activation":
             _require_choice("Linear", name, value, (None, *get_args(Activation)))
             self._choose_class(value)
@@ -135,7 +135,7 @@ class _Layer(torch.nn.Module):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
-        hooks = state["_forward_pre_hooks"] = self._forward_pre_hooks.copy()
+        hooks = state[PRE_HOOKS] = getattr(self, PRE_HOOKS).copy()
         hooks.pop(_HOOK_KEY, None)
         return state
 
@@ -185,8 +185,8 @@ class ActivatedLinear(_Layer):
         self.__class__ = Linear
         Linear.__init__(self, *args, **kwargs)
 
-    def _get_name(self) -> str:
-        return "Linear"
+
+setattr(ActivatedLinear, NAME_METHOD, lambda _: "Linear")
 
 
 def convert_linear(model: Model, compute: Compute = "float") -> Model:

@@ -13,8 +13,8 @@ namespace oarlock {
 /// `names` is in the order of the enumeration.
 template <class Enum, size_t kCount>
 struct Choices {
-  std::string_view argument;
-  std::array<std::string_view, kCount> names;
+  const char* argument;
+  std::array<const char*, kCount> names;
 
   /// A number that was cast to Enum comes out as that number, which parse() refuses.
   [[nodiscard]] std::string spell(Enum value) const {

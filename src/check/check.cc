@@ -5,18 +5,15 @@
 #include <utility>
 
 #include "base/message.h"
-#include "check/case.h"
 #include "check/expectation.h"
 #include "check/mirror.h"
+#include "core/call.h"
 #include "core/layout.h"
 #include "core/numbers.h"
 #include "core/sparse/formats.h"
 #include "oarlock/device.h"
 #include "oarlock/registry.h"
-#include "ops/attention/definition.h"
-#include "ops/elementwise/definition.h"
-#include "ops/inverse/definition.h"
-#include "ops/linear/definition.h"
+#include "ops/kit/case.h"
 
 namespace oarlock {
 namespace check {
@@ -25,25 +22,15 @@ namespace {
 // In the units of CheckResult::worst_error: a few for each product, and a few for each sum over it.
 constexpr double kTolerance = 16;
 
-CaseTable* table_of(std::string_view op) {
-  if (op == attention::kForward) return attention_cases;
-  if (op == attention::kBackward) return attention_backward_cases;
-  if (op == layer::kForward) return linear_cases;
-  if (op == layer::kBackward) return linear_backward_cases;
-  if (op == inversion::kForward) return inverse_cases;
-  if (op == inversion::kWithVerdicts) return inverse_ex_cases;
-  if (op == inversion::kBackward) return inverse_backward_cases;
-  const auto is_among = [op](const auto& names) { return std::ranges::count(names, op) > 0; };
-  if (is_among(elementwise::kForward)) return elementwise_cases;
-  if (is_among(elementwise::kBackward)) return elementwise_backward_cases;
-  fail("check_backends", "the operator ", op, " has no table of cases");
-}
-
 /// A kernel under test, alone in a registry.
 struct Candidate {
   Registry registry;
   Device device;
   CheckResult result;
+  /// How many times so far it could have skipped an output.
+  int chances = 0;
+
+  [[nodiscard]] const Kernel& kernel() const { return registry.backends()[0].kernels[0]; }
 };
 
 using Bytes = std::vector<std::byte>;
@@ -77,34 +64,25 @@ std::string compare(CheckResult& result, const Case& given, const std::string& n
   const auto [error, flat] = expectation.worst_in(index, got);
   result.worst_error = std::max(result.worst_error, error / given.condition);
   if (error <= (given.exact ? 0 : kTolerance * given.condition)) return {};
-  return concat(element_name(name, flat, got.shape()), " is ", get(got, flat), ", but should be ",
-                get(wanted, flat), " (an error of ", error, ")");
+  return concat(element_name(name, flat, got.shape()), " is ", value_at(got, flat),
+                ", but should be ", value_at(wanted, flat), " (an error of ", error, ")");
 }
 
-std::string run_into_given(Candidate& candidate, const Operator& op, const Case& given,
+std::string run_into_given(Candidate& candidate, const Call& call, const Case& given,
                            Mirror& mirror, Expectation& expectation, Layout layout) {
-  const std::vector<AnyArray>& expected = expectation.outputs();
   std::vector<GuardedTensor> outputs;
-  std::vector<MutableTensorView> views;
-  views.reserve(expected.size());
-  const std::vector<TensorType> types = infer_outputs(op, given.arguments);
-  for (const AnyArray& model : expected) {
-    const GuardedTensor& output =
-        outputs.emplace_back(types[outputs.size()].dtype, model.values().shape(), layout);
+  std::vector<AnyArray> arrays;
+  for (const AnyArray& model : expectation.outputs()) {
+    const DType dtype = call.results[outputs.size()].type.dtype;
+    const GuardedTensor& output = outputs.emplace_back(dtype, model.values().shape(), layout);
     mirror.add(output.memory);
-    views.push_back(mirror.there(output.view));
+    const AnyArray pattern = model.is_sparse() ? parts_to_device(model, candidate.device) : model;
+    arrays.push_back(sparse::with_values(pattern, mirror.there(output.view)));
   }
-  const Arguments arguments = mirror.there(given.arguments);
-  if (expected[0].is_sparse()) {
-    const AnyArray pattern = parts_to_device(expected[0], candidate.device);
-    candidate.registry.evaluate(op.name, arguments,
-                                std::array{sparse::with_values(pattern, views[0])});
-  } else {
-    candidate.registry.call(op.name, arguments, views);
-  }
+  candidate.registry.evaluate(call.op.name, mirror.there(given.request.arguments), arrays);
   mirror.copy_back();
   for (size_t index = 0; index < outputs.size(); ++index) {
-    const std::string& name = op.outputs[index].name;
+    const std::string& name = call.results[index].operand->name;
     std::string fault =
         compare(candidate.result, given, name, outputs[index].view, expectation, index);
     if (!fault.empty()) return fault;
@@ -113,17 +91,21 @@ std::string run_into_given(Candidate& candidate, const Operator& op, const Case&
   return {};
 }
 
-std::string run_into_new(Candidate& candidate, const Operator& op, const Case& given,
-                         const Mirror& mirror, Expectation& expectation) {
-  const std::vector<AnyArray>& expected = expectation.outputs();
-  const std::vector<AnyArray> outputs =
-      candidate.registry.evaluate(op.name, mirror.there(given.arguments));
-  for (size_t index = 0; index < expected.size(); ++index) {
-    const std::string& name = op.outputs[index].name;
-    const AnyArray got = parts_to_device(outputs.at(index), {});
-    const AnyArray& wanted = expected[index];
+std::string run_into_new(Candidate& candidate, const Call& call, const Case& given,
+                         const Mirror& mirror, Expectation& expectation,
+                         const std::string& unwanted = {}) {
+  Arguments arguments = mirror.there(given.request.arguments);
+  if (!unwanted.empty()) arguments.unwanted = {unwanted};
+  const std::vector<AnyArray> outputs = candidate.registry.evaluate(call.op.name, arguments);
+  for (size_t index = 0, next = 0; index < call.results.size(); ++index) {
+    if (call.results[index].operand->name == unwanted) continue;
+    const std::string name = concat(unwanted.empty() ? "" : concat("without ", unwanted, ", "),
+                                    call.results[index].operand->name);
+    const AnyArray got = parts_to_device(outputs.at(next++), {});
+    const AnyArray& wanted = expectation.outputs()[index];
     if (got.storage() != wanted.storage() || got.shape() != wanted.shape() ||
-        got.dtype() != wanted.dtype() || got.values().shape() != wanted.values().shape() ||
+        got.dtype() != call.results[index].type.dtype ||
+        got.values().shape() != wanted.values().shape() ||
         (got.is_sparse() && !sparse::same_pattern(got, wanted))) {
       return concat(name, " has another storage, shape, type or pattern than it should");
     }
@@ -134,8 +116,12 @@ std::string run_into_new(Candidate& candidate, const Operator& op, const Case& g
   return {};
 }
 
-std::string run_case(Candidate& candidate, const Operator& op, const Case& given,
+std::string run_case(Candidate& candidate, const Call& call, const Case& given,
                      Expectation& expectation, Layout layout) {
+  // It shares no factor with any operator's number of outputs, so each gets its turn.
+  constexpr int kChancesPerSkip = 7;
+  const auto may_be_sparse = [](const Operand& input) { return input.is(trait::kAnyStorage); };
+  const bool makes_its_own = std::ranges::any_of(call.op.inputs, may_be_sparse);
   const Bytes inputs = bytes_of(given.memory);
   std::string fault;
   try {
@@ -143,9 +129,15 @@ std::string run_case(Candidate& candidate, const Operator& op, const Case& given
     for (const Tensor& memory : given.memory) {
       mirror.add(memory);
     }
-    if (op.rule != nullptr) fault = run_into_new(candidate, op, given, mirror, expectation);
-    if (fault.empty() && (op.rule == nullptr || expectation.outputs().size() == 1)) {
-      fault = run_into_given(candidate, op, given, mirror, expectation, layout);
+    if (makes_its_own) fault = run_into_new(candidate, call, given, mirror, expectation);
+    if (fault.empty() && (!makes_its_own || call.results.size() == 1)) {
+      fault = run_into_given(candidate, call, given, mirror, expectation, layout);
+    }
+    for (const Result& result : call.results) {
+      if (fault.empty() && can_skip(candidate.kernel(), *result.operand) &&
+          candidate.chances++ % kChancesPerSkip == 0) {
+        fault = run_into_new(candidate, call, given, mirror, expectation, result.operand->name);
+      }
     }
     mirror.copy_back();
   } catch (const Error& error) {
@@ -161,22 +153,28 @@ void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& 
     const auto serves = [&](const Kernel& kernel) {
       return kernel.op == op.name && kernel.dtype == dtype;
     };
-    if (std::none_of(backend.kernels.begin(), backend.kernels.end(), serves)) continue;
-    candidates.push_back({Registry({op}, {backend}),
+    const auto kernel = std::ranges::find_if(backend.kernels, serves);
+    if (kernel == backend.kernels.end()) continue;
+    candidates.push_back({Registry({op}, {{backend.name, backend.device, {*kernel}}}),
                           {backend.device, index},
                           {op.name, dtype, backend.name, 0, 0, {}}});
   }
   if (candidates.empty()) return;
 
   const Registry reference = registry().only("reference");
-  table_of(op.name)(dtype, [&](const Case& given) {
+  op.contract->cases(op.name, dtype, [&](const Case& given) {
+    const Call call(*op.contract, given.request.arguments);
     Expectation expectation(reference, op, given, dtype);
     for (Candidate& candidate : candidates) {
       CheckResult& result = candidate.result;
       if (!result.failure.empty()) continue;
+      if (call.unaccepted_by(candidate.kernel()) != nullptr) {
+        ++result.declined;
+        continue;
+      }
       // With rows that are not contiguous, the kernel would be given other memory to write.
       const Layout layout = result.cases++ % 3 == 0 ? Layout::kRowMajor : Layout::kPadded;
-      const std::string fault = run_case(candidate, op, given, expectation, layout);
+      const std::string fault = run_case(candidate, call, given, expectation, layout);
       if (!fault.empty()) result.failure = concat(given.name, ": ", fault);
     }
   });
@@ -191,7 +189,7 @@ void check_kernels(const Operator& op, DType dtype, const std::vector<Backend>& 
 std::vector<CheckResult> check_backends(const std::vector<Backend>& backends, int32_t index) {
   std::vector<CheckResult> results;
   for (const Operator& op : registry().operators()) {
-    for (const DType dtype : op.dtypes) {
+    for (const DType dtype : op.contract->dtypes) {
       check::check_kernels(op, dtype, backends, index, results);
     }
   }

@@ -38,9 +38,8 @@ TensorView nudged(const TensorView& view, Random& random, std::vector<Tensor>& m
 
 Arguments nudged(Arguments arguments, Random& random, std::vector<Tensor>& memory) {
   for (Input& input : arguments.inputs) {
-    if (auto* tensor = std::get_if<TensorView>(&input)) *tensor = nudged(*tensor, random, memory);
-    if (auto* any = std::get_if<AnyArrayInput>(&input)) {
-      any->array = sparse::with_values(any->array, nudged(any->array.values(), random, memory));
+    if (auto* array = std::get_if<AnyArray>(&input)) {
+      *array = sparse::with_values(*array, nudged(array->values(), random, memory));
     }
   }
   return arguments;
@@ -71,8 +70,9 @@ Expectation::Expectation(const Registry& reference, const Operator& op, const Ca
     : reference_(reference),
       op_(op),
       given_(given),
-      arguments_(is_half(dtype) ? widened(given.arguments, memory_) : given.arguments),
-      outputs_(run(arguments_)) {
+      arguments_(is_half(dtype) ? widened(given.request.arguments, memory_)
+                                : given.request.arguments),
+      outputs_(reference.evaluate(op.name, arguments_)) {
   for (size_t output = 0; output < outputs_.size(); ++output) {
     sizes_.push_back(measure(output));
   }
@@ -91,19 +91,13 @@ Deviation Expectation::worst_in(size_t output, const TensorView& got) {
   return compare(output, got);
 }
 
-std::vector<AnyArray> Expectation::run(const Arguments& arguments) const {
-  if (op_.rule != nullptr) return reference_.evaluate(op_.name, arguments);
-  const std::vector<Tensor> tensors = reference_.call(op_.name, arguments);
-  return {tensors.begin(), tensors.end()};
-}
-
 Expectation::Sizes Expectation::measure(size_t output) const {
   const TensorView values = reals(output);
   const int parts = is_complex(outputs_[output].dtype()) ? 2 : 1;
   const int64_t length = numbers_in_row(outputs_[output], outputs_[0]) * parts;
   Sizes sizes{length, std::vector<double>(values.size() / length), 1};
   for (int64_t flat = 0, count = values.size(); flat < count; ++flat) {
-    const double size = std::abs(get(values, flat));
+    const double size = std::abs(value_at(values, flat));
     if (!std::isfinite(size)) continue;
     sizes.rows[flat / length] = std::max(sizes.rows[flat / length], size);
     sizes.limit = std::max(sizes.limit, size);
@@ -116,13 +110,14 @@ void Expectation::allow_for_cancellation() {
   Random random(0);
   for (int trial = 0; trial < kNudges; ++trial) {
     std::vector<Tensor> memory;
-    const std::vector<AnyArray> others = run(nudged(arguments_, random, memory));
+    const std::vector<AnyArray> others =
+        reference_.evaluate(op_.name, nudged(arguments_, random, memory));
     for (size_t output = 0; output < outputs_.size(); ++output) {
       auto& [length, rows, limit] = sizes_[output];
       const TensorView before = reals(output);
       const TensorView after = reals_of(others[output]);
       for (int64_t flat = 0, count = before.size(); flat < count; ++flat) {
-        const double terms = std::abs(get(after, flat) - get(before, flat)) / kNudge;
+        const double terms = std::abs(value_at(after, flat) - value_at(before, flat)) / kNudge;
         double& size = rows[flat / length];
         if (std::isfinite(terms)) size = std::clamp(terms, size, limit);
       }
@@ -136,8 +131,8 @@ Deviation Expectation::compare(size_t output, const TensorView& got) const {
   const bool narrows = is_half(got.dtype());
   Deviation worst;
   for (int64_t flat = 0, count = expected.size(); flat < count; ++flat) {
-    const double have = get(got, flat);
-    const double unrounded = get(expected, flat);
+    const double have = value_at(got, flat);
+    const double unrounded = value_at(expected, flat);
     const double want = narrows ? narrowed(unrounded, got.dtype()) : unrounded;
     if (have == want || (std::isnan(have) && std::isnan(want))) continue;
     double distance = std::abs(have - want);

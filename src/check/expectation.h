@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "check/case.h"
 #include "oarlock/registry.h"
+#include "ops/kit/case.h"
 
 namespace oarlock::check {
 
@@ -40,7 +40,6 @@ class Expectation {
     double limit;
   };
 
-  [[nodiscard]] std::vector<AnyArray> run(const Arguments& arguments) const;
   [[nodiscard]] Sizes measure(size_t output) const;
   [[nodiscard]] Deviation compare(size_t output, const TensorView& got) const;
   void allow_for_cancellation();

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/case.h"
 #include "core/floats.h"
+#include "ops/kit/case.h"
 
 namespace oarlock::check {
 namespace {
@@ -13,7 +13,7 @@ TensorView widened(const TensorView& view, std::vector<Tensor>& memory) {
   if (!is_half(view.dtype())) return view;
   const Tensor& copy = memory.emplace_back(kFloat32, view.shape());
   for (int64_t flat = 0; float& value : copy.values<float>()) {
-    value = static_cast<float>(get(view, flat++));
+    value = static_cast<float>(value_at(view, flat++));
   }
   return copy;
 }
@@ -22,7 +22,7 @@ TensorView widened(const TensorView& view, std::vector<Tensor>& memory) {
 
 Arguments widened(Arguments arguments, std::vector<Tensor>& memory) {
   for (Input& input : arguments.inputs) {
-    if (auto* tensor = std::get_if<TensorView>(&input)) *tensor = widened(*tensor, memory);
+    if (auto* array = std::get_if<AnyArray>(&input)) *array = widened(array->values(), memory);
     if (auto* weight = std::get_if<PackedWeight>(&input)) {
       *weight = PackedWeight::from_values(to_string(weight->compute()), sum_type(weight->dtype()),
                                           widened(weight->values(), memory), weight->scales());

@@ -20,14 +20,12 @@ MutableTensorView Mirror::there(const TensorView& view) const {
 Arguments Mirror::there(Arguments arguments) const {
   const auto part = [this](const TensorView& view) -> TensorView { return there(view); };
   for (Input& input : arguments.inputs) {
-    if (auto* tensor = std::get_if<TensorView>(&input)) *tensor = part(*tensor);
-    if (auto* any = std::get_if<AnyArrayInput>(&input)) {
-      const AnyArray array = any->array;
-      any->array = array.is_sparse()
-                       ? AnyArray(array.storage(), part(array.offsets()), part(array.indices()),
-                                  part(array.values()), array.shape())
-                       : AnyArray(part(array.values()));
-    }
+    auto* array = std::get_if<AnyArray>(&input);
+    if (array == nullptr) continue;
+    *array = array->is_sparse()
+                 ? AnyArray(array->storage(), part(array->offsets()), part(array->indices()),
+                            part(array->values()), array->shape())
+                 : AnyArray(part(array->values()));
   }
   return arguments;
 }

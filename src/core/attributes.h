@@ -1,15 +1,12 @@
 // Holding attributes to their slots.
 #pragma once
 
-#include "oarlock/operator.h"
+#include "core/contract.h"
 
 namespace oarlock {
 
-/// Throws unless `given` fits its slot, in a call of this element type.
-void check_attribute(const Operator& op, const AttributeSlot& slot, const Attribute& given,
-                     DType dtype);
-
-/// Gives one that was left out its default, and makes a float of an integer that stands for one.
-void settle_attribute(const AttributeSlot& slot, Attribute& given);
+/// Throws unless `given` fits its slot, in a call of this element type. It gives one that was left
+/// out its default, and makes a float of an integer that stands for one.
+void settle_attribute(const Contract& op, const AttributeSlot& slot, Attribute& given, DType dtype);
 
 }  // namespace oarlock

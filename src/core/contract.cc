@@ -1,442 +1,242 @@
+// Finding the mistakes in a definition when it loads, rather than in some later call.
 #include "core/contract.h"
 
 #include <algorithm>
-#include <array>
-#include <utility>
+#include <set>
 
 #include "base/message.h"
-#include "core/attributes.h"
 #include "core/floats.h"
-#include "core/integers.h"
-#include "core/layout.h"
 #include "core/numbers.h"
-#include "core/sizes.h"
-#include "core/sparse/checks.h"
 
 namespace oarlock {
 namespace {
 
-int full_rank(const Operand& operand) {
-  return static_cast<int>(operand.dims.size());
+constexpr uint32_t kOtherTypes = trait::kPattern | trait::kAnyType | trait::kMask |
+                                 trait::kIndices | trait::kSums | trait::kUnrounded | trait::kReal;
+constexpr uint32_t kInputTraits =
+    kOtherTypes | (trait::kOptional | trait::kList | trait::kPackable | trait::kAnyStorage |
+                   trait::kBroadcasts | trait::kFromIntegers);
+constexpr uint32_t kOutputTraits = trait::kSums | trait::kReal | trait::kInPlace;
+constexpr uint32_t kAttributeTraits = trait::kOptional | trait::kList | trait::kFinite;
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
-std::string spell_all(const Operand& operand) {
-  std::string text = spell_shape(operand, 0);
-  for (int omitted = 1; omitted <= operand.leading; ++omitted) {
-    text += concat(omitted == operand.leading ? " or " : ", ", spell_shape(operand, omitted));
-  }
-  return text;
+void require_name(const Contract& op, const char* what, const std::string& name) {
+  if (is_name(name)) return;
+  fail(op.name, "the name of ", what, " is '", name,
+       "', but must be an identifier that starts with a letter");
 }
 
-DType promoted(const Operator& op, DType dtype) {
-  return op.promotes_integers && (dtype.is_integer() || dtype == kBool) ? kFloat64 : dtype;
-}
-
-DType type_of(const Operand& output, DType dtype) {
-  if (output.kind == Operand::Kind::kFixed) return output.dtype;
-  if (output.kind == Operand::Kind::kCodes) return kInt32;
-  if (output.kind == Operand::Kind::kSums) return sum_type(dtype);
-  return output.kind == Operand::Kind::kReals ? real_type(dtype) : dtype;
-}
-
-void check_counts(const Operator& op, const Arguments& arguments) {
-  if (arguments.inputs.size() != op.inputs.size() ||
-      arguments.attributes.size() != op.attributes.size()) {
-    fail<TypeError>(op.name, "takes ", op.inputs.size(), " inputs and ", op.attributes.size(),
-                    " attributes, but got ", arguments.inputs.size(), " and ",
-                    arguments.attributes.size());
+template <class Named>
+void check_declared(const Contract& op, const char* what, const std::vector<Named>& all,
+                    uint32_t traits, std::set<std::string>& taken) {
+  for (const Declared& each : all) {
+    require_name(op, what, each.name);
+    if (!taken.insert(each.name).second) fail(op.name, "the name ", each.name, " is used twice");
+    if (each.is(~traits)) fail(op.name, each.name, " has a trait that ", what, " cannot have");
   }
 }
 
-const char* kind_of(const Input& input) {
-  constexpr std::array kKinds{"missing",        "an array",    "a Pattern",
-                              "a PackedWeight", "an AnyArray", "a list"};
-  return kKinds[input.index()];
+std::optional<size_t> integer_attribute(const Contract& op, std::string_view name) {
+  const std::optional<size_t> place = place_of(op.attributes, name);
+  const bool is_integer = place && op.attributes[*place].kind == AttributeSlot::Kind::kInteger &&
+                          !op.attributes[*place].is(trait::kList);
+  return is_integer ? place : std::nullopt;
 }
 
-bool converts_to(DType given, DType wanted) {
-  return given == wanted || (given.is_integer() && (wanted == kInt32 || wanted == kInt64));
+/// The place of the dimension, the attribute or the input that a term of a size refers to.
+std::optional<size_t> place_of_term(const Contract& op, const Expression& term) {
+  if (term.kind == Expression::Kind::kName) {
+    if (const auto place = place_of(op.dimensions, term.word)) return place;
+    const auto place = integer_attribute(op, term.word);
+    return place ? std::optional(op.dimensions.size() + *place) : place;
+  }
+  const std::string& inner = term.terms[0].word;
+  if (term.word == "sum" && is_own_to_item(inner)) return place_of(op.dimensions, inner);
+  const auto input = place_of(op.inputs, inner);
+  const bool fits = input && (term.word == "len" || term.word == "nnz") &&
+                    op.inputs[*input].is(term.word == "len" ? trait::kList : trait::kPattern);
+  return fits ? input : std::nullopt;
+}
+
+[[noreturn]] void refuse_size(const Contract& op, const std::string& text) {
+  fail(op.name, "the size '", text, "' must be '?', or up to ", kLongestExpression,
+       " characters of names, whole numbers, + - * /, brackets, sum(N[i]), len(list) and ",
+       "nnz(pattern)");
+}
+
+void resolve_terms(const Contract& op, const Operand& operand, const Size& size, Expression& term) {
+  using enum Expression::Kind;
+  const bool is_call = term.kind == kCall;
+  if (term.word == "@" || (is_call && term.terms[0].kind != kName)) refuse_size(op, size.text);
+  if (term.kind == kNumber) return;
+  if (term.kind == kSign) {
+    resolve_terms(op, operand, size, term.terms[0]);
+    return resolve_terms(op, operand, size, term.terms[1]);
+  }
+  if (is_own_to_item(term.word)) {
+    fail(op.name, operand.name, "'s shape uses ", term.word, ", but outside a list that must be ",
+         "sum(", term.word, ")");
+  }
+  const std::optional<size_t> place = place_of_term(op, term);
+  if (!place) {
+    fail(op.name, operand.name, "'s shape uses ", term.word,
+         is_call ? concat("(", term.terms[0].word, ")") : "",
+         ", but that is neither an input's size nor an integer attribute");
+  }
+  term.number = static_cast<int64_t>(*place);
+}
+
+void resolve_sizes(const Contract& op, Operand& operand) {
+  for (Size& size : operand.sizes) {
+    if (size.text == "?") continue;
+    size.expression = parse_expression(size.text);
+    if (!size.expression) refuse_size(op, size.text);
+    if (size.dimension < 0) resolve_terms(op, operand, size, *size.expression);
+    if (const auto place = place_of(op.dimensions, size.text)) {
+      size.expression->number = size.dimension = static_cast<int>(*place);
+    } else if (&size - operand.sizes.data() < operand.leading) {
+      fail(op.name, "the size '", size.text, "?' must be the name of an input's size, and then ?");
+    }
+  }
+}
+
+/// A name in an input's shape is a dimension, unless it is an integer attribute.
+void declare_dimensions(Contract& op) {
+  std::set<std::string> named;
+  for (Operand& input : op.inputs) {
+    for (Size& size : input.sizes) {
+      const std::string& name = size.text;
+      const bool is_own = input.is(trait::kList) && is_own_to_item(name);
+      if (!is_own && (!is_name(name) || integer_attribute(op, name))) continue;
+      if (!named.insert(name).second && is_own) {
+        fail(op.name, "the size ", name, " is used twice; input_like makes two lists match");
+      }
+      if (!place_of(op.dimensions, name)) op.dimensions.push_back({name});
+      size.dimension = static_cast<int>(*place_of(op.dimensions, name));
+    }
+  }
+  for (const Dimension& described : op.dimensions) {
+    if (!named.contains(described.name)) fail(op.name, "no input has the size ", described.name);
+  }
+}
+
+/// `earlier` are the inputs that it may be like.
+void resolve_model(const Contract& op, std::span<const Operand> earlier, Operand& operand) {
+  if (operand.model_name.empty()) return;
+  const std::optional<size_t> place = place_of(earlier, operand.model_name);
+  if (!place || earlier[*place].is(trait::kPattern | trait::kPackable)) {
+    fail(op.name, operand.name, " is like ", operand.model_name, ", which ",
+         place ? "may be no array" : "is not an input before it");
+  }
+  const Operand& model = earlier[*place];
+  operand.like = static_cast<int>(*place);
+  operand.any_shape = true;
+  operand.dtype = model.dtype;
+  operand.traits = (operand.traits & ~trait::kList) |
+                   (model.traits & (kOtherTypes | (trait::kList | trait::kFromIntegers)));
+}
+
+void resolve_opt_in(const Contract& op, OptIn& opt_in) {
+  using enum OptIn::Kind;
+  if (!opt_in.meaning.empty()) return;
+  const size_t sign = opt_in.name.find('=');
+  const std::string subject = opt_in.name.substr(0, sign);
+  if (sign != std::string::npos) opt_in.value = opt_in.name.substr(sign + 1);
+  bool is_known = false;
+  if (const auto input = place_of(op.inputs, subject)) {
+    is_known = op.inputs[*input].is(trait::kOptional) && opt_in.value.value_or("None") == "None" &&
+               !opt_in.is_permission;
+    opt_in.kind = opt_in.value ? kNoInput : kInput;
+    opt_in.place = *input;
+  } else if (const auto attribute = place_of(op.attributes, subject)) {
+    const AttributeSlot& slot = op.attributes[*attribute];
+    is_known = (!opt_in.value || std::ranges::count(slot.choices, *opt_in.value) > 0) &&
+               (slot.is(trait::kOptional) || !opt_in.is_permission);
+    opt_in.kind = kAttribute;
+    opt_in.place = *attribute;
+  }
+  if (is_known) return;
+  fail(op.name, "the opt-in '", opt_in.name, "' must name ",
+       opt_in.is_permission ? "an attribute that may be left out"
+                            : "an optional input, perhaps with =None, or an attribute",
+       ", perhaps with = and one of its choices");
 }
 
 }  // namespace
 
-std::string spell_shape(const Operand& operand, int omitted) {
-  const char* batch = operand.dims.empty() ? "..." : "..., ";
-  return concat("[", operand.stacked ? batch : "",
-                join(std::span(operand.dims).subspan(omitted), ", "), "]");
+bool Operand::has_calls_type() const {
+  return !dtype && !is(kOtherTypes);
 }
 
-const Dims& shape_of(const Input& input) {
-  if (const auto* tensor = std::get_if<TensorView>(&input)) return tensor->shape();
-  if (const auto* packed = std::get_if<PackedWeight>(&input)) return packed->shape();
-  return std::get<Pattern>(input).shape();
+DType Operand::type_in(DType call) const {
+  if (is(trait::kSums | trait::kUnrounded)) return sum_type(call);
+  return is(trait::kReal) ? real_type(call) : dtype.value_or(call);
 }
 
-std::span<const TensorView> tensors_of(const Input& input) {
-  if (const auto* tensor = std::get_if<TensorView>(&input)) return {tensor, 1};
-  if (const auto* list = std::get_if<TensorList>(&input)) return list->tensors;
-  return {};
-}
-
-size_t model_of(const Operator& op, const Operand& operand) {
-  if (const std::optional<size_t> place = place_of(op.inputs, operand.like)) return *place;
-  fail(op.name, operand.name, " is like ", operand.like, ", which is not an input before it");
-}
-
-size_t tensor_count(const Operator& op, const Arguments& arguments, const Operand& output) {
-  return output.like.empty() ? 1 : tensors_of(arguments.inputs[model_of(op, output)]).size();
-}
-
-std::optional<Arguments> completed(const Operator& op, const Arguments& arguments) {
-  const size_t inputs = arguments.inputs.size();
-  const size_t attributes = arguments.attributes.size();
-  if (inputs > op.inputs.size() || attributes > op.attributes.size() ||
-      (inputs == op.inputs.size() && attributes == op.attributes.size()) ||
-      !std::ranges::all_of(std::span(op.inputs).subspan(inputs), &Operand::optional) ||
-      std::ranges::any_of(std::span(op.attributes).subspan(attributes), &AttributeSlot::required)) {
-    return std::nullopt;
-  }
-  Arguments whole = arguments;
-  whole.inputs.resize(op.inputs.size());
-  whole.attributes.resize(op.attributes.size());
-  return whole;
-}
-
-std::string CheckedCall::Given::name() const {
-  return item < 0 ? operand->name : concat(operand->name, "[", item, "]");
-}
-
-template <class Visit>
-void CheckedCall::for_each_given(Visit visit) const {
-  for (size_t place = 0; place < op_.inputs.size(); ++place) {
-    const Operand& operand = op_.inputs[place];
-    const Input& input = arguments_.inputs[place];
-    if (std::holds_alternative<std::monostate>(input) && operand.optional) continue;
-    check_kind(operand, input);
-    if (!operand.is_list) {
-      visit(Given{&operand, &shape_of(input)}, input, std::get_if<TensorView>(&input));
-      continue;
-    }
-    for (int item = 0; const TensorView& tensor : tensors_of(input)) {
-      visit(Given{&operand, &tensor.shape(), item++}, input, &tensor);
-    }
-  }
-}
-
-CheckedCall::CheckedCall(const Operator& op, const Arguments& arguments)
-    : op_(op), arguments_(arguments), bindings_(op.dimensions.size()) {
-  check_counts(op, arguments);
-  if (!op.dtypes.empty()) types_.dtype = op.dtypes[0];
-  for_each_given([this](const Given& given, const Input& input, const TensorView* tensor) {
-    if (tensor != nullptr) {
-      check_device(given, tensor->device());
-      if (given.operand->kind == Operand::Kind::kMask) {
-        check_mask_type(op_.name, given.operand->name, *tensor);
-      } else {
-        check_type(given, tensor->dtype(), /*is_packed=*/false);
-      }
-    } else if (const auto* packed = std::get_if<PackedWeight>(&input)) {
-      check_type(given, packed->dtype(), /*is_packed=*/true);
-    }
-    if (!given.operand->like.empty()) check_likeness(given, input);
-    if (given.operand->any_shape) return;
-    if (given.operand->stacked) {
-      bind_stack(given);
+void read_shape(std::string_view text, Operand& operand) {
+  text = trimmed(text);
+  if (text.starts_with('[') && text.ends_with(']')) text = trimmed(text.substr(1, text.size() - 2));
+  operand.any_shape = text == "*";
+  if (operand.any_shape || text.empty()) return;
+  for (size_t first = 0; first <= text.size();) {
+    const size_t end = std::min(text.find(',', first), text.size());
+    const std::string_view size = trimmed(text.substr(first, end - first));
+    const bool is_leading = size.size() > 1 && size.ends_with('?') && !operand.stacked &&
+                            operand.leading == operand.rank();
+    if (first == 0 && size == "...") {
+      operand.stacked = true;
     } else {
-      check_rank(given);
+      operand.sizes.push_back({std::string(size.substr(0, size.size() - (is_leading ? 1 : 0)))});
     }
-    bind_sizes(given);
-  });
-  for (size_t place = 0; place < op.attributes.size(); ++place) {
-    check_attribute(op, op.attributes[place], arguments.attributes[place], dtype());
+    if (is_leading) ++operand.leading;
+    first = end + 1;
   }
-  if (has_expressions_) {
-    for_each_given([this](const Given& given, const auto&...) { check_expressions(given); });
-  }
-  if (op.check != nullptr) op.check(op, arguments);
-  find_output_types();
-  if (op.refine) op.refine(op, settled_arguments(), device_, types_);
 }
 
-std::string CheckedCall::placed_input() const {
-  return placed_.operand != nullptr ? placed_.name() : "the call";
+std::string spell_shape(const Operand& operand, int omitted) {
+  const char* batch = operand.sizes.empty() ? "..." : "..., ";
+  const auto text = [](const Size& size) { return size.text; };
+  return concat("[", operand.stacked ? batch : "",
+                join(std::span(operand.sizes).subspan(omitted), ", ", text), "]");
 }
 
-void CheckedCall::check_kind(const Operand& operand, const Input& input) const {
-  const auto require = [&](bool holds, const char* wanted) {
-    if (holds) return;
-    fail<TypeError>(op_.name, operand.name, " is ", kind_of(input), ", but must be ", wanted);
-  };
-  const bool is_tensor = std::holds_alternative<TensorView>(input);
-  if (operand.is_list) {
-    require(std::holds_alternative<TensorList>(input), "a list of arrays");
-    if (tensors_of(input).empty() && !operand.optional) {
-      fail(op_.name, operand.name, " is empty, but must have at least one array");
+void resolve(Contract& op) {
+  require_name(op, "the operator", op.name);
+  std::set<std::string> arguments;
+  std::set<std::string> results;
+  check_declared(op, "an input", op.inputs, kInputTraits, arguments);
+  check_declared(op, "an attribute", op.attributes, kAttributeTraits, arguments);
+  check_declared(op, "an output", op.outputs, kOutputTraits, results);
+  if (op.outputs.empty()) fail(op.name, "the operator has no output");
+  if (op.dtypes.empty()) fail(op.name, "the operator has no kernel");
+
+  declare_dimensions(op);
+  for (Operand& input : op.inputs) {
+    resolve_model(op, {op.inputs.data(), &input}, input);
+    if (input.is(trait::kList) &&
+        input.is(trait::kPattern | trait::kPackable | trait::kAnyStorage)) {
+      fail(op.name, input.name, " is a list, which holds only dense arrays");
     }
-  } else if (operand.kind == Operand::Kind::kPattern) {
-    require(std::holds_alternative<Pattern>(input), "a Pattern");
-  } else if (operand.kind == Operand::Kind::kWeight) {
-    require(is_tensor || std::holds_alternative<PackedWeight>(input), "an array or a PackedWeight");
-  } else {
-    require(is_tensor, "an array");
+    resolve_sizes(op, input);
   }
-}
-
-void CheckedCall::check_device(const Given& given, Device device) {
-  if (placed_.operand == nullptr) {
-    placed_ = given;
-    device_ = device;
-  } else if (device != device_) {
-    fail<DeviceError>(op_.name, given.name(), " is on ", device, ", but ", placed_.name(),
-                      " is on ", device_);
-  }
-}
-
-void CheckedCall::check_type(const Given& given, DType dtype, bool is_packed) {
-  if (given.operand->kind == Operand::Kind::kFixed) {
-    const DType wanted = given.operand->dtype;
-    if (device_.is_cpu() ? converts_to(dtype, wanted) : dtype == wanted) return;
-    fail<TypeError>(op_.name, given.name(), " is ", dtype, ", but must be ", wanted);
-  }
-  if (given.operand->kind == Operand::Kind::kSums && is_half(types_.dtype)) {
-    if (dtype == kFloat32) return;
-    fail<TypeError>(op_.name, given.name(), " is ", dtype, ", but must be float32, as ",
-                    typed_.name(), " is ", typed_as_);
-  }
-  const DType own = promoted(op_, dtype);
-  if (std::find(op_.dtypes.begin(), op_.dtypes.end(), own) == op_.dtypes.end()) {
-    fail<TypeError>(op_.name, given.name(), " is ", own, ", but must be ",
-                    op_.promotes_integers ? concat(join(op_.dtypes, ", "), " or integers")
-                                          : one_of(op_.dtypes));
-  }
-  if (typed_.operand == nullptr) {
-    typed_ = given;
-    typed_as_ = dtype;
-    types_.dtype = own;
-  } else if (own != types_.dtype) {
-    fail<TypeError>(op_.name, given.name(), is_packed ? " was packed from " : " is ", own, ", but ",
-                    typed_.name(), " is ", typed_as_, ", and they must be of one type");
-  }
-}
-
-void CheckedCall::check_likeness(const Given& given, const Input& input) const {
-  const size_t place = model_of(op_, *given.operand);
-  const std::span models = tensors_of(arguments_.inputs[place]);
-  if (tensors_of(input).size() != models.size()) {
-    fail(op_.name, given.operand->name, " has ", tensors_of(input).size(),
-         " arrays, but must have ", models.size(), ", as ", given.operand->like, " does");
-  }
-  const Dims& wanted = models[std::max(given.item, 0)].shape();
-  if (*given.shape == wanted) return;
-  fail(op_.name, given.name(), " is ", *given.shape, ", but must be ", wanted, ", as ",
-       Given{&op_.inputs[place], &wanted, given.item}.name(), " is");
-}
-
-void CheckedCall::bind_stack(const Given& given) {
-  const Operand& operand = *given.operand;
-  const Dims& shape = *given.shape;
-  if (shape.size() < full_rank(operand)) {
-    fail(op_.name, given.name(), " is ", shape, ", but must be ", spell_shape(operand, 0));
-  }
-  const Dims stack = leading_dims(shape, full_rank(operand));
-  if (stacked_.operand == nullptr) {
-    stacked_ = given;
-    stack_ = stack;
-  } else if (stack != stack_) {
-    fail(op_.name, given.name(), " is ", shape,
-         operand.dims.empty() ? ", but must be " : ", but must start with ", stack_, ", as ",
-         stacked_.name(), " is ", *stacked_.shape);
-  }
-}
-
-void CheckedCall::check_rank(const Given& given) {
-  const Operand& operand = *given.operand;
-  const Dims& shape = *given.shape;
-  const int omitted = full_rank(operand) - shape.size();
-  const bool is_first = &operand == op_.inputs.data();
-  if (is_first) omitted_ = omitted;
-  if (is_first || operand.broadcasts) {
-    if (omitted < 0 || omitted > operand.leading) {
-      fail(op_.name, given.name(), " is ", shape, ", but must be ", spell_all(operand));
+  for (Operand& output : op.outputs) {
+    if (output.stacked && std::ranges::none_of(op.inputs, &Operand::stacked)) {
+      fail(op.name, output.name, "'s shape starts with '...', but no input's does");
     }
-  } else if (const int wanted = std::min(omitted_, operand.leading); omitted != wanted) {
-    fail(op_.name, given.name(), " is ", shape, ", but must be ", spell_shape(operand, wanted),
-         operand.leading > 0
-             ? concat(", as ", op_.inputs[0].name, " is ", shape_of(arguments_.inputs[0]))
-             : "");
-  }
-}
-
-void CheckedCall::bind_sizes(const Given& given) {
-  const Operand& operand = *given.operand;
-  const Dims& shape = *given.shape;
-  const int omitted = full_rank(operand) - shape.size();
-  for (int axis = 0; axis < full_rank(operand); ++axis) {
-    const int64_t size = axis < omitted ? 1 : shape[axis - omitted];
-    if (operand.broadcasts && axis < operand.leading && size == 1) continue;
-    const int index = dimension_index(operand.dims[axis]);
-    if (index < 0) {
-      has_expressions_ = true;
-      continue;
+    if (output.is(trait::kInPlace) && (op.outputs.size() > 1 || arguments.contains(output.name))) {
+      fail(op.name, output.name,
+           " works in place, so it must be the only output, and its name no argument's");
     }
-    const Dimension& dimension = op_.dimensions[index];
-    Binding& binding = bindings_[index];
-    if (given.item >= 0 && is_own_to_item(dimension.name)) {
-      binding.first = given;
-      if (!__builtin_add_overflow(binding.size, size, &binding.size)) continue;
-      fail(op_.name, "the sum of ", operand.name, "'s sizes ", dimension.name, " overflows");
-    }
-    if (binding.first.operand == nullptr) binding = {size, given};
-    if (size == binding.size && size <= dimension.limit) continue;
-
-    const std::string found =
-        concat(given.name(), "'s ", dimension.meaning, " (", dimension.name, ") is ", size);
-    if (size == binding.size) {
-      fail(op_.name, found, ", above the limit of ", dimension.limit, " (", given.name(), " is ",
-           shape, ")");
-    }
-    if (binding.first.shape == given.shape && binding.first.operand == &operand) {
-      fail(op_.name, given.name(), " is ", shape,
-           ", but must be square: ", spell_shape(operand, 0));
-    }
-    const std::string other = binding.first.name();
-    fail(op_.name, found, ", but ", other, "'s is ", binding.size, " (", other, " is ",
-         *binding.first.shape, ", ", given.name(), " is ", shape, ")");
+    resolve_model(op, op.inputs, output);
+    resolve_sizes(op, output);
   }
-}
-
-void CheckedCall::check_expressions(const Given& given) const {
-  const Operand& operand = *given.operand;
-  const Dims& shape = *given.shape;
-  const int omitted = full_rank(operand) - shape.size();
-  for (int axis = std::max(omitted, 0); axis < full_rank(operand); ++axis) {
-    const std::string& dim = operand.dims[axis];
-    if (dim == "?" || dimension_index(dim) >= 0) continue;
-    if (const int64_t wanted = size_of(dim); shape[axis - omitted] != wanted) {
-      fail(op_.name, given.name(), " is ", shape, ", but must be ", spell_shape(operand, 0),
-           dim == concat(wanted) ? "" : concat(", where ", dim, " is ", wanted));
-    }
+  for (OptIn& opt_in : op.opt_ins) {
+    resolve_opt_in(op, opt_in);
   }
-}
-
-int CheckedCall::dimension_index(std::string_view name) const {
-  const std::optional<size_t> place = place_of(op_.dimensions, name);
-  return place ? static_cast<int>(*place) : -1;
-}
-
-int64_t CheckedCall::size_named(std::string_view name) const {
-  const std::string_view inner = name.ends_with(')') ? name.substr(4, name.size() - 5) : name;
-  if (name.starts_with("len(")) {
-    const std::optional<size_t> list = place_of(op_.inputs, inner);
-    if (list) return std::ssize(tensors_of(arguments_.inputs[*list]));
-  } else if (const int index = dimension_index(inner); index >= 0) {
-    const Binding& binding = bindings_[index];
-    if (binding.first.operand != nullptr || is_own_to_item(inner)) return binding.size;
-    fail(op_.name, "the size ", name, " is unknown, as every input that has it was left out");
-  } else if (const std::optional<size_t> place = place_of(op_.attributes, name)) {
-    Attribute value = arguments_.attributes[*place];
-    settle_attribute(op_.attributes[*place], value);
-    if (const auto* whole = std::get_if<int64_t>(&value)) return *whole;
-  }
-  fail(op_.name, "the definition uses the dimension ", name, ", but does not declare it");
-}
-
-int64_t CheckedCall::size_of(const std::string& dim) const {
-  const int index = dimension_index(dim);
-  if (index >= 0 && bindings_[index].first.operand != nullptr) return bindings_[index].size;
-  if (dim == "?") return -1;
-  return evaluate_size(op_.name, dim, [this](std::string_view name) { return size_named(name); });
-}
-
-Dims CheckedCall::full_shape(const Operand& operand) const {
-  Dims shape = operand.stacked ? stack_ : Dims();
-  if (shape.size() + full_rank(operand) > kMaxRank) {
-    fail(op_.name, operand.name, " would have ", shape.size() + full_rank(operand),
-         " dimensions, above ", kMaxRank);
-  }
-  for (const std::string& dim : operand.dims) {
-    shape.push_back(size_of(dim));
-  }
-  return shape;
-}
-
-void CheckedCall::find_output_types() {
-  std::vector<TensorType>& types = types_.outputs;
-  types.reserve(op_.outputs.size());
-  for (const Operand& output : op_.outputs) {
-    if (!output.like.empty()) {
-      const size_t model = model_of(op_, output);
-      for (const TensorView& tensor : tensors_of(arguments_.inputs[model])) {
-        types.push_back({type_of(op_.inputs[model], dtype()), tensor.shape()});
-      }
-      continue;
-    }
-    const Dims shape = full_shape(output);
-    types.push_back(
-        {.dtype = type_of(output, dtype()),
-         .shape = shape.slice(std::min(omitted_, output.leading), shape.size()),
-         .is_open = output.any_shape || std::count(shape.begin(), shape.end(), -1) > 0});
-  }
-}
-
-Arguments CheckedCall::settled_arguments() const {
-  Arguments settled = arguments_;
-  for (size_t place = 0; place < op_.attributes.size(); ++place) {
-    settle_attribute(op_.attributes[place], settled.attributes[place]);
-  }
-  return settled;
-}
-
-KernelCall CheckedCall::for_kernel(std::vector<MutableTensorView> outputs) const {
-  KernelCall call{.arguments = settled_arguments(),
-                  .outputs = std::move(outputs),
-                  .op = &op_,
-                  .device = device_};
-  const auto widen = [this](const Operand& operand, auto& tensor) {
-    if (operand.leading == 0 && !has_single_steps(tensor.shape())) return;
-    tensor = broadcast_to(tensor, operand.leading > 0 ? full_shape(operand) : tensor.shape());
-  };
-  for (size_t place = 0; place < op_.inputs.size(); ++place) {
-    auto* tensor = std::get_if<TensorView>(&call.arguments.inputs[place]);
-    if (tensor != nullptr) widen(op_.inputs[place], *tensor);
-  }
-  size_t place = 0;
-  for (const Operand& output : op_.outputs) {
-    if (output.like.empty()) widen(output, call.outputs[place]);
-    place += tensor_count(op_, arguments_, output);
-  }
-  return call;
-}
-
-RuledCall::RuledCall(const Operator& op, const Arguments& given) : arguments(given) {
-  check_counts(op, arguments);
-  bool is_placed = false;
-  for (size_t place = 0; place < op.inputs.size(); ++place) {
-    const std::string& name = op.inputs[place].name;
-    Input& input = arguments.inputs[place];
-    if (const auto* tensor = std::get_if<TensorView>(&input)) input = AnyArrayInput{*tensor};
-    if (!std::holds_alternative<AnyArrayInput>(input)) {
-      fail<TypeError>(op.name, name, " is ", kind_of(input), ", but must be a number or an array");
-    }
-    const AnyArray& array = array_of(input);
-    sparse::check_parts({op.name, name}, array);
-    if (array.is_number()) continue;
-    const Device own = array.values().device();
-    if (!std::exchange(is_placed, true)) {
-      device = own;
-      placed = place;
-    } else if (own != device) {
-      fail<DeviceError>(op.name, name, " is on ", own, ", but ", op.inputs[placed].name, " is on ",
-                        device);
-    }
-  }
-  types = op.rule(op, arguments);
-}
-
-std::vector<TensorType> infer_outputs(const Operator& op, const Arguments& arguments) {
-  if (op.rule != nullptr) return RuledCall(op, arguments).types.outputs;
-  if (const auto whole = completed(op, arguments)) return CheckedCall(op, *whole).output_types();
-  return CheckedCall(op, arguments).output_types();
 }
 
 }  // namespace oarlock

@@ -242,6 +242,13 @@ void synchronize(Device device) {
   usable_entry(device).driver->synchronize(device.index, current_stream(device));
 }
 
+Tensor as_tensor(const Elements& elements) {
+  const Tensor* owner = elements.owner();
+  const bool is_whole =
+      owner != nullptr && owner->shape() == elements.shape() && is_row_major(elements);
+  return is_whole ? *owner : to_device(elements, elements.device());
+}
+
 void copy_within_device(const TensorView& from, const MutableTensorView& to) {
   if (from.device().is_cpu()) return copy_elements(from, to);
   if (from.size() == 0) return;

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "oarlock/tensor.h"
+#include "oarlock/any_array.h"
 
 namespace oarlock {
 
@@ -89,6 +89,9 @@ class Loan {
 
 /// Room for a row-major tensor, off the CPU.
 std::shared_ptr<void> allocate_on(Device device, DType dtype, const Dims& shape);
+
+/// The tensor that the elements are, or else a copy of them.
+Tensor as_tensor(const Elements& elements);
 
 /// Copies between views of one shape and type, with any strides, on one device.
 void copy_within_device(const TensorView& from, const MutableTensorView& to);

@@ -9,7 +9,9 @@
 #include "base/message.h"
 #include "core/drivers.h"
 #include "core/layout.h"
-#include "core/sparse/checks.h"
+#include "core/numbers.h"
+#include "core/sparse/formats.h"
+#include "oarlock/device.h"
 
 namespace oarlock {
 namespace {
@@ -70,94 +72,119 @@ bool may_overlap(const Footprint& a, const Footprint& b) {
   });
 }
 
-void check_type(const Operator& op, std::string_view name, const TensorView& values,
-                const Dims& shape, const TensorType& wanted, Device device) {
-  if (values.device() != device) {
-    fail<DeviceError>(op.name, name, " is on ", values.device(), ", but must be on ", device);
-  }
-  if (values.dtype() != wanted.dtype) {
-    fail<TypeError>(op.name, name, " is ", values.dtype(), ", but must be ", wanted.dtype);
-  }
-  if (shape != wanted.shape) fail(op.name, name, " is ", shape, ", but must be ", wanted.shape);
-  if (values.size() > 0 && may_overlap_itself(Footprint(values))) {
-    fail(op.name, name, " has the strides ", values.strides(), ", which make elements overlap");
-  }
-}
-
 bool share_memory(const TensorView& a, const TensorView& b) {
   return a.size() > 0 && b.size() > 0 && a.device() == b.device() &&
          may_overlap(Footprint(a), Footprint(b));
 }
 
-}  // namespace
-
-void check_output_count(const Operator& op, size_t wanted, size_t count) {
-  if (count != wanted) fail<TypeError>(op.name, "has ", wanted, " outputs, but got ", count);
-}
-
-void check_given_arrays(const Operator& op, const RuledCall& call,
-                        std::span<const AnyArray> outputs) {
-  check_output_count(op, op.outputs.size(), outputs.size());
-  if (outputs.size() > 1) fail<TypeError>(op.name, "allocates its outputs, and cannot take them");
-  const AnyArray& output = outputs[0];
-  const std::string& name = op.outputs[0].name;
-  const TensorType& wanted = call.types.outputs[0];
-  sparse::check_parts({op.name, name}, output);
+void check_fit(const Call& call, const Result& result) {
+  const std::string& who = call.op.name;
+  const std::string& name = result.operand->name;
+  const AnyArray& output = *result.given;
+  const TensorType& wanted = result.type;
+  if (wanted.is_open) {
+    fail<TypeError>(who, name, "'s shape depends on the data, so it cannot be given");
+  }
+  if (output.is_sparse()) sparse::check_parts({who, name}, output);
   if (output.is_number() || output.storage() != wanted.storage) {
-    fail<TypeError>(op.name, name, " is ",
-                    output.is_number() ? "a number" : sparse::storage_name(output.storage()),
-                    ", but must be a ", sparse::storage_name(wanted.storage),
-                    " array, as the result is");
+    fail<TypeError>(
+        who, name, " is ", output.is_number() ? "a number" : sparse::storage_name(output.storage()),
+        ", but must be a ", sparse::storage_name(wanted.storage), " array, as the result is");
   }
   const Elements& values = output.values();
-  check_type(op, name, values, output.shape(), wanted, call.device);
-  if (!values.is_writable()) fail(op.name, name, " is read-only, but must be writable");
+  if (values.device() != call.device) {
+    fail<DeviceError>(who, name, " is on ", values.device(), ", but must be on ", call.device);
+  }
+  if (values.dtype() != wanted.dtype) {
+    fail<TypeError>(who, name, " is ", values.dtype(), ", but must be ", wanted.dtype);
+  }
+  if (output.shape() != wanted.shape) {
+    fail(who, name, " is ", output.shape(), ", but must be ", wanted.shape);
+  }
+  if (values.size() > 0 && may_overlap_itself(Footprint(values))) {
+    fail(who, name, " has the strides ", values.strides(), ", which make elements overlap");
+  }
+  if (!values.is_writable()) fail(who, name, " is read-only, but must be writable");
+}
 
+void check_apart(const Call& call, const Result& result) {
+  const std::string& name = result.operand->name;
+  const AnyArray& output = *result.given;
+  const bool in_place = result.operand->is(trait::kInPlace);
   const auto overlaps_indices = [&](const AnyArray& array) {
-    return share_memory(values, array.offsets()) || share_memory(values, array.indices());
+    return share_memory(output.values(), array.offsets()) ||
+           share_memory(output.values(), array.indices());
   };
-  if (overlaps_indices(output)) fail(op.name, name, "'s values share memory with its indices");
-  for (size_t place = 0; place < op.inputs.size(); ++place) {
-    const AnyArray& input = array_of(call.arguments.inputs[place]);
-    const bool is_output = input.storage() == output.storage() && input.shape() == output.shape() &&
-                           same_elements(input.values(), values);
-    if (overlaps_indices(input) || (!is_output && share_memory(values, input.values()))) {
-      const std::string& other = op.inputs[place].name;
-      fail(op.name, name, " shares memory with ", other, ", but must be ", other,
-           " itself or lie apart from it");
+  const auto keep_from = [&](const AnyArray& array, const std::string& other, bool may_be) {
+    const bool is_same = may_be && array.storage() == output.storage() &&
+                         array.shape() == output.shape() &&
+                         same_elements(array.values(), output.values());
+    if (overlaps_indices(array) || (!is_same && share_memory(output.values(), array.values()))) {
+      fail(call.op.name, name, " shares memory with ", other,
+           may_be ? concat(", but must be ", other, " itself or lie apart from it") : "");
     }
+  };
+  if (overlaps_indices(output)) fail(call.op.name, name, "'s values share memory with its indices");
+  for_each_given(call.arguments.inputs, [&](Given given) {
+    const Input& input = call.arguments.inputs[given.place];
+    const std::string& other = call.op.inputs[given.place].name;
+    if (const auto* array = std::get_if<AnyArray>(&input)) keep_from(*array, other, in_place);
+    if (given.item >= 0)
+      keep_from(std::get<TensorList>(input).tensors[given.item], other, in_place);
+  });
+  for (const Result& earlier : std::span(call.results.data(), &result)) {
+    if (earlier.given != nullptr) keep_from(*earlier.given, earlier.operand->name, false);
   }
 }
 
-void check_given_outputs(const Operator& op, const Arguments& arguments, const CheckedCall& call,
-                         std::span<const MutableTensorView> outputs) {
-  const std::vector<TensorType>& types = call.output_types();
-  check_output_count(op, types.size(), outputs.size());
-  std::vector<std::pair<std::string_view, Footprint>> taken;
-  for (size_t index = 0; index < op.inputs.size(); ++index) {
-    for (const TensorView& input : tensors_of(arguments.inputs[index])) {
-      if (input.size() > 0) taken.emplace_back(op.inputs[index].name, input);
-    }
-  }
+/// The indices on the CPU, with one zero standing for all the values.
+AnyArray pattern_on_cpu(const AnyArray& array) {
+  return {array.storage(), to_device(array.offsets(), {}), to_device(array.indices(), {}),
+          broadcast_to(Elements(zeros(kFloat32, {})), array.values().shape()), array.shape()};
+}
 
-  size_t index = 0;
-  for (const Operand& operand : op.outputs) {
-    const std::string& name = operand.name;
-    for (const size_t end = index + tensor_count(op, arguments, operand); index < end; ++index) {
-      if (types[index].is_open) {
-        fail<TypeError>(op.name, name, "'s shape depends on the data, so it cannot be given");
-      }
-      const MutableTensorView& output = outputs[index];
-      check_type(op, name, output, output.shape(), types[index], call.device());
-      if (output.size() == 0) continue;
+}  // namespace
 
-      Footprint footprint(output);
-      for (const auto& [other_name, other] : taken) {
-        if (may_overlap(footprint, other)) fail(op.name, name, " shares memory with ", other_name);
-      }
-      taken.emplace_back(name, std::move(footprint));
-    }
+void check_output_count(std::string_view who, size_t wanted, size_t count) {
+  if (count != wanted) fail<TypeError>(who, "has ", wanted, " outputs, but got ", count);
+}
+
+void take_given_outputs(Call& call, std::span<const AnyArray> outputs) {
+  check_output_count(call.op.name, std::ranges::count(call.results, true, &Result::is_wanted),
+                     outputs.size());
+  for (const AnyArray* next = outputs.data(); Result & result : call.results) {
+    if (!result.is_wanted) continue;
+    result.given = next++;
+    check_fit(call, result);
+    check_apart(call, result);
   }
+}
+
+void deliver(std::string_view who, Result& result) {
+  const AnyArray& given = *result.given;
+  const AnyArray& made = *result.array;
+  if (made.values().handle() != given.values().handle() ||
+      !same_elements(made.values(), given.values())) {
+    if (given.is_sparse() &&
+        !sparse::same_pattern(checked_out(who, pattern_on_cpu(given)), pattern_on_cpu(made))) {
+      refuse_pattern_of_out(who);
+    }
+    copy_within_device(made.values(), as_writable(given.values()));
+  }
+  result.array = given;
+}
+
+AnyArray checked_out(std::string_view who, const AnyArray& out) {
+  bool is_in_order = false;
+  AnyArray plain = sparse::checked({who, "out"}, out, &is_in_order);
+  if (!is_in_order) {
+    fail(who, "out has indices that are unsorted or repeated, but must have them in order");
+  }
+  return plain;
+}
+
+void refuse_pattern_of_out(std::string_view who) {
+  fail(who, "out stores other entries than the result has, but must have the result's pattern");
 }
 
 }  // namespace oarlock

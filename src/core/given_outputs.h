@@ -1,21 +1,25 @@
-// Checks on outputs that the caller supplies.
+// Outputs that the caller supplies.
 #pragma once
 
 #include <span>
+#include <string_view>
 
-#include "core/contract.h"
-#include "oarlock/operator.h"
+#include "core/call.h"
 
 namespace oarlock {
 
-/// Throws unless `outputs` are of the call's types, on the inputs' device, and safe to write.
-void check_given_outputs(const Operator& op, const Arguments& arguments, const CheckedCall& call,
-                         std::span<const MutableTensorView> outputs);
+void check_output_count(std::string_view who, size_t wanted, size_t count);
 
-/// Likewise. An array may hold the very elements of an input that has its storage and shape.
-void check_given_arrays(const Operator& op, const RuledCall& call,
-                        std::span<const AnyArray> outputs);
+/// Gives each wanted result its output. Throws unless those are of the results' types, on the
+/// call's device, and safe to write.
+void take_given_outputs(Call& call, std::span<const AnyArray> outputs);
 
-void check_output_count(const Operator& op, size_t wanted, size_t count);
+/// Leaves a result's values in the array that was given for it, if they are not there yet.
+void deliver(std::string_view who, Result& result);
+
+/// Throws, unless a sparse output is in order. It returns it with plain indices.
+AnyArray checked_out(std::string_view who, const AnyArray& out);
+
+[[noreturn]] void refuse_pattern_of_out(std::string_view who);
 
 }  // namespace oarlock

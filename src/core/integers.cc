@@ -1,5 +1,10 @@
 #include "core/integers.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "core/numbers.h"
+
 namespace oarlock {
 
 void check_mask_type(std::string_view who, std::string_view name, const TensorView& view) {
@@ -7,6 +12,21 @@ void check_mask_type(std::string_view who, std::string_view name, const TensorVi
     fail<TypeError>(who, name, " is ", view.dtype(), ", but must hold booleans or integers,",
                     " true where attention is allowed");
   }
+}
+
+Tensor with_index_type(std::string_view who, std::string_view name, const TensorView& indices,
+                       DType dtype) {
+  const Tensor plain = converted(indices, indices.dtype());
+  visit_integers(plain, [&](const auto* first) {
+    const auto* last = first + plain.size();
+    const auto* misfit = std::find_if_not(first, last, [dtype](auto value) {
+      return dtype == kInt32 ? std::in_range<int32_t>(value) : std::in_range<int64_t>(value);
+    });
+    if (misfit == last) return;
+    fail(who, element_name(name, misfit - first, plain.shape()), " is ", +*misfit,
+         ", but must fit in ", dtype);
+  });
+  return converted(plain, dtype);
 }
 
 void check_host_rank(std::string_view who, std::string_view name, const TensorView& view,

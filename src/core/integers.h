@@ -91,4 +91,9 @@ class IndexArgument {
 void check_host_rank(std::string_view who, std::string_view name, const TensorView& view,
                      int min_rank, int max_rank);
 
+/// The integers of the input `name` in `dtype`, which is int32 or int64. Throws if one does not
+/// fit.
+Tensor with_index_type(std::string_view who, std::string_view name, const TensorView& indices,
+                       DType dtype);
+
 }  // namespace oarlock

@@ -4,27 +4,21 @@
 #include <array>
 
 #include "base/message.h"
-#include "core/contract.h"
 #include "core/drivers.h"
 #include "core/layout.h"
 #include "oarlock/device.h"
 #include "plugins/errors.h"
 #include "plugins/host.h"
-#include "plugins/staging.h"
+#include "plugins/plans.h"
 
 namespace oarlock::plugins {
 namespace {
 
-constexpr size_t kSparseParts = 3;
 constexpr Dims kNoShape;
 
 int32_t kind_of(Storage storage) {
   constexpr std::array kKinds{OARLOCK_TENSOR, OARLOCK_CSR, OARLOCK_CSC, OARLOCK_ROW_SPARSE};
   return kKinds.at(static_cast<size_t>(storage));
-}
-
-bool is_list(const Operator& op, const Operand& output) {
-  return !output.like.empty() && op.inputs[model_of(op, output)].is_list;
 }
 
 bool fits(const Dims& shape, const TensorType& declared) {
@@ -33,68 +27,55 @@ bool fits(const Dims& shape, const TensorType& declared) {
                     [](int64_t size, int64_t wanted) { return wanted == -1 || size == wanted; });
 }
 
-size_t most_parts(const Operator& op, const Arguments& arguments) {
+size_t most_parts(const Call& call) {
+  constexpr uint32_t kInParts = trait::kPattern | trait::kPackable | trait::kAnyStorage;
   size_t parts = 0;
-  for (const Input& input : arguments.inputs) {
-    const bool is_tensors = std::holds_alternative<TensorList>(input) || !tensors_of(input).empty();
-    parts += is_tensors ? tensors_of(input).size() : kSparseParts;
-  }
-  for (const Operand& output : op.outputs) {
-    parts += op.rule != nullptr ? kSparseParts : tensor_count(op, arguments, output);
+  for_each_given(call.arguments.inputs,
+                 [&](Given given) { parts += call.op.inputs[given.place].is(kInParts) ? 3 : 1; });
+  for (const Result& result : call.results) {
+    parts += result.type.storage == Storage::kDense ? 1 : 3;
   }
   return parts;
 }
 
 }  // namespace
 
-AbiCall::AbiCall(const Operator& op, const Arguments& arguments, DType type, Device where,
-                 size_t parts)
+AbiCall::AbiCall(Call& call, For whom)
     : OarlockCall{},
-      op_(op),
-      given_(arguments),
-      device_(where),
-      arguments_(op.inputs.size() + op.outputs.size()),
-      views_(parts),
-      parts_(parts),
-      attributes_(op.attributes.size()),
-      made_(op.outputs.size()) {
+      call_(call),
+      whom_(whom),
+      arguments_(call.op.inputs.size() + call.op.outputs.size()),
+      views_(most_parts(call)),
+      parts_(most_parts(call)),
+      attributes_(call.op.attributes.size()) {
+  const Contract& op = call.op;
   size = sizeof(OarlockCall);
   host = &plugins::host();
-  dtype = to_abi(type);
-  device = to_abi(where);
+  dtype = to_abi(call.dtype);
+  device = to_abi(call.device);
+  stream = is_rule() ? nullptr : current_stream(call.device);
   num_inputs = static_cast<int32_t>(op.inputs.size());
   num_outputs = static_cast<int32_t>(op.outputs.size());
   num_attributes = static_cast<int32_t>(op.attributes.size());
-}
-
-AbiCall::AbiCall(const KernelCall& call, DType type, bool takes_strides)
-    : AbiCall(*call.op, call.arguments, type, call.device, most_parts(*call.op, call.arguments)) {
-  kernel_call_ = &call;
-  if (call.ruled != nullptr) output_types_ = call.ruled->types.outputs;
-  if (call.open != nullptr) output_types_ = call.open->types;
-  takes_strides_ = takes_strides;
-  stream = current_stream(device_);
-}
-
-AbiCall::AbiCall(const Operator& op, const Arguments& arguments, Device where, CallTypes& types)
-    : AbiCall(op, arguments, types.dtype, where, most_parts(op, arguments)) {
-  rule_types_ = &types;
-  output_types_ = types.outputs;
-}
-
-void AbiCall::run(OarlockFunction function, void* own_context) {
-  for (size_t place = 0; place < op_.inputs.size(); ++place) {
-    add_input(op_.inputs[place], given_.inputs[place]);
-  }
-  add_outputs();
-  add_attributes();
-  context = own_context;
   inputs = arguments_.data();
   outputs = inputs + num_inputs;
   attributes = attributes_.data();
-  const CurrentDevice current(kernel_call_ != nullptr ? device_ : Device{});
-  raise(op_.name, function(this));
-  if (kernel_call_ != nullptr) finish();
+  for (int place = 0; place < num_inputs; ++place) {
+    add_input(place);
+  }
+  for (const Operand& output : op.outputs) {
+    add_output(output);
+  }
+  for (int place = 0; place < num_attributes; ++place) {
+    attributes_.add(
+        attribute_writer_.write(op.attributes[place], call.arguments.attributes[place]));
+  }
+}
+
+void AbiCall::run(OarlockFunction function, void* own_context) {
+  context = own_context;
+  const CurrentDevice current(is_rule() ? Device{} : call_.device);
+  raise(call_.op.name, function(this));
 }
 
 OarlockArgument& AbiCall::add_argument(const Operand& operand, int32_t kind, DType type,
@@ -104,154 +85,95 @@ OarlockArgument& AbiCall::add_argument(const Operand& operand, int32_t kind, DTy
 }
 
 void AbiCall::add_part(OarlockArgument& argument, const TensorView& view) {
+  const bool is_plain = is_row_major(view);
+  if (!is_plain && whom_ == For::kKernel) {
+    return add_part(argument, copies_.emplace_back(to_device(view, view.device())));
+  }
   TensorView& kept = views_.add(view);
   // A kernel may count on a row-major tensor's strides, even along single steps.
-  if (has_single_steps(view.shape()) && is_row_major(view)) {
+  if (is_plain && has_single_steps(view.shape())) {
     kept = view.with_layout(view.shape(), row_major_strides(view.shape()));
   }
   OarlockTensor& part = parts_.add(to_abi(kept));
-  if (rule_types_ != nullptr) part.data = nullptr;
+  if (is_rule()) part.data = nullptr;
   if (argument.num_parts++ == 0) argument.parts = &part;
 }
 
-void AbiCall::add_staged(OarlockArgument& argument, const Operand& operand,
-                         const TensorView& view) {
-  if (operand.kind != Operand::Kind::kFixed || view.dtype() == operand.dtype) {
-    add_staged(argument, view);
-  } else if (rule_types_ != nullptr) {
-    add_part(argument, {view.handle(), 0, device_, operand.dtype, view.shape(), view.strides()});
-  } else {
-    add_part(argument,
-             copies_.emplace_back(with_index_type(op_.name, operand.name, view, operand.dtype)));
+void AbiCall::add_parts(OarlockArgument& argument, const AnyArray& array) {
+  if (array.is_sparse()) {
+    const bool has_offsets = array.storage() != Storage::kRowSparse;
+    add_part(argument, has_offsets ? array.offsets() : array.indices().with_layout({0}, {1}));
+    add_part(argument, array.indices());
   }
+  add_part(argument, array.values());
 }
 
-void AbiCall::add_staged(OarlockArgument& argument, const TensorView& view) {
-  if (takes_strides_ || is_row_major(view)) return add_part(argument, view);
-  add_part(argument, copies_.emplace_back(to_device(view, view.device())));
-}
-
-void AbiCall::add_sparse_parts(OarlockArgument& argument, const AnyArray& array) {
-  const bool has_offsets = array.storage() != Storage::kRowSparse;
-  add_staged(argument, has_offsets ? array.offsets() : array.indices().with_layout({0}, {1}));
-  add_staged(argument, array.indices());
-  add_staged(argument, array.values());
-}
-
-void AbiCall::add_input(const Operand& operand, const Input& input) {
-  const auto add_defined = [&](int32_t kind, DType type, const auto& whole) {
+void AbiCall::add_input(int place) {
+  const Operand& operand = call_.op.inputs[place];
+  const Input& input = call_.arguments.inputs[place];
+  const auto add_whole = [&](int32_t kind, DType type, const auto& whole) {
     OarlockArgument& argument = add_argument(operand, kind, type, whole.shape());
-    for (const Tensor& part : defining_tensors(whole, device_)) {
+    if (is_rule()) return;
+    for (const Tensor& part : defining_tensors(whole, call_.device)) {
       add_part(argument, part);
     }
   };
-  if (const auto* tensor = std::get_if<TensorView>(&input)) {
-    OarlockArgument& argument = add_argument(operand, OARLOCK_TENSOR, {}, tensor->shape());
-    add_staged(argument, operand, *tensor);
-    argument.dtype = argument.parts->dtype;
-  } else if (const auto* pattern = std::get_if<Pattern>(&input)) {
-    add_defined(OARLOCK_PATTERN, kBool, *pattern);
+  // A rule comes before integers are converted, but is told the type that they will have.
+  const auto convert_last_part = [&](DType given) {
+    return parts_.back().dtype = to_abi(call_.converted_type(operand, given));
+  };
+  if (const auto* pattern = std::get_if<Pattern>(&input)) {
+    add_whole(OARLOCK_PATTERN, kBool, *pattern);
   } else if (const auto* weight = std::get_if<PackedWeight>(&input)) {
-    add_defined(OARLOCK_PACKED_WEIGHT, weight->dtype(), *weight);
-    packed_compute_ = to_string(weight->compute());
-  } else if (const auto* any = std::get_if<AnyArrayInput>(&input)) {
-    const AnyArray& array = any->array;
-    OarlockArgument& argument =
-        add_argument(operand, array.is_number() ? OARLOCK_NUMBER : kind_of(array.storage()),
-                     array.dtype(), array.shape());
-    if (array.is_sparse()) return add_sparse_parts(argument, array);
-    add_staged(argument, array.values());
+    add_whole(OARLOCK_PACKED_WEIGHT, weight->dtype(), *weight);
+  } else if (call_.shapes.is_unknown({place})) {
+    static const std::vector<int64_t> kUnknownSizes(kMaxRank, -1);
+    add_argument(operand, OARLOCK_PATTERN, kBool, call_.shapes.shape({place})).shape =
+        kUnknownSizes.data();
+  } else if (const auto* array = std::get_if<AnyArray>(&input)) {
+    const int32_t kind = array->is_number() ? OARLOCK_NUMBER : kind_of(array->storage());
+    OarlockArgument& argument = add_argument(operand, kind, {}, array->shape());
+    add_parts(argument, *array);
+    argument.dtype = convert_last_part(array->dtype());
   } else {
-    const int32_t kind = tensors_of(input).empty() ? OARLOCK_ABSENT : OARLOCK_LIST;
-    OarlockArgument& argument = add_argument(operand, kind, {}, kNoShape);
-    for (const TensorView& item : tensors_of(input)) {
-      add_staged(argument, operand, item);
+    const int count = item_count(input);
+    OarlockArgument& argument =
+        add_argument(operand, count == 0 ? OARLOCK_ABSENT : OARLOCK_LIST, {}, kNoShape);
+    for (int item = 0; item < count; ++item) {
+      const TensorView& tensor = std::get<TensorList>(input).tensors[item];
+      add_part(argument, tensor);
+      convert_last_part(tensor.dtype());
     }
   }
 }
 
-void AbiCall::add_outputs() {
-  size_t first = 0;
-  for (const Operand& operand : op_.outputs) {
-    const size_t count = tensor_count(op_, given_, operand);
-    made_.add(first);
-    if (count == 0 || (rule_types_ != nullptr && is_list(op_, operand))) {
-      add_argument(operand, OARLOCK_ABSENT, {}, kNoShape);
-    } else if (op_.rule != nullptr) {
-      add_ruled_output(operand, output_types_[first]);
-    } else if (rule_types_ != nullptr || (!output_types_.empty() && output_types_[first].is_open)) {
-      add_unmade_output(operand, output_types_[first]);
-    } else {
-      add_allocated_output(operand, std::span(kernel_call_->outputs).subspan(first, count));
+void AbiCall::add_output(const Operand& operand) {
+  OarlockArgument& argument = add_argument(operand, OARLOCK_ABSENT, {}, kNoShape);
+  for (Result& result : call_.results) {
+    if (result.operand != &operand || result.is_skipped) continue;
+    const bool is_made = !is_rule() && !result.type.is_open;
+    const bool is_item = result.model.item >= 0;
+    if (is_made) argument.kind = is_item ? OARLOCK_LIST : kind_of(result.type.storage);
+    const Dims* shape = &result.type.shape;
+    if (is_made && result.type.storage == Storage::kDense) {
+      add_part(argument, call_.memory(result, /*row_major=*/true));
+      shape = &views_.back().shape();
     }
-    first += count;
-  }
-}
-
-OarlockArgument& AbiCall::add_unmade_output(const Operand& operand, const TensorType& type) {
-  return add_argument(operand, OARLOCK_ABSENT, type.dtype, type.shape);
-}
-
-void AbiCall::add_ruled_output(const Operand& operand, const TensorType& type) {
-  OarlockArgument& argument = add_unmade_output(operand, type);
-  argument.kind = kind_of(type.storage);
-  if (type.storage != Storage::kDense) return;
-  add_part(argument, made_.back().array.emplace(Tensor(type.dtype, type.shape, device_)).values());
-}
-
-void AbiCall::add_allocated_output(const Operand& operand,
-                                   std::span<const MutableTensorView> views) {
-  OarlockArgument& argument =
-      is_list(op_, operand)
-          ? add_argument(operand, OARLOCK_LIST, {}, kNoShape)
-          : add_argument(operand, OARLOCK_TENSOR, views[0].dtype(), views[0].shape());
-  for (const MutableTensorView& view : views) {
-    if (const TensorView readable = view; is_row_major(readable)) {
-      add_part(argument, readable);
-    } else {
-      const Tensor stand_in(view.dtype(), view.shape(), device_);
-      add_part(argument, stand_ins_.emplace_back(stand_in, view).first);
-    }
-  }
-}
-
-void AbiCall::add_attributes() {
-  for (size_t place = 0; place < op_.attributes.size(); ++place) {
-    const AttributeSlot& slot = op_.attributes[place];
-    const bool is_weights = packed_compute_.index() != 0 && slot.name == "compute";
-    attributes_.add(
-        attribute_writer_.write(slot, is_weights ? packed_compute_ : given_.attributes[place]));
-  }
-}
-
-void AbiCall::finish() {
-  for (const auto& [written, wanted] : stand_ins_) {
-    copy_within_device(written, wanted);
-  }
-  RuledOutputs* ruled = kernel_call_->ruled;
-  const bool are_given = ruled != nullptr && !ruled->arrays.empty();
-  for (size_t place = 0; place < op_.outputs.size(); ++place) {
-    const Operand& operand = op_.outputs[place];
-    const std::optional<AnyArray>& array = made_[place].array;
-    if (ruled != nullptr ? !array : outputs[place].kind == OARLOCK_ABSENT && operand.like.empty()) {
-      fail<Error>(op_.name, "the kernel did not make ", operand.name, ", whose size is up to it");
-    }
-    if (are_given) {
-      write_into(op_.name, *array, ruled->arrays[place]);
-    } else if (ruled != nullptr) {
-      ruled->arrays.push_back(*array);
-    }
+    if (is_item) continue;
+    argument.dtype = to_abi(result.type.dtype);
+    argument.ndim = shape->size();
+    argument.shape = shape->begin();
   }
 }
 
 void AbiCall::scratch(OarlockDType type, int64_t count, const OarlockTensor** tensor) {
-  if (count < 0) fail(op_.name, "the kernel asks for ", count, " elements of scratch");
+  if (count < 0) fail(call_.op.name, "the kernel asks for ", count, " elements of scratch");
   // A task on another thread does not know the caller's stream.
   std::optional<Loan> callers;
-  if (kernel_call_ != nullptr && current_stream(device_) != stream) {
-    callers.emplace(device_, stream, nullptr);
+  if (!is_rule() && current_stream(call_.device) != stream) {
+    callers.emplace(call_.device, stream, nullptr);
   }
-  const Tensor memory(from_abi(op_.name, type), {count}, device_);
+  const Tensor memory(from_abi(call_.op.name, type), {count}, call_.device);
   const std::lock_guard lock(scratch_mutex_);
   auto& [kept, described] = scratch_.emplace_front(memory, OarlockTensor{});
   described = to_abi(kept);
@@ -260,75 +182,72 @@ void AbiCall::scratch(OarlockDType type, int64_t count, const OarlockTensor** te
 
 void AbiCall::plan(int32_t place, int32_t kind, const OarlockPlanner* planner, const void** found) {
   const bool is_input = place >= 0 && place < num_inputs;
-  const Input* input = is_input ? &given_.inputs[place] : nullptr;
+  const Input* input = is_input ? &call_.arguments.inputs[place] : nullptr;
   if (const auto* pattern = std::get_if<Pattern>(input)) {
-    *found = plan_of(*pattern, device_, kind, *planner);
+    *found = plan_of(*pattern, call_.device, kind, *planner);
   } else if (const auto* weight = std::get_if<PackedWeight>(input)) {
-    *found = plan_of(*weight, device_, kind, *planner);
+    *found = plan_of(*weight, call_.device, kind, *planner);
   } else {
-    fail(op_.name, "the kernel asks for a plan of what is no pattern or packed weight");
+    fail(call_.op.name, "the kernel asks for a plan of what is no pattern or packed weight");
   }
 }
 
+void AbiCall::use(const char* opt_in) {
+  if (!is_rule()) fail(call_.op.name, "the kernel names an opt-in, but only a rule may");
+  call_.use(text_or_empty(opt_in));
+}
+
 OarlockArgument& AbiCall::output_at(int32_t place) {
-  if (place < 0 || place >= num_outputs) fail(op_.name, "there is no output number ", place);
+  if (place < 0 || place >= num_outputs) fail(call_.op.name, "there is no output number ", place);
   return arguments_[num_inputs + place];
 }
 
 void AbiCall::make_output(int32_t place, OarlockDType type, int32_t rank, const int64_t* sizes) {
+  const std::string& who = call_.op.name;
   OarlockArgument& argument = output_at(place);
-  if (!op_.outputs[place].like.empty() || argument.kind != OARLOCK_ABSENT) {
-    fail(op_.name, argument.name, "'s shape is already settled");
+  if (call_.op.outputs[place].like >= 0 || argument.kind != OARLOCK_ABSENT) {
+    fail(who, argument.name, "'s shape is already settled");
   }
   if (rank < 0 || rank > kMaxRank) {
-    fail(op_.name, argument.name, " would have ", rank, " dimensions, above ", kMaxRank);
+    fail(who, argument.name, " would have ", rank, " dimensions, above ", kMaxRank);
   }
-  const size_t result = made_[place].first;
-  const TensorType& declared = output_types_[result];
-  const DType own = from_abi(op_.name, type);
+  Result& result = call_.result(argument.name);
+  const DType own = from_abi(who, type);
   const Dims shape(std::span(sizes, rank));
-  const bool is_rule = rule_types_ != nullptr;
-  const auto is_negative = [is_rule](int64_t size) { return size < (is_rule ? -1 : 0); };
-  if (!fits(shape, declared) || std::any_of(shape.begin(), shape.end(), is_negative)) {
-    fail(op_.name, argument.name, " would be ", shape, ", but must ",
-         fits(shape, declared) ? "have no negative size" : concat("be ", declared.shape));
+  const auto is_negative = [this](int64_t size) { return size < (is_rule() ? -1 : 0); };
+  if (!fits(shape, result.type) || std::ranges::any_of(shape, is_negative)) {
+    fail(who, argument.name, " would be ", shape, ", but must ",
+         fits(shape, result.type) ? "have no negative size" : concat("be ", result.type.shape));
   }
-  if (is_rule) {
-    const bool is_open = std::count(shape.begin(), shape.end(), -1) > 0;
-    rule_types_->outputs[result] = {.dtype = own, .shape = shape, .is_open = is_open};
-    argument.dtype = type;
-    argument.ndim = rank;
-    return;
+  if (!is_rule() && own != result.type.dtype) {
+    fail<TypeError>(who, argument.name, " would be ", own, ", but must be ", result.type.dtype);
   }
-  if (own != declared.dtype) {
-    fail<TypeError>(op_.name, argument.name, " would be ", own, ", but must be ", declared.dtype);
-  }
-  const Tensor& tensor = kernel_call_->open->tensors[result] = Tensor(own, shape, device_);
-  argument.kind = OARLOCK_TENSOR;
+  result.type = {.dtype = own, .shape = shape, .is_open = std::ranges::count(shape, -1) > 0};
+  argument.dtype = type;
   argument.ndim = rank;
-  argument.shape = tensor.shape().begin();
-  add_part(argument, tensor);
+  argument.shape = result.type.shape.begin();
+  if (is_rule()) return;
+  argument.kind = OARLOCK_TENSOR;
+  add_parts(argument, result.array.emplace(Tensor(own, shape, call_.device)));
 }
 
 void AbiCall::make_sparse_output(int32_t place, OarlockDType index_type, int64_t entries) {
+  const std::string& who = call_.op.name;
   OarlockArgument& argument = output_at(place);
-  const DType index = from_abi(op_.name, index_type);
+  const DType index = from_abi(who, index_type);
   if (argument.kind < OARLOCK_CSR || argument.num_parts > 0 ||
       (index != kInt32 && index != kInt64)) {
-    fail(op_.name, argument.name, " must be sparse, be made once, and have int32 or int64 indices");
+    fail(who, argument.name, " must be sparse, be made once, and have int32 or int64 indices");
   }
-  const TensorType& type = output_types_[place];
-  const Dims& shape = type.shape;
-  const Tensor indices(index, {entries}, device_);
-  const bool has_offsets = type.storage != Storage::kRowSparse;
-  const int64_t lines = type.storage == Storage::kCsc ? shape[1] : shape.size() == 1 ? 1 : shape[0];
-  add_sparse_parts(
-      argument,
-      made_[place].array.emplace(
-          type.storage, has_offsets ? Tensor(index, {lines + 1}, device_) : indices, indices,
-          Tensor(type.dtype, Dims{entries} + shape.slice(1, has_offsets ? 1 : shape.size()),
-                 device_),
-          shape));
+  Result& result = call_.result(argument.name);
+  const auto& [type, shape, storage, is_open] = result.type;
+  const bool has_offsets = storage != Storage::kRowSparse;
+  const int64_t lines = storage == Storage::kCsc ? shape[1] : shape.size() == 1 ? 1 : shape[0];
+  const Tensor indices(index, {entries}, call_.device);
+  const Tensor offsets = has_offsets ? Tensor(index, {lines + 1}, call_.device) : indices;
+  const Tensor values(type, Dims{entries} + shape.slice(1, has_offsets ? 1 : shape.size()),
+                      call_.device);
+  add_parts(argument, result.array.emplace(storage, offsets, indices, values, shape));
 }
 
 }  // namespace oarlock::plugins

@@ -5,12 +5,11 @@
 #include <cstring>
 #include <utility>
 
-#include "backends/builtins.h"
 #include "base/message.h"
-#include "core/contract.h"
+#include "ops/kit/request.h"
+#include "plugins/builtins.h"
 #include "plugins/calls.h"
 #include "plugins/driver.h"
-#include "plugins/validation.h"
 #include "plugins/values.h"
 
 namespace oarlock::plugins {
@@ -28,41 +27,17 @@ Struct whole(std::string_view who, const Struct* given, size_t first_size = size
   return own;
 }
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
-void read_shape(std::string_view text, Operand& operand) {
-  text = trimmed(text);
-  if (text.starts_with('[') && text.ends_with(']')) text = trimmed(text.substr(1, text.size() - 2));
-  operand.any_shape = text == "*";
-  if (operand.any_shape || text.empty()) return;
-  for (size_t first = 0; first <= text.size();) {
-    const size_t end = std::min(text.find(',', first), text.size());
-    const std::string_view dim = trimmed(text.substr(first, end - first));
-    if (first == 0 && dim == "...") {
-      operand.stacked = true;
-    } else {
-      operand.dims.emplace_back(dim);
-    }
-    first = end + 1;
-  }
-}
-
-Operand read_operand(std::string_view op, const OarlockOperand& given) {
-  Operand operand{.name = text_or_empty(given.name), .dims = {}, .like = text_or_empty(given.like)};
-  if (!operand.like.empty()) return operand;
-  if (given.shape == nullptr) fail(op, operand.name, " has no shape");
+Operand read_operand(const Contract& op, const OarlockOperand& given) {
+  Operand operand{{text_or_empty(given.name)}};
+  operand.model_name = text_or_empty(given.like);
+  if (!operand.model_name.empty()) return operand;
+  if (given.shape == nullptr) fail(op.name, operand.name, " has no shape");
   read_shape(given.shape, operand);
-  if (given.dtype.bits != 0) {
-    operand.kind = Operand::Kind::kFixed;
-    operand.dtype = from_abi(op, given.dtype);
-  }
+  if (given.dtype.bits != 0) operand.dtype = from_abi(op.name, given.dtype);
   return operand;
 }
 
-void add_to(std::vector<Backend>& backends, Device::Kind device, Kernel kernel) {
+Kernel& add_to(std::vector<Backend>& backends, Device::Kind device, Kernel kernel) {
   auto backend = std::find_if(backends.begin(), backends.end(),
                               [device](const Backend& each) { return each.device == device; });
   if (backend == backends.end()) backend = backends.insert(backend, {"", device, {}});
@@ -71,87 +46,114 @@ void add_to(std::vector<Backend>& backends, Device::Kind device, Kernel kernel) 
       fail(kernel.op, "there are two kernels for ", kernel.dtype, " on ", kind_name(device));
     }
   }
-  backend->kernels.push_back(std::move(kernel));
+  return backend->kernels.emplace_back(std::move(kernel));
 }
 
 }  // namespace
 
-Operator& Definitions::find(const char* name) {
+Contract& Definitions::find(const char* name) {
   const std::optional<size_t> place = place_of(operators_, text_or_empty(name));
-  if (!place)
+  if (!place) {
     fail(text_or_empty(name), "the operator must be defined before anything is added to it");
+  }
   return operators_[*place];
 }
 
 void Definitions::add_operator(const char* name, const char* doc) {
   if (place_of(operators_, text_or_empty(name))) fail(name, "the operator is defined twice");
-  Operator& op = operators_.emplace_back();
-  op.name = text_or_empty(name);
-  op.doc = text_or_empty(doc);
+  declared_ = nullptr;
+  operators_.push_back({text_or_empty(name), text_or_empty(doc)});
 }
 
 void Definitions::add_input(const char* op, const OarlockOperand* input) {
-  Operator& own = find(op);
-  Operand operand = read_operand(op, whole(op, input));
-  operand.optional = (input->flags & OARLOCK_OPERAND_OPTIONAL) != 0;
-  operand.is_list = (input->flags & OARLOCK_OPERAND_LIST) != 0;
-  if (!operand.like.empty()) {
-    const Operand& model = own.inputs[model_of(own, operand)];
-    operand.kind = model.kind;
-    operand.dtype = model.dtype;
-    operand.is_list = model.is_list;
-    operand.any_shape = true;
-  }
-  own.inputs.push_back(std::move(operand));
+  Contract& own = find(op);
+  declared_ = &own.inputs.emplace_back(read_operand(own, whole(op, input)));
+  declared_->traits = input->flags & (trait::kOptional | trait::kList);
 }
 
 void Definitions::add_output(const char* op, const OarlockOperand* output) {
-  std::vector<Operand>& outputs = find(op).outputs;
-  outputs.push_back(read_operand(op, whole(op, output)));
+  Contract& own = find(op);
+  declared_ = &own.outputs.emplace_back(read_operand(own, whole(op, output)));
 }
 
 void Definitions::add_attribute(const char* op, const OarlockAttribute* attribute) {
   std::vector<AttributeSlot>& attributes = find(op).attributes;
-  attributes.push_back(from_abi(op, *attribute));
+  declared_ = &attributes.emplace_back(from_abi(op, *attribute));
+}
+
+void Definitions::set_traits(const char* op, uint32_t traits) {
+  if (declared_ == nullptr) fail(find(op).name, "traits must follow what they are for");
+  declared_->traits |= traits;
+}
+
+void Definitions::describe_size(const char* op, const char* size, const char* meaning,
+                                int64_t limit) {
+  find(op).dimensions.push_back({text_or_empty(size), text_or_empty(meaning), limit});
+}
+
+void Definitions::add_choice(const char* op, const char* attribute, const char* value) {
+  std::vector<AttributeSlot>& slots = find(op).attributes;
+  const std::optional<size_t> place = place_of(slots, text_or_empty(attribute));
+  if (!place || slots[*place].kind != AttributeSlot::Kind::kText) {
+    fail(op, text_or_empty(attribute), " has choices, but is no earlier attribute of text");
+  }
+  slots[*place].choices.emplace_back(text_or_empty(value));
+}
+
+void Definitions::add_opt_in(const char* op, const char* opt_in, const char* meaning,
+                             int32_t is_permission) {
+  find(op).opt_ins.push_back({text_or_empty(opt_in), text_or_empty(meaning), is_permission != 0});
 }
 
 void Definitions::set_rule(const char* op, OarlockFunction rule, void* context) {
-  Operator& own = find(op);
-  if (rule == nullptr || own.refine) fail(op, "the rule is null, or is not the only one");
-  own.refine = [rule, context](const Operator& self, const Arguments& arguments, Device device,
-                               CallTypes& types) {
-    AbiCall(self, arguments, device, types).run(rule, context);
-  };
+  Contract& own = find(op);
+  if (rule == nullptr || own.rule) fail(op, "the rule is null, or is not the only one");
+  own.rule = [=](Call& call) { AbiCall(call, AbiCall::For::kRule).run(rule, context); };
+  own.has_foreign_rule = true;
 }
 
 void Definitions::set_backward(const char* op, const char* backward) {
-  find(op).backward = text_or_empty(backward);
+  find(op).backward.op = text_or_empty(backward);
+}
+
+void Definitions::set_forward_mode(const char* op, const char* forward_mode) {
+  find(op).forward_mode.op = text_or_empty(forward_mode);
+}
+
+void Definitions::add_formula(const char* op, const char* derivative, const char* formula) {
+  find(op).formulas.emplace_back(text_or_empty(derivative), text_or_empty(formula));
 }
 
 void Definitions::add_kernel(const char* op, const OarlockKernel* kernel) {
+  using enum AbiCall::For;
+  kernel_ = nullptr;
   const std::string name = text_or_empty(op);
   const OarlockKernel table = whole(name, kernel);
   if (table.run == nullptr) fail(name, "a kernel's function is null");
   const DType dtype = from_abi(name, table.dtype);
   const auto device = static_cast<Device::Kind>(table.device_type);
-  Kernel made{name, dtype, [table, dtype](const KernelCall& call) {
-                const bool takes_strides = (table.flags & OARLOCK_KERNEL_STRIDED) != 0;
-                AbiCall(call, dtype, takes_strides).run(table.run, table.context);
-              }};
+  const AbiCall::For whom = (table.flags & OARLOCK_KERNEL_STRIDED) != 0 ? kStridedKernel : kKernel;
+  Kernel made{name, dtype, [=](Call& call) { AbiCall(call, whom).run(table.run, table.context); }};
 
-  const std::vector<Operator>& builtins = registry().operators();
-  const std::optional<size_t> builtin = place_of(builtins, name);
+  const std::optional<size_t> builtin = place_of(builtin_operators(), name);
   if (!builtin || place_of(operators_, name)) {
     std::vector<DType>& dtypes = find(op).dtypes;
-    if (std::count(dtypes.begin(), dtypes.end(), dtype) == 0) dtypes.push_back(dtype);
-    return add_to(own_backends_, device, std::move(made));
+    if (std::ranges::count(dtypes, dtype) == 0) dtypes.push_back(dtype);
+    kernel_ = &add_to(own_backends_, device, std::move(made));
+    return;
   }
-  const std::vector<DType>& dtypes = builtins[*builtin].dtypes;
+  const std::vector<DType>& dtypes = builtin_operators()[*builtin].contract->dtypes;
   if (device == Device::Kind::kCpu) fail(name, "a built-in operator takes no kernels for the CPU");
-  if (std::count(dtypes.begin(), dtypes.end(), dtype) == 0) {
+  if (std::ranges::count(dtypes, dtype) == 0) {
     fail(name, "a kernel is for ", dtype, ", but must be for ", join(dtypes, " or "));
   }
-  add_to(builtin_backends_, device, std::move(made));
+  kernel_ = &add_to(builtin_backends_, device, std::move(made));
+}
+
+// A name that the operator lacks is let through, as the library may know a later one.
+void Definitions::accept(const char* opt_in) {
+  if (kernel_ == nullptr) fail("accept", "an opt-in must follow the kernel that accepts it");
+  kernel_->accepts.emplace_back(text_or_empty(opt_in));
 }
 
 void Definitions::add_driver(const OarlockDriver* driver) {
@@ -159,13 +161,21 @@ void Definitions::add_driver(const OarlockDriver* driver) {
       make_driver(whole("add_driver", driver, offsetof(OarlockDriver, make_current))));
 }
 
+std::vector<Operator> Definitions::take_operators() {
+  std::ranges::for_each(operators_, resolve);
+  for (Contract& op : operators_) {
+    resolve_derivatives(op, operators_);
+  }
+  std::vector<Operator> resolved;
+  for (Contract& op : operators_) {
+    Operator& added = resolved.emplace_back(Operator{op.name, nullptr});
+    added.contract = std::make_shared<Contract>(std::move(op));
+  }
+  return resolved;
+}
+
 Registry Definitions::install() && {
-  for (Operator& op : operators_) {
-    complete_and_validate(op);
-  }
-  for (const Operator& op : operators_) {
-    validate_backward(op, operators_);
-  }
+  std::vector<Operator> operators = take_operators();
   for (std::unique_ptr<const Driver>& driver : drivers_) {
     oarlock::add_driver(std::move(driver));
   }
@@ -176,7 +186,7 @@ Registry Definitions::install() && {
     backend.name = kind_name(backend.device);
     add_backend(std::move(backend));
   }
-  return {std::move(operators_), std::move(own_backends_)};
+  return {std::move(operators), std::move(own_backends_)};
 }
 
 }  // namespace oarlock::plugins

@@ -1,7 +1,7 @@
 #include "plugins/driver.h"
 
 #include "base/message.h"
-#include "core/sizes.h"
+#include "core/expression.h"
 #include "plugins/errors.h"
 #include "plugins/host.h"
 #include "plugins/values.h"

@@ -84,7 +84,15 @@ const OarlockHost& host() {
       .make_output = during<&AbiCall::make_output>,
       .make_sparse_output = during<&AbiCall::make_sparse_output>,
       .plan = during<&AbiCall::plan>,
-      .invert = invert_for_kernel};
+      .invert = invert_for_kernel,
+      .use = during<&AbiCall::use>,
+      .set_traits = defining<&Definitions::set_traits>,
+      .describe_size = defining<&Definitions::describe_size>,
+      .add_choice = defining<&Definitions::add_choice>,
+      .add_opt_in = defining<&Definitions::add_opt_in>,
+      .accept = defining<&Definitions::accept>,
+      .set_forward_mode = defining<&Definitions::set_forward_mode>,
+      .add_formula = defining<&Definitions::add_formula>};
   return kHost;
 }
 

@@ -55,19 +55,18 @@ AttributeSlot from_abi(std::string_view who, const OarlockAttribute& attribute) 
   if (!required && attribute.is_list == 0 && attribute.count != 1) {
     fail(who, "the attribute ", name, " has ", attribute.count, " defaults, but must have one");
   }
-  return {.name = name,
-          .kind = kKinds[attribute.type],
-          .is_list = attribute.is_list != 0,
-          .required = required,
-          .fallback = required ? Attribute() : kReaders[attribute.type](attribute)};
+  const uint32_t traits =
+      (required ? 0U : trait::kOptional) | (attribute.is_list != 0 ? trait::kList : 0U);
+  return {{name, traits},
+          kKinds[attribute.type],
+          required ? Attribute() : kReaders[attribute.type](attribute)};
 }
 
 OarlockAttribute AttributeWriter::write(const AttributeSlot& slot, const Attribute& value) {
   constexpr std::array kTypes{OARLOCK_ATTRIBUTE_FLOAT, OARLOCK_ATTRIBUTE_STRING,
-                              OARLOCK_ATTRIBUTE_FLOAT, OARLOCK_ATTRIBUTE_BOOL,
-                              OARLOCK_ATTRIBUTE_INT};
-  OarlockAttribute written{slot.name.c_str(), kTypes.at(static_cast<size_t>(slot.kind)),
-                           slot.is_list ? 1 : 0, -1, nullptr};
+                              OARLOCK_ATTRIBUTE_BOOL, OARLOCK_ATTRIBUTE_INT};
+  OarlockAttribute written{slot.name.c_str(), kTypes.at(static_cast<size_t>(slot.kind) - 1),
+                           slot.is(trait::kList) ? 1 : 0, -1, nullptr};
   const auto point_to = [&]<class T>(auto first, auto last, std::type_identity<T>) {
     written.count = last - first;
     if constexpr (std::is_same_v<T, bool>) {

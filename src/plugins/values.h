@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/contract.h"
 #include "oarlock/abi.h"
-#include "oarlock/operator.h"
 
 namespace oarlock::plugins {
 

@@ -3,9 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE
-  arrays.cc devices.cc dlpack.cc frameworks.cc gil.cc module.cc narrowing.cc numpy.cc operators.cc
-  packed_weight.cc pattern.cc plain_arguments.cc prepared_call.cc sparse.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 oarlock_set_options(_core)
 oarlock_merge_sources(_core)
 target_link_libraries(_core PRIVATE oarlock Python::NumPy)

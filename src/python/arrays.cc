@@ -1,21 +1,66 @@
 #include "python/arrays.h"
 
-#include <algorithm>
-#include <array>
+#include <nanobind/stl/complex.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/message.h"
+#include "core/drivers.h"
+#include "oarlock/device.h"
+#include "python/dlpack.h"
 
 namespace oarlock::python {
+namespace {
 
-TensorView view_of(const InputArray& array) {
-  return {array.data(),
-          0,
-          Device{static_cast<Device::Kind>(array.device_type()), array.device_id()},
-          DType{static_cast<DType::Kind>(array.dtype().code), array.dtype().bits},
-          Dims(std::span(array.shape_ptr(), array.ndim())),
-          Dims(std::span(array.stride_ptr(), array.ndim()))};
+std::optional<AnyArray> read_number(nb::handle value) {
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (PyFloat_CheckExact(value.ptr())) return nb::cast<double>(value);
+  if (PyComplex_CheckExact(value.ptr())) return nb::cast<std::complex<double>>(value);
+  if (!PyLong_CheckExact(value.ptr())) return std::nullopt;
+  if (int64_t whole = 0; nb::try_cast(value, whole)) return whole;
+  if (uint64_t whole = 0; nb::try_cast(value, whole)) return whole;
+  return std::nullopt;
 }
 
-nb::object to_python(const Tensor& tensor) {
-  return tensor.device().is_cpu() ? to_numpy(tensor) : nb::cast(tensor, nb::rv_policy::copy);
+nb::object elements_to_python(const Elements& elements, Form form) {
+  if (form == Form::kArray || !elements.device().is_cpu()) return nb::cast(as_tensor(elements));
+  // What is still the caller's memory is copied, so that every result owns its arrays.
+  if (elements.owner() == nullptr) return elements_to_python(to_device(elements, {}), form);
+  return form == Form::kNumpy ? to_numpy(elements, *elements.owner()) : to_capsule(elements);
+}
+
+}  // namespace
+
+std::optional<Elements> read_elements(std::string_view who, std::string_view name,
+                                      nb::handle value) {
+  if (is_numpy(value)) return view_of_numpy(value);
+  if (PyCapsule_CheckExact(value.ptr())) return view_of_capsule(who, name, value);
+  if (nb::isinstance<Tensor>(value)) return nb::cast<const Tensor&>(value);
+  return std::nullopt;
+}
+
+std::optional<AnyArray> read_array(std::string_view who, std::string_view name, nb::handle value) {
+  if (!PyTuple_Check(value.ptr()) || !nb::hasattr(value, "storage")) {
+    std::optional<Elements> dense = read_elements(who, name, value);
+    return dense ? AnyArray(*std::move(dense)) : read_number(value);
+  }
+  const auto part = [&](int place) { return require_array(who, name, value[place]).values(); };
+  return AnyArray(static_cast<Storage>(nb::cast<int>(value[0])), part(1), part(2), part(3),
+                  Dims(nb::cast<std::vector<int64_t>>(value[4])));
+}
+
+AnyArray require_array(std::string_view who, std::string_view name, nb::handle value) {
+  std::optional<AnyArray> array = read_array(who, name, value);
+  if (!array) fail<TypeError>(who, name, " cannot be read as an array of aligned numbers");
+  return *std::move(array);
+}
+
+nb::object to_python(const AnyArray& array, Form form) {
+  if (!array.is_sparse()) return elements_to_python(array.values(), form);
+  const bool has_offsets = array.storage() != Storage::kRowSparse;
+  return nb::make_tuple(static_cast<int>(array.storage()),
+                        elements_to_python(has_offsets ? array.offsets() : array.indices(), form),
+                        elements_to_python(array.indices(), form),
+                        elements_to_python(array.values(), form), to_tuple(array.shape()));
 }
 
 nb::tuple to_tuple(const Dims& shape) {
@@ -24,22 +69,6 @@ nb::tuple to_tuple(const Dims& shape) {
     sizes.append(size);
   }
   return nb::tuple(sizes);
-}
-
-nb::ndarray<nb::array_api> to_exchange(const Tensor& tensor) {
-  std::array<size_t, kMaxRank> shape{};
-  std::copy(tensor.shape().begin(), tensor.shape().end(), shape.begin());
-  const nb::capsule owner(new Tensor(tensor),
-                          [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
-  const nb::dlpack::dtype dtype{static_cast<uint8_t>(tensor.dtype().kind), tensor.dtype().bits, 1};
-  return {tensor.handle(),
-          static_cast<size_t>(tensor.rank()),
-          shape.data(),
-          owner,
-          tensor.strides().begin(),
-          dtype,
-          static_cast<int>(tensor.device().kind),
-          tensor.device().index};
 }
 
 }  // namespace oarlock::python

@@ -15,6 +15,7 @@
 #include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
+#include "python/dlpack.h"
 #include "python/gil.h"
 
 namespace oarlock::python {
@@ -29,14 +30,23 @@ It has `shape`, `dtype`, `device`, `ndim`, `size` and DLPack. Operators take it 
 False
 )";
 
-nb::object export_dlpack(const Tensor& tensor, const nb::kwargs& options) {
-  // Whatever the consumer's stream is, the work is then done.
-  without_gil([&] { synchronize(tensor.device()); });
-  nb::dict passed;
-  for (const auto [name, value] : options) {
-    if (!name.equal(nb::str("stream"))) passed[name] = value;
+nb::tuple dlpack_device(const Tensor& tensor) {
+  return nb::make_tuple(static_cast<int>(tensor.device().kind), tensor.device().index);
+}
+
+nb::object export_dlpack(const Tensor& tensor, nb::handle /*stream*/, nb::handle max_version,
+                         nb::handle device, nb::handle copy) {
+  if (!device.is_none() && !nb::tuple(device).equal(dlpack_device(tensor))) {
+    throw nb::buffer_error("Array: it is copied to another device only by to_device");
   }
-  return nb::cast(to_exchange(tensor)).attr("__dlpack__")(**passed);
+  const bool copies = copy.is(nb::bool_(true));
+  const Tensor own = without_gil([&] {
+    Tensor ready = copies ? to_device(tensor, tensor.device()) : tensor;
+    // Whatever the consumer's stream is, the work is then done.
+    synchronize(tensor.device());
+    return ready;
+  });
+  return to_capsule(own, !max_version.is_none() && nb::cast<int>(max_version[0]) >= 1);
 }
 
 void bind_array(nb::module_& module) {
@@ -60,10 +70,10 @@ void bind_array(nb::module_& module) {
   });
   type.def("__array__", refuse_copy);
   type.def("__reduce_ex__", refuse_copy);
-  type.def("__dlpack__", export_dlpack);
-  type.def("__dlpack_device__", [](Self self) {
-    return nb::make_tuple(static_cast<int>(self.device().kind), self.device().index);
-  });
+  const auto option = [](const char* name) { return nb::arg(name) = nb::none(); };
+  type.def("__dlpack__", export_dlpack, nb::kw_only(), option("stream"), option("max_version"),
+           option("dl_device"), option("copy"));
+  type.def("__dlpack_device__", dlpack_device);
 }
 
 std::map<std::string, std::vector<std::string>> backends_by_device() {
@@ -87,7 +97,7 @@ nb::list check_device(std::string_view name) {
   for (const CheckResult& result :
        without_gil([&] { return check_backends(backends, device.index); })) {
     rows.append(nb::make_tuple(result.op, to_string(result.dtype), result.backend, result.cases,
-                               result.worst_error, result.failure));
+                               result.worst_error, result.failure, result.declined));
   }
   return rows;
 }

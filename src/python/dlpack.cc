@@ -17,19 +17,24 @@ namespace nb = nanobind;
 
 namespace {
 
-// The form with no version, which every framework makes fastest. It has no read-only flag, and
-// needs none: what comes in is only read, and what goes out may be written.
-constexpr const char* kCapsuleName = "dltensor";
+struct VersionedTensor {
+  static constexpr const char* kCapsuleName = "dltensor_versioned";
+  static constexpr uint64_t kReadOnly = 1;
 
-struct ManagedTensor {
-  OarlockTensor tensor;
+  uint32_t major = 1;
+  uint32_t minor = 0;
   void* context;
-  void (*release)(ManagedTensor*);
+  void (*release)(VersionedTensor*);
+  uint64_t flags = 0;
+  OarlockTensor tensor;
 };
 
-struct ExportedTensor {
-  Tensor owner;
-  ManagedTensor managed{};
+struct UnversionedTensor {
+  static constexpr const char* kCapsuleName = "dltensor";
+
+  OarlockTensor tensor;
+  void* context;
+  void (*release)(UnversionedTensor*);
 };
 
 constexpr std::array kNumberTypes{kFloat32,
@@ -48,11 +53,27 @@ constexpr std::array kNumberTypes{kFloat32,
                                   dtype_of<uint32_t>(),
                                   dtype_of<uint64_t>()};
 
-/// A consumer renames the capsule, and then releases the tensor itself.
-void release_unless_taken(PyObject* capsule) {
-  if (PyCapsule_IsValid(capsule, kCapsuleName) == 0) return;
-  auto* managed = static_cast<ManagedTensor*>(PyCapsule_GetPointer(capsule, kCapsuleName));
-  managed->release(managed);
+/// Null if the capsule is of another form, or a consumer has renamed it to take its tensor.
+template <class Managed>
+Managed* opened(PyObject* capsule) {
+  if (PyCapsule_IsValid(capsule, Managed::kCapsuleName) == 0) return nullptr;
+  return static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kCapsuleName));
+}
+
+template <class Managed>
+nb::object exported(const Elements& elements) {
+  using Kept = std::pair<Elements, Managed>;
+  auto kept = std::make_unique<Kept>(elements, Managed{});
+  Managed& managed = kept->second;
+  managed.tensor = plugins::to_abi(kept->first);
+  managed.context = kept.get();
+  managed.release = [](Managed* self) { delete static_cast<Kept*>(self->context); };
+  nb::object capsule = nb::steal(PyCapsule_New(&managed, Managed::kCapsuleName, [](PyObject* own) {
+    if (auto* untaken = opened<Managed>(own)) untaken->release(untaken);
+  }));
+  if (!capsule) nb::raise_python_error();
+  std::ignore = kept.release();
+  return capsule;
 }
 
 Device device_of(std::string_view who, std::string_view name, OarlockDevice given) {
@@ -72,11 +93,12 @@ Device device_of(std::string_view who, std::string_view name, OarlockDevice give
 
 }  // namespace
 
-std::optional<TensorView> view_of_capsule(std::string_view who, std::string_view name,
-                                          nb::handle value) {
-  if (PyCapsule_IsValid(value.ptr(), kCapsuleName) == 0) return std::nullopt;
-  const OarlockTensor& given =
-      static_cast<ManagedTensor*>(PyCapsule_GetPointer(value.ptr(), kCapsuleName))->tensor;
+std::optional<Elements> view_of_capsule(std::string_view who, std::string_view name,
+                                        nb::handle value) {
+  const auto* versioned = opened<VersionedTensor>(value.ptr());
+  const auto* plain = versioned != nullptr ? nullptr : opened<UnversionedTensor>(value.ptr());
+  if (versioned != nullptr ? versioned->major != 1 : plain == nullptr) return std::nullopt;
+  const OarlockTensor& given = versioned != nullptr ? versioned->tensor : plain->tensor;
   const DType dtype{static_cast<DType::Kind>(given.dtype.code), given.dtype.bits};
   if (given.ndim > kMaxRank || given.dtype.lanes != 1 ||
       std::find(kNumberTypes.begin(), kNumberTypes.end(), dtype) == kNumberTypes.end() ||
@@ -89,25 +111,17 @@ std::optional<TensorView> view_of_capsule(std::string_view who, std::string_view
     fail<TypeError>(who, name, " is ", shape, ", but its DLPack data pointer is null; it must be ",
                     "a plain array with memory of its own, and not one that wraps another");
   }
-  return TensorView(given.data, static_cast<int64_t>(given.byte_offset),
-                    device_of(who, name, given.device), dtype, shape,
-                    given.strides != nullptr ? Dims(std::span(given.strides, given.ndim))
-                                             : row_major_strides(shape));
+  const MutableTensorView view(given.data, static_cast<int64_t>(given.byte_offset),
+                               device_of(who, name, given.device), dtype, shape,
+                               given.strides != nullptr ? Dims(std::span(given.strides, given.ndim))
+                                                        : row_major_strides(shape));
+  const bool is_read_only =
+      versioned != nullptr && (versioned->flags & VersionedTensor::kReadOnly) != 0;
+  return is_read_only ? Elements(TensorView(view)) : Elements(view);
 }
 
-nb::object to_capsule(const Tensor& tensor) {
-  auto exported = std::make_unique<ExportedTensor>(ExportedTensor{tensor});
-  const Tensor& owner = exported->owner;
-  exported->managed = {
-      .tensor = {owner.handle(), plugins::to_abi(owner.device()), owner.rank(),
-                 plugins::to_abi(owner.dtype()), owner.shape().begin(), owner.strides().begin(), 0},
-      .context = exported.get(),
-      .release = [](ManagedTensor* self) { delete static_cast<ExportedTensor*>(self->context); }};
-  nb::object capsule =
-      nb::steal(PyCapsule_New(&exported->managed, kCapsuleName, release_unless_taken));
-  if (!capsule) nb::raise_python_error();
-  std::ignore = exported.release();
-  return capsule;
+nb::object to_capsule(const Elements& elements, bool has_version) {
+  return has_version ? exported<VersionedTensor>(elements) : exported<UnversionedTensor>(elements);
 }
 
 std::optional<DType> dtype_named(std::string_view name) {

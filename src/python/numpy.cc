@@ -76,32 +76,6 @@ PyArray_Descr* descriptor_of(DType dtype) {
   return type;
 }
 
-std::optional<Elements> view_of_numpy(PyArrayObject* array) {
-  const std::optional<DType::Kind> kind = kind_of(array);
-  const int rank = PyArray_NDIM(array);
-  if (!kind || rank > kMaxRank || !PyArray_ISNOTSWAPPED(array) || !PyArray_ISALIGNED(array)) {
-    return std::nullopt;
-  }
-  const auto item = static_cast<size_t>(PyArray_ITEMSIZE(array));
-  Dims shape;
-  Dims strides;
-  for (int axis = 0; axis < rank; ++axis) {
-    const npy_intp stride = PyArray_STRIDE(array, axis);
-    // A complex field of records is aligned at half an item.
-    if (PyArray_DIM(array, axis) > 1 && (stride & (item - 1)) != 0) return std::nullopt;
-    shape.push_back(PyArray_DIM(array, axis));
-    strides.push_back(stride >> std::countr_zero(item));
-  }
-  const DType dtype{*kind, static_cast<uint8_t>(8 * item)};
-  void* data = PyArray_DATA(array);
-  // NumPy warns of a write to some arrays that it calls writable, such as broadcast ones.
-  constexpr int kWarnsOnWrite = std::numeric_limits<int>::min();
-  if ((PyArray_FLAGS(array) & (NPY_ARRAY_WRITEABLE | kWarnsOnWrite)) == NPY_ARRAY_WRITEABLE) {
-    return MutableTensorView(data, 0, {}, dtype, shape, strides);
-  }
-  return TensorView(data, 0, {}, dtype, shape, strides);
-}
-
 template <class View>
 nb::object wrap_in_numpy(const void* data, const View& view, int flags, nb::object owner) {
   std::array<npy_intp, kMaxRank> shape;
@@ -136,16 +110,40 @@ void import_numpy() {
   if (PyArray_ImportNumPyAPI() != 0) nb::raise_python_error();
 }
 
+bool is_numpy(nb::handle value) {
+  return PyArray_Check(value.ptr());
+}
+
 bool is_plain_numpy(nb::handle value) {
   return PyArray_CheckExact(value.ptr());
 }
 
-std::optional<Elements> HeldArrays::view(nb::handle array) {
-  (first_ ? others_.emplace_back() : first_) = nb::borrow(array);
-  if (PyArray_Check(array.ptr()))
-    return view_of_numpy(reinterpret_cast<PyArrayObject*>(array.ptr()));
-  if (nb::isinstance<Tensor>(array)) return nb::cast<const Tensor&>(array);
-  return std::nullopt;
+std::optional<Elements> view_of_numpy(nb::handle value) {
+  if (!is_numpy(value)) return std::nullopt;
+  auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
+  const std::optional<DType::Kind> kind = kind_of(array);
+  const int rank = PyArray_NDIM(array);
+  if (!kind || rank > kMaxRank || !PyArray_ISNOTSWAPPED(array) || !PyArray_ISALIGNED(array)) {
+    return std::nullopt;
+  }
+  const auto item = static_cast<size_t>(PyArray_ITEMSIZE(array));
+  Dims shape;
+  Dims strides;
+  for (int axis = 0; axis < rank; ++axis) {
+    const npy_intp stride = PyArray_STRIDE(array, axis);
+    // A complex field of records is aligned at half an item.
+    if (PyArray_DIM(array, axis) > 1 && (stride & (item - 1)) != 0) return std::nullopt;
+    shape.push_back(PyArray_DIM(array, axis));
+    strides.push_back(stride >> std::countr_zero(item));
+  }
+  const DType dtype{*kind, static_cast<uint8_t>(8 * item)};
+  void* data = PyArray_DATA(array);
+  // NumPy warns of a write to some arrays that it calls writable, such as broadcast ones.
+  constexpr int kWarnsOnWrite = std::numeric_limits<int>::min();
+  if ((PyArray_FLAGS(array) & (NPY_ARRAY_WRITEABLE | kWarnsOnWrite)) == NPY_ARRAY_WRITEABLE) {
+    return MutableTensorView(data, 0, {}, dtype, shape, strides);
+  }
+  return TensorView(data, 0, {}, dtype, shape, strides);
 }
 
 nb::object to_numpy(const TensorView& elements, const Tensor& tensor) {

@@ -5,7 +5,6 @@
 #include <nanobind/nanobind.h>
 
 #include <optional>
-#include <vector>
 
 #include "oarlock/any_array.h"
 
@@ -14,20 +13,13 @@ namespace oarlock::python {
 /// Before any of the rest.
 void import_numpy();
 
-/// Whether it is an ndarray, and of no subclass.
+bool is_numpy(nanobind::handle value);
+
+/// Whether it is of no subclass, too.
 bool is_plain_numpy(nanobind::handle value);
 
-/// It keeps the arrays alive, and must be destroyed with the GIL held.
-class HeldArrays {
- public:
-  /// Nothing, unless `array` is our own, or is NumPy's and holds aligned numbers in the machine's
-  /// byte order.
-  std::optional<Elements> view(nanobind::handle array);
-
- private:
-  nanobind::object first_;
-  std::vector<nanobind::object> others_;
-};
+/// Nothing, unless it is an ndarray of aligned numbers in the machine's byte order.
+std::optional<Elements> view_of_numpy(nanobind::handle value);
 
 /// Elements that start where `tensor` does.
 nanobind::object to_numpy(const TensorView& elements, const Tensor& tensor);

@@ -1,105 +1,115 @@
-// One binding for all the operators whose dimensions have names.
+// One binding for every operator: calling it, and what its definition says.
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <array>
-#include <string>
-#include <vector>
 
 #include "base/message.h"
-#include "core/contract.h"
+#include "core/call.h"
+#include "core/drivers.h"
+#include "core/layout.h"
 #include "oarlock/library.h"
-#include "oarlock/registry.h"
+#include "ops/kit/request.h"
+#include "python/arguments.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
-#include "python/bound_operator.h"
 #include "python/gil.h"
-#include "python/plain_arguments.h"
 
 namespace oarlock::python {
 namespace {
 
-nb::object result_of(const Operator& op, const Arguments& arguments, const Operand& output,
-                     const Tensor*& next) {
-  const size_t count = tensor_count(op, arguments, output);
-  if (output.like.empty() ||
-      !std::holds_alternative<TensorList>(arguments.inputs[model_of(op, output)])) {
-    return count == 0 ? nb::none() : to_python(*next++);
+/// A value for each output: None if it is absent or unwanted, and a list if it is like one.
+nb::object results_of(const Call& call, Form form) {
+  const auto is_sparse = [](const Input& input) {
+    return std::holds_alternative<AnyArray>(input) && std::get<AnyArray>(input).is_sparse();
+  };
+  // What a compiler could have traced is row-major, as it was told.
+  const bool keeps_layout =
+      form == Form::kNumpy || std::ranges::any_of(call.arguments.inputs, is_sparse);
+  nb::object values = nb::steal(PyTuple_New(std::ssize(call.op.outputs)));
+  if (!values) nb::raise_python_error();
+  auto result = call.results.begin();
+  for (int place = 0; const Operand& output : call.op.outputs) {
+    const bool is_list = output.like >= 0 && call.arguments.inputs[output.like].index() != 0 &&
+                         output.is(trait::kList) &&
+                         !std::ranges::count(call.arguments.unwanted, output.name);
+    nb::object value = is_list ? nb::object(nb::list()) : nb::none();
+    for (; result != call.results.end() && result->operand == &output; ++result) {
+      if (!result->is_wanted) continue;
+      const AnyArray& array = *result->array;
+      const bool is_ready = keeps_layout || is_row_major(array.values());
+      nb::object item =
+          is_ready ? to_python(array, form) : to_python(as_tensor(array.values()), form);
+      is_list ? nb::borrow<nb::list>(value).append(item) : void(value = std::move(item));
+    }
+    PyTuple_SET_ITEM(values.ptr(), place++, value.release().ptr());
   }
-  nb::list items;
-  for (size_t item = 0; item < count; ++item) {
-    items.append(to_python(*next++));
-  }
-  return items;
+  return values;
 }
 
-/// The outputs, or None if an argument has to be converted first.
-nb::object call(BoundOperator bound, const nb::tuple& values) {
-  const Operator& op = *bound.op;
-  PlainArguments arguments;
-  if (!arguments.read(op, values)) return nb::none();
-  const std::vector<Tensor> outputs =
-      without_gil([&] { return bound.registry->call(op.name, arguments.get()); });
-  nb::object results = nb::steal(PyTuple_New(std::ssize(op.outputs)));
-  if (!results) nb::raise_python_error();
-  const Tensor* next = outputs.data();
-  for (int place = 0; place < std::ssize(op.outputs); ++place) {
-    PyTuple_SET_ITEM(results.ptr(), place,
-                     result_of(op, arguments.get(), op.outputs[place], next).release().ptr());
-  }
-  return results;
+/// The outputs, or none at all if they are `given`. None if an argument has to be converted first.
+nb::object call_operator(BoundOperator bound, const nb::tuple& values, nb::handle unwanted,
+                         nb::handle given, HostThreads* threads, Form form) {
+  const Contract& op = *bound.op;
+  ArgumentReader reader(op);
+  if (!reader.read(values)) return nb::none();
+  if (unwanted) reader.arguments.unwanted = nb::cast<std::vector<std::string>>(unwanted);
+  std::vector<AnyArray> outputs;
+  if (given && !given.is_none())
+    outputs.push_back(require_array(op.name, op.outputs[0].name, given));
+  const ScopedExecutor borrowed(threads);
+  std::optional<Call> call;
+  without_gil([&] {
+    // An update in place is not left half done.
+    const ScopedInterrupts interrupts(outputs.empty() ? Interrupts::current() : nullptr);
+    call.emplace(op, std::move(reader.arguments)).run(bound.backends(), outputs);
+  });
+  return outputs.empty() ? results_of(*call, form) : nb::tuple();
 }
 
-BoundOperator builtin(std::string_view name) {
-  const Registry& builtins = registry();
-  return {&builtins, &builtins.find(name)};
-}
-
-std::vector<BoundOperator> operators_of(const Registry& owner) {
+std::vector<BoundOperator> bound_all(const std::vector<Operator>& operators,
+                                     const Registry* library) {
   std::vector<BoundOperator> all;
-  for (const Operator& op : owner.operators()) {
-    all.push_back({&owner, &op});
+  all.reserve(operators.size());
+  for (const Operator& op : operators) {
+    all.push_back({op.contract.get(), library});
   }
   return all;
 }
 
 std::string describe(const Operand& operand) {
-  if (!operand.like.empty()) return concat("like ", operand.like);
-  return concat(operand.is_list ? "a list of " : "",
-                operand.any_shape ? "any shape" : spell_shape(operand, 0),
-                operand.kind == Operand::Kind::kFixed ? concat(", ", operand.dtype) : "");
+  if (operand.like >= 0) return concat("like ", operand.model_name);
+  return concat(operand.is(trait::kList) ? "a list of " : "",
+                operand.is(trait::kPattern) ? "a Pattern of " : "",
+                operand.any_shape ? "any shape" : spell_shape(operand),
+                operand.dtype ? concat(", ", *operand.dtype) : "");
 }
 
-const char* role_of(const Operand& operand) {
-  using enum Operand::Kind;
-  if (operand.kind == kValues) return "values";
-  if (operand.kind == kPattern) return "pattern";
-  if (operand.kind == kWeight) return "weight";
-  return operand.kind == kAny ? "any" : "other";
+/// Under autocast, floats of the call's type take the one that it chooses. Those that may be wider
+/// are never rounded, and any others stay as they are.
+const char* autocast_rule(const Operand& operand) {
+  if (operand.has_calls_type() || operand.is(trait::kAnyType)) return "call";
+  return operand.is(trait::kSums | trait::kUnrounded) ? "float32" : "none";
 }
 
 void bind_operand(nb::module_& module) {
   nb::class_<Operand> type(module, "Operand");
-  type.def_ro("name", &Operand::name);
-  type.def_ro("dims", &Operand::dims);
-  type.def_ro("broadcasts", &Operand::broadcasts);
-  type.def_ro("optional", &Operand::optional);
-  type.def_ro("stacked", &Operand::stacked);
-  type.def_ro("any_shape", &Operand::any_shape);
-  type.def_ro("is_list", &Operand::is_list);
+  type.def_prop_ro("name", [](const Operand& self) { return self.name; });
   type.def_ro("like", &Operand::like);
-  type.def_prop_ro("role", role_of);
   type.def_prop_ro("description", describe);
-}
-
-std::optional<BoundOperator> backward_of(BoundOperator self) {
-  if (self.op->backward.empty()) return std::nullopt;
-  return BoundOperator{self.registry, &self.registry->find(self.op->backward)};
+  type.def_prop_ro("autocast", autocast_rule);
+  for (const auto& [name, own] : {std::pair{"optional", trait::kOptional},
+                                  {"is_list", trait::kList},
+                                  {"is_pattern", trait::kPattern},
+                                  {"is_packable", trait::kPackable},
+                                  {"may_be_sparse", trait::kAnyStorage},
+                                  {"may_be_number", trait::kAnyType},
+                                  {"in_place", trait::kInPlace}}) {
+    type.def_prop_ro(name, [flag = own](const Operand& self) { return self.is(flag); });
+  }
 }
 
 nb::list dtype_names(BoundOperator self) {
@@ -110,30 +120,22 @@ nb::list dtype_names(BoundOperator self) {
   return names;
 }
 
-nb::list batch_dimensions(BoundOperator self) {
-  nb::list names;
-  for (const Dimension& dimension : self.op->dimensions) {
-    if (dimension.is_batch) names.append(dimension.name);
-  }
-  return names;
-}
-
 nb::list describe_attributes(BoundOperator self) {
-  constexpr std::array kTypes{"float", "str", "float", "bool", "int"};
+  constexpr std::array kTypes{"float", "str", "bool", "int"};
   nb::list rows;
   for (const AttributeSlot& slot : self.op->attributes) {
-    rows.append(nb::make_tuple(slot.name, kTypes.at(static_cast<size_t>(slot.kind)), slot.is_list,
-                               slot.required, slot.fallback));
+    rows.append(nb::make_tuple(slot.name, kTypes.at(static_cast<size_t>(slot.kind) - 1),
+                               slot.is(trait::kList), !slot.is(trait::kOptional), slot.fallback));
   }
   return rows;
 }
 
 nb::list describe_kernels(BoundOperator self) {
   nb::list rows;
-  for (const Backend& backend : self.registry->backends()) {
+  for (const Backend& backend : self.backends()) {
     for (const Kernel& kernel : backend.kernels) {
-      if (kernel.op == self.op->name)
-        rows.append(nb::make_tuple(backend.name, to_string(kernel.dtype)));
+      if (kernel.op != self.op->name) continue;
+      rows.append(nb::make_tuple(backend.name, to_string(kernel.dtype)));
     }
   }
   return rows;
@@ -144,26 +146,35 @@ nb::list describe_kernels(BoundOperator self) {
 void bind_operators(nb::module_& module) {
   bind_operand(module);
   nb::class_<BoundOperator> type(module, "Operator");
-  type.def("call", call);
+  type.def("call", [](BoundOperator self, const nb::tuple& values) {
+    return call_operator(self, values, {}, {}, nullptr, Form::kNumpy);
+  });
+  type.def(
+      "run",
+      [](BoundOperator self, const nb::tuple& values, nb::handle unwanted, nb::handle out,
+         HostThreads* threads, int form) {
+        return call_operator(self, values, unwanted, out, threads, static_cast<Form>(form));
+      },
+      nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
   type.def("name", [](BoundOperator self) { return self.op->name; });
   type.def("doc", [](BoundOperator self) { return nb::bytes(self.op->doc.c_str()); });
-  type.def("backward", backward_of);
   type.def("inputs", [](BoundOperator self) { return self.op->inputs; });
   type.def("outputs", [](BoundOperator self) { return self.op->outputs; });
   type.def("dtypes", dtype_names);
-  type.def("batch_dimensions", batch_dimensions);
-  type.def("has_own_rule", [](BoundOperator self) { return self.op->refine != nullptr; });
   type.def("attributes", describe_attributes);
   type.def("kernels", describe_kernels);
+  bind_tracing(module, type);
 
-  module.def("call", [](std::string_view name, const nb::tuple& values) {
-    return call(builtin(name), values);
-  });
-  module.def("builtin", builtin);
-  module.def("builtins", [] { return operators_of(registry()); });
+  module.attr("AS_NUMPY") = static_cast<int>(Form::kNumpy);
+  module.attr("AS_CAPSULES") = static_cast<int>(Form::kCapsule);
+  module.attr("AS_ARRAYS") = static_cast<int>(Form::kArray);
+  module.def("builtins", [] { return bound_all(builtin_operators(), nullptr); });
   module.def(
       "load_library",
-      [](const std::filesystem::path& path) { return operators_of(load_library(path)); },
+      [](const std::filesystem::path& path) {
+        const Registry& library = load_library(path);
+        return bound_all(library.operators(), &library);
+      },
       nb::call_guard<ReleasedGil>());
 }
 

@@ -8,7 +8,6 @@
 
 #include "base/message.h"
 #include "core/weight/modes.h"
-#include "oarlock/registry.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/gil.h"
@@ -26,13 +25,7 @@ TensorView read_as(const TensorView& view, DType dtype) {
 /// w is NumPy's array, or a DLPack capsule.
 PackedWeight pack(nb::handle w, std::string_view compute) {
   const Compute mode = kComputes.parse("pack_weight", compute);
-  HeldArrays held;
-  InputArray exchanged;
-  const std::optional<Elements> plain = held.view(w);
-  if (!plain && !nb::try_cast(w, exchanged)) {
-    fail<TypeError>("pack_weight", "w cannot be read as an array");
-  }
-  const TensorView view = plain ? TensorView(*plain) : view_of(exchanged);
+  const Elements view = require_array("pack_weight", "w", w).values();
   return without_gil([&] { return pack_weight(view, mode); });
 }
 
@@ -45,19 +38,18 @@ nb::object stored_values(const PackedWeight& weight) {
 }
 
 PackedWeight from_stored(std::string_view compute, std::string_view dtype_name,
-                         const InputArray& values, const InputArray& scales) {
-  const std::vector<DType>& dtypes = registry().find("linear").dtypes;
+                         const TensorView& values, const TensorView& scales) {
+  constexpr std::array kFloats{kFloat32, kFloat64, kFloat16, kBFloat16};
   const auto dtype =
-      std::ranges::find(dtypes, dtype_name, [](DType each) { return to_string(each); });
-  if (dtype == dtypes.end()) {
-    fail("PackedWeight", "dtype is '", dtype_name, "', but must be ", one_of(dtypes));
+      std::ranges::find(kFloats, dtype_name, [](DType each) { return to_string(each); });
+  if (dtype == kFloats.end()) {
+    fail("PackedWeight", "dtype is '", dtype_name, "', but must be ", one_of(kFloats));
   }
-  TensorView view = view_of(values);
+  TensorView view = values;
   if (*dtype == kBFloat16 && compute == "float" && view.dtype() == kBFloat16Bits) {
     view = read_as(view, kBFloat16);
   }
-  return without_gil(
-      [&] { return PackedWeight::from_values(compute, *dtype, view, view_of(scales)); });
+  return without_gil([&] { return PackedWeight::from_values(compute, *dtype, view, scales); });
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ namespace oarlock::python {
 namespace {
 
 using Pair = std::pair<int64_t, int64_t>;
-using Array = const InputArray&;
+using Array = const TensorView&;
 
 Extent extent(Pair pair) {
   return {pair.first, pair.second};
@@ -32,31 +32,31 @@ void bind_maker(nb::class_<Pattern>& type, const char* name, Maker maker) {
 
 void bind_makers(nb::class_<Pattern>& type) {
   bind_maker(type, "from_csr", [](Array offsets, Array columns, Pair shape) {
-    return Pattern::from_csr(view_of(offsets), view_of(columns), extent(shape));
+    return Pattern::from_csr(offsets, columns, extent(shape));
   });
-  bind_maker(type, "from_mask", [](Array mask) { return Pattern::from_mask(view_of(mask)); });
+  bind_maker(type, "from_mask", [](Array mask) { return Pattern::from_mask(mask); });
   bind_maker(type, "from_edges", [](Array queries, Array keys, Pair shape) {
-    return Pattern::from_edges(view_of(queries), view_of(keys), extent(shape));
+    return Pattern::from_edges(queries, keys, extent(shape));
   });
   bind_maker(type, "from_runs", [](Array offsets, Array runs, const std::vector<int64_t>& shape) {
-    return Pattern::from_runs(view_of(offsets), view_of(runs), Dims(shape));
+    return Pattern::from_runs(offsets, runs, Dims(shape));
   });
   bind_maker(type, "from_formulas", [](Array words, const std::vector<int64_t>& shape) {
-    return decode_formulas(view_of(words), Dims(shape));
+    return decode_formulas(words, Dims(shape));
   });
   bind_maker(type, "causal", [](Pair shape) { return Pattern::causal(extent(shape)); });
   bind_maker(type, "window", [](Pair shape, int64_t left, int64_t right, int64_t dilation) {
     return Pattern::window(extent(shape), left, right, dilation);
   });
   bind_maker(type, "global_tokens", [](Pair shape, Array tokens) {
-    return Pattern::global_tokens(extent(shape), view_of(tokens));
+    return Pattern::global_tokens(extent(shape), tokens);
   });
   bind_maker(type, "blocks",
-             [](Array mask, Pair size) { return Pattern::blocks(view_of(mask), extent(size)); });
+             [](Array mask, Pair size) { return Pattern::blocks(mask, extent(size)); });
   bind_maker(type, "cropped_blocks", [](Array mask, Pair size, Pair shape) {
-    return Pattern::blocks(view_of(mask), extent(size), extent(shape));
+    return Pattern::blocks(mask, extent(size), extent(shape));
   });
-  bind_maker(type, "documents", [](Array lengths) { return Pattern::documents(view_of(lengths)); });
+  bind_maker(type, "documents", [](Array lengths) { return Pattern::documents(lengths); });
   bind_maker(type, "stack", [](const std::vector<Pattern>& all) { return Pattern::stack(all); });
 }
 
@@ -80,13 +80,10 @@ void bind_pattern(nb::module_& module) {
   type.def("to_mask",
            [](Self self) { return to_numpy(without_gil([&] { return self.to_mask(); })); });
   type.def("index", [](Self self, Array queries, Array keys) {
-    return to_numpy(without_gil([&] { return self.index(view_of(queries), view_of(keys)); }));
+    return to_numpy(without_gil([&] { return self.index(queries, keys); }));
   });
   type.def(
-      "select",
-      [](Self self, Array queries, Array keys) {
-        return self.select(view_of(queries), view_of(keys));
-      },
+      "select", [](Self self, Array queries, Array keys) { return self.select(queries, keys); },
       nb::call_guard<ReleasedGil>());
   type.def("used_keys",
            [](Self self) { return to_numpy(without_gil([&] { return self.used_keys(); })); });

@@ -9,7 +9,9 @@
 
 #include "base/memory.h"
 #include "base/message.h"
+#include "core/call.h"
 #include "core/drivers.h"
+#include "core/layout.h"
 #include "python/narrowing.h"
 
 namespace oarlock::python {
@@ -18,8 +20,7 @@ namespace {
 struct Preparation {
   BoundOperator bound;
   Arguments outlines;
-  std::vector<TensorType> outputs;
-  bool writes_in_place = true;
+  std::vector<DType> output_dtypes;
   /// The PreparedCall, and each compiled program.
   int64_t holders = 1;
 };
@@ -43,35 +44,41 @@ std::shared_ptr<const Preparation> find_preparation(uint64_t token) {
 }
 
 Arguments with_memory(Arguments arguments, void* const* memory, Device device) {
-  const auto fill = [&](TensorView& view) {
-    view = TensorView(*memory++, 0, device, view.dtype(), view.shape(), view.strides());
+  const auto filled = [&](const TensorView& view) {
+    return TensorView(*memory++, 0, device, view.dtype(), view.shape(), view.strides());
   };
   for (Input& input : arguments.inputs) {
-    if (auto* tensor = std::get_if<TensorView>(&input)) fill(*tensor);
-    if (auto* list = std::get_if<TensorList>(&input)) std::ranges::for_each(list->tensors, fill);
+    if (auto* array = std::get_if<AnyArray>(&input)) *array = filled(array->values());
+    if (auto* list = std::get_if<TensorList>(&input)) {
+      for (TensorView& item : list->tensors) {
+        item = filled(item);
+      }
+    }
   }
   return arguments;
 }
 
 void run_prepared(const Preparation& prepared, void* const* inputs, void* const* outputs,
                   Device device) {
-  const auto& [registry, op] = prepared.bound;
-  const Arguments arguments = with_memory(prepared.outlines, inputs, device);
-  std::vector<MutableTensorView> views;
-  for (const TensorType& type : prepared.outputs) {
-    views.emplace_back(*outputs++, 0, device, type.dtype, type.shape,
-                       row_major_strides(type.shape));
-    if (device.is_cpu())
-      advise_huge_pages(views.back().handle(), views.back().size() * type.dtype.bytes());
+  Call call(*prepared.bound.op, with_memory(prepared.outlines, inputs, device));
+  std::vector<AnyArray> held;
+  std::vector<AnyArray> written;
+  for (const Result& result : call.results) {
+    if (!result.is_wanted) continue;
+    const DType dtype = prepared.output_dtypes.at(held.size());
+    const Dims& shape = result.type.shape;
+    const MutableTensorView view(*outputs++, 0, device, dtype, shape, row_major_strides(shape));
+    if (device.is_cpu()) advise_huge_pages(view.handle(), view.size() * dtype.bytes());
+    held.emplace_back(view);
+    written.push_back(dtype == result.type.dtype ? held.back()
+                                                 : Tensor(result.type.dtype, shape, device));
   }
-  if (prepared.writes_in_place) return registry->call(op->name, arguments, views);
-  const std::vector<Tensor> results = registry->call(op->name, arguments);
-  for (size_t place = 0; place < views.size(); ++place) {
-    Tensor result = results[place];
-    if (result.dtype() != views[place].dtype()) {
-      result = narrowed(op->name, "the result", result, views[place].dtype());
-    }
-    copy_within_device(result, views[place]);
+  call.run(prepared.bound.backends(), written);
+  for (size_t place = 0; place < held.size(); ++place) {
+    const DType dtype = held[place].dtype();
+    if (written[place].dtype() == dtype) continue;
+    copy_within_device(narrowed(call.op.name, "the result", written[place].values(), dtype),
+                       as_writable(held[place].values()));
   }
 }
 
@@ -89,14 +96,7 @@ Loan::Allocate allocator_of(const ProgramPlace& place) {
 PreparedCall::PreparedCall(BoundOperator bound, const Arguments& outlines,
                            const std::vector<DType>& output_dtypes, uint64_t token)
     : token_(token) {
-  Preparation prepared{bound, outlines, infer_outputs(*bound.op, outlines)};
-  prepared.writes_in_place = bound.op->rule == nullptr || prepared.outputs.size() == 1;
-  for (size_t place = 0; place < prepared.outputs.size(); ++place) {
-    const DType wanted = output_dtypes.at(place);
-    if (std::exchange(prepared.outputs[place].dtype, wanted) != wanted) {
-      prepared.writes_in_place = false;
-    }
-  }
+  Preparation prepared{bound, outlines, output_dtypes};
   const std::lock_guard lock(preparations().mutex);
   preparations().by_token[token] = std::make_shared<Preparation>(std::move(prepared));
 }

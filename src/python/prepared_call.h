@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "oarlock/abi.h"
-#include "python/bound_operator.h"
+#include "python/arguments.h"
 
 namespace oarlock::python {
 

@@ -38,6 +38,7 @@ add_executable(oarlock_tests
   backends/attention_test.cc
   base/runtime_test.cc
   check/check_test.cc
+  core/contract_test.cc
   core/pattern_test.cc
   core/registry_test.cc
   core/sparse_test.cc
@@ -54,12 +55,14 @@ if(NOT BUILD_SHARED_LIBS)
   target_sources(oarlock_tests PRIVATE
     backends/plan_test.cc
     base/cpu_quota_test.cc
+    check/faults_test.cc
+    core/opt_in_test.cc
     core/plan_cache_test.cc
     base/memory_test.cc
     base/parallel_test.cc)
 endif()
 
-foreach(source features.cc plain.c rounds_upward.cc toy_device.cc)
+foreach(source contracts.cc features.cc plain.c rounds_upward.cc toy_device.cc)
   get_filename_component(name ${source} NAME_WE)
   string(TOUPPER ${name} macro)
   oarlock_add_extension(${name} ../extensions/${source})

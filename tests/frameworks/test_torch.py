@@ -377,7 +377,13 @@ def test_the_flop_counter_counts_the_products(python):
         count(lambda: oarlock.torch.Linear(8, 5, compute="int8")(q))"""
     pairs, product = 2 * 4 * 21, 2 * (2 * 4 * 6) * 8 * 5
     attention = [2 * pairs * (8 + 3), 2 * pairs * (3 * 8 + 2 * 3)]
-    assert list(map(int, python(code).split())) == attention + [product, 2 * product] * 2
+    assert list(map(int, python(code).split())) == [
+        *attention,
+        product,
+        product,
+        product,
+        2 * product,
+    ]
 
 
 def test_meta_tensors_give_shapes_alone():

@@ -11,8 +11,8 @@ import transformers
 
 import oarlock as ol
 from cases import PATTERN, PER_HEAD
-from oarlock import _tickets
 from oarlock._frameworks import torch_packing
+from oarlock._prepared import tickets
 from oarlock.torch import Linear, SparseAttention, convert_linear
 from test_torch import randn
 
@@ -151,12 +151,12 @@ def test_a_weight_stays_packed_beside_an_old_loss_a_tie_and_in_inference_mode(pa
 
 def test_a_weight_that_is_gathered_for_each_call_leaves_one_packed_copy():
     layer = Linear(40, 30, compute="int8").eval()
-    storage, before = layer.weight.untyped_storage(), len(_tickets._HELD)
+    storage, before = layer.weight.untyped_storage(), len(tickets._HELD)
     for _ in range(20):
         storage.resize_(0).resize_(30 * 40 * 4)
         layer.weight.data.normal_()
         assert_current(layer, layer)
-    assert len(_tickets._HELD) <= before + 1
+    assert len(tickets._HELD) <= before + 1
 
 
 def test_threads_that_first_call_a_layer_together_share_one_packing(packings):

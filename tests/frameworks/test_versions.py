@@ -5,7 +5,7 @@ import re
 import pytest
 
 from conftest import ROOT
-from oarlock._versions import OLDEST
+from oarlock._libraries.versions import OLDEST
 
 # So little of a library that any other use of it would fail with another error.
 STAND_IN = """

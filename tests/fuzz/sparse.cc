@@ -32,7 +32,7 @@ void check_arithmetic(Drawing& draw) {
   if (is_backward) name += "_backward";
   for (int operand = 0; operand < (is_backward ? 3 : 2); ++operand) {
     const AnyArray array = draw_array(draw, shape);
-    arguments.inputs.emplace_back(AnyArrayInput{array});
+    arguments.inputs.emplace_back(array);
     const auto dense = unless_refused([&] { return array.to_dense(); });
     const auto csr = unless_refused([&] { return Csr(array); });
     const auto rows = unless_refused([&] { return RowSparse(array); });

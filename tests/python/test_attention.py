@@ -180,7 +180,7 @@ def test_empty_dimensions_work(empty):
 def test_a_million_tokens_take_memory_of_the_order_of_the_inputs(python):
     script = """
 import numpy as np, oarlock as ol
-from oarlock._demo import _peak_bytes
+from oarlock.cli.demo import _peak_bytes
 x = np.random.default_rng(0).standard_normal((1_000_000, 16), dtype=np.float32)
 before = _peak_bytes()
 pattern = ol.Pattern.window(len(x), left=127)

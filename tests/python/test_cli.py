@@ -3,8 +3,8 @@ import re
 import pytest
 
 import oarlock as ol
-from oarlock import _core, _demo
-from oarlock.cli import main
+from oarlock import _core
+from oarlock.cli import demo, main
 
 
 def test_info_shows_the_runtime(python):
@@ -20,7 +20,7 @@ def test_demo_checks_its_answer(capsys, length):
     assert main(["demo", "--length", str(length)]) == 0
     shown = capsys.readouterr().out
     assert "The answers agree" in shown
-    assert ("not run" in shown) == (length > _demo.LONGEST_DENSE)
+    assert ("not run" in shown) == (length > demo.LONGEST_DENSE)
 
 
 def test_demo_fails_on_a_wrong_answer(capsys, monkeypatch):
@@ -38,7 +38,7 @@ def test_check_has_a_row_for_each_kernel(capsys):
 
 
 def test_check_fails_on_a_mismatch(capsys, monkeypatch):
-    row = ("sparse_attention", "float32", "avx2", 3, 99.0, "causal: out[0] is 1")
+    row = ("sparse_attention", "float32", "avx2", 3, 99.0, "causal: out[0] is 1", 0)
     monkeypatch.setattr(_core, "check_device", lambda device: [row])
     assert main(["check"]) == 1
     assert "causal: out[0] is 1" in capsys.readouterr().out

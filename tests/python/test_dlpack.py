@@ -7,6 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import _core
+from oarlock._calls.definitions import find
 
 
 class Hollow:
@@ -32,8 +33,8 @@ CALLS = {
     "subtract: out": lambda x: ol.subtract(np.ones((2, 2), np.float32), 1, out=x),
     "pack_weight: w": ol.pack_weight,
     "from_mask: mask": ol.Pattern.from_mask,
-    "inverse_ex: a": lambda x: _core.exchange(_core.builtin("inverse_ex"), (x.__dlpack__(),), None),
-    "multiply: a": lambda x: _core.evaluate("multiply", [x.__dlpack__(), 2], [], None),
+    "inverse_ex: a": lambda x: find("inverse_ex").operator.call((x.__dlpack__(),)),
+    "multiply: a": lambda x: find("multiply").operator.call((x.__dlpack__(), 2)),
 }
 
 
@@ -46,3 +47,36 @@ def test_elements_with_no_memory_are_refused(name):
 def test_an_empty_array_needs_no_memory():
     assert ol.inverse(Hollow((0, 2, 2))).shape == (0, 2, 2)
     assert CALLS["multiply: a"](Hollow((2, 0)))[0].shape == (2, 0)
+
+
+def name_of(capsule):
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    return prototype(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+
+
+def inverted(form):
+    return find("inverse").operator.run((np.diag([2.0, 4.0]),), (), None, None, form)[0]
+
+
+def test_a_capsule_has_a_version_unless_its_consumer_knows_none():
+    array = inverted(_core.AS_ARRAYS)
+    assert name_of(inverted(_core.AS_CAPSULES)) == b"dltensor_versioned"
+    assert name_of(array.__dlpack__(max_version=(1, 0))) == b"dltensor_versioned"
+    assert (
+        name_of(array.__dlpack__()) == name_of(array.__dlpack__(max_version=(0, 8))) == b"dltensor"
+    )
+    assert np.from_dlpack(array).tolist() == [[0.5, 0], [0, 0.25]]
+    with pytest.raises(BufferError, match="only by to_device"):
+        array.__dlpack__(dl_device=(2, 0))
+
+
+@pytest.mark.skipif(np.__version__ < "2.1", reason="NumPy knows no versions of DLPack before 2.1")
+def test_a_capsule_that_is_read_only_is_read_but_never_written():
+    x, add = np.ones(2), find("add").operator
+    x.flags.writeable = False
+    capsule = x.__dlpack__(max_version=(1, 0))
+    assert add.call((capsule, 1))[0].tolist() == [2, 2]
+    with pytest.raises(ValueError, match="add: out is read-only"):
+        add.run((x, 1), (), capsule, None, _core.AS_NUMPY)
+    array = inverted(_core.AS_ARRAYS)
+    assert not np.shares_memory(np.from_dlpack(array, copy=True), np.from_dlpack(array))

@@ -141,5 +141,7 @@ def test_the_installed_stubs_name_all_that_the_extension_has():
         *dir(_core.Array),
         *dir(_core.Operator),
         *dir(_core.Operand),
+        *dir(_core.Trace),
+        *dir(_core.Formula),
     )
     assert {name for name in declared ^ set(names) if name[0] != "_"} == set()

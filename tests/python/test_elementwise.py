@@ -334,7 +334,7 @@ SHARED = np.ones((3, 2))
         ((EYE, np.ones((3, 2, 2))), ValueError, "a CSR array of 3 dimensions"),
         ((EYE, np.ones(2, np.float16)), TypeError, "b is float16"),
         ((EYE, "2"), TypeError, "b is a str"),
-        ((None, EYE), TypeError, "a is a NoneType"),
+        ((None, EYE), TypeError, "a is missing"),
         ((np.int32([1]), 2**40), ValueError, "b is 1099511627776, but must fit"),
         ((2**70, np.int64([1])), ValueError, "a has 71 bits"),
         ((EYE, 10**400), ValueError, "must fit in a float"),

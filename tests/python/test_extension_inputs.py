@@ -9,7 +9,7 @@ import pytest
 
 import needs
 import oarlock as ol
-from oarlock.extension import _building
+from oarlock._builder import building
 from sources import constant, rewrite_keeping_size_and_time, value_of, write
 
 pytestmark = [
@@ -204,7 +204,7 @@ def test_a_script_is_an_input_and_a_map_is_not(compiler):
 
 
 def test_a_large_header_is_noticed_though_it_keeps_its_size_and_time(compiler, monkeypatch):
-    monkeypatch.setattr("oarlock.extension._inputs._SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr("oarlock._builder.inputs._SETTLED_NANOSECONDS", 0)
     padding = "\n" * (1 << 18)
     header = write(Path("src/v.h"), ONE + padding)
     assert_noticed(
@@ -227,6 +227,6 @@ def test_a_compiler_that_changes_behind_its_wrapper_is_noticed(compiler, tmp_pat
 def test_a_build_for_this_processor_does_not_serve_another(compiler, monkeypatch):
     source = constant(Path("k.c"), ONE)
     for processor, runs in (("one", 2), ("one", 0), ("another", 2)):
-        monkeypatch.setattr(_building, "identify_processor", processor.upper)
+        monkeypatch.setattr(building, "identify_processor", processor.upper)
         ol.extension.build("k", source, extra_cxx_cflags=["-mtune=native"])
         assert compiler.runs() == runs

@@ -46,6 +46,19 @@ Item item_of(const OarlockAttribute& attribute, int64_t place) {
   return static_cast<Item>(stored);
 }
 
+template <class Function>
+bool has(const OarlockHost* host, Function OarlockHost::*function) {
+  return reinterpret_cast<const char*>(&(host->*function)) <
+         reinterpret_cast<const char*>(host) + host->size;
+}
+
+/// A function that the first hosts of this ABI version lacked.
+template <class Function>
+Function newer(const OarlockHost* host, Function OarlockHost::*function) {
+  if (!has(host, function)) fail("the library was built for a newer Oarlock than this one");
+  return host->*function;
+}
+
 }  // namespace detail
 
 /// Arguments that passed the operator's definition, by their names in it.
@@ -87,6 +100,8 @@ class Call {
   [[nodiscard]] View<T> output(const char* name) const {
     return View<T>(output(name), name);
   }
+
+  [[nodiscard]] PatternView pattern(const char* name) const { return PatternView(raw_input(name)); }
 
   /// The tensors of a list, which is empty if it was left out.
   [[nodiscard]] std::vector<AnyView> inputs(const char* name) const {
@@ -171,7 +186,12 @@ class Call {
                                            static_cast<int32_t>(shape.size()), shape.data()));
   }
 
-  // For the built-in operators, whose arguments may be patterns, packed weights or sparse arrays.
+  /// In a rule, says that the call uses one of the operator's opt-ins.
+  void use(const char* opt_in) const {
+    detail::check(detail::newer(call_->host, &OarlockHost::use)(call_, opt_in));
+  }
+
+  // For arguments that may be packed weights or sparse arrays.
 
   [[nodiscard]] const OarlockArgument& raw_input(const char* name) const {
     return find(call_->inputs, call_->num_inputs, "input", name);
@@ -213,12 +233,9 @@ class Call {
 
   /// The CPU's inverse_ex of one row-major matrix of order n. Both pointers are the CPU's.
   [[nodiscard]] Verdict invert_on_host(DType dtype, int64_t n, const void* a, void* y) const {
-    if (call_->host->size <= offsetof(OarlockHost, invert)) {
-      fail("the kernel was built for a newer Oarlock than this one");
-    }
+    const auto invert = detail::newer(call_->host, &OarlockHost::invert);
     Verdict verdict{};
-    detail::check(
-        call_->host->invert(detail::to_abi(dtype), n, a, y, &verdict.info, &verdict.rcond));
+    detail::check(invert(detail::to_abi(dtype), n, a, y, &verdict.info, &verdict.rcond));
     return verdict;
   }
 

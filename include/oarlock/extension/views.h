@@ -112,6 +112,42 @@ class View : public AnyView {
   T* data_;
 };
 
+/// A pattern, whose rows are its heads' queries, one head after another. A rule has only its sizes,
+/// which are -1 while a program is being traced.
+class PatternView {
+ public:
+  explicit PatternView(const OarlockArgument& pattern) : pattern_(&pattern) {
+    if (pattern.kind != OARLOCK_PATTERN) fail<TypeError>(pattern.name, " is absent, or no pattern");
+  }
+
+  [[nodiscard]] Shape shape() const { return {pattern_->shape, pattern_->shape + pattern_->ndim}; }
+  /// Row r has the runs from run_offsets()[r] up to run_offsets()[r + 1].
+  [[nodiscard]] View<const int64_t> run_offsets() const { return part<int64_t>(0); }
+  /// [n, 3]: each run's first key, number of keys and step.
+  [[nodiscard]] View<const int32_t> runs() const { return part<int32_t>(1); }
+
+  /// On the CPU, calls `visit(key)` for a row's keys, in ascending order.
+  template <class Visit>
+  void for_each_key(int64_t row, const Visit& visit) const {
+    const int64_t* offsets = run_offsets().data();
+    const int32_t* all = runs().data();
+    for (const int32_t* run = all + 3 * offsets[row]; run < all + 3 * offsets[row + 1]; run += 3) {
+      for (int64_t place = 0; place < run[1]; ++place) {
+        visit(run[0] + place * run[2]);
+      }
+    }
+  }
+
+ private:
+  template <class T>
+  [[nodiscard]] View<const T> part(int place) const {
+    if (pattern_->num_parts == 0) fail<TypeError>(pattern_->name, " has no keys in a rule");
+    return View<const T>(AnyView(pattern_->parts[place]));
+  }
+
+  const OarlockArgument* pattern_;
+};
+
 /// Calls `visit.operator()<T>()` with the one of `Types` that is `dtype`.
 ///
 ///   dispatch<int32_t, int64_t>(view.dtype(), [&]<class T>() { ... });

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from oarlock import _core
-from oarlock._arguments import Reader, read_attributes, read_inputs
-from oarlock._arrays import as_array
-from oarlock._definitions import Definition
-from oarlock._frameworks import refuse_other_framework
-from oarlock._packed_weight import PackedWeight
-from oarlock._pattern import Pattern
-from oarlock._scalars import NUMBERS
+from oarlock._arrays.dense import as_array
+from oarlock._calls.arguments import Reader, read_attributes, read_inputs
+from oarlock._calls.definitions import Definition
+from oarlock._frameworks.owners import refuse_other_framework
+from oarlock._prepared.packed_weight import PackedWeight
+from oarlock._prepared.pattern import Pattern
 
 OBJECTS = (Pattern, PackedWeight)
 
@@ -26,40 +25,59 @@ class Claim(list[Any]):
 class Call:
     """Each input is None, an array, a list of arrays, a Claim, a Pattern or a PackedWeight."""
 
-    __slots__ = ("attributes", "definition", "inputs")
+    __slots__ = ("attributes", "definition", "inputs", "unwanted")
 
     def __init__(
-        self, definition: Definition, inputs: Sequence[Any], attributes: Sequence[Any]
+        self,
+        definition: Definition,
+        inputs: Sequence[Any],
+        attributes: Sequence[Any],
+        unwanted: tuple[str, ...] = (),
     ) -> None:
         self.definition = definition
         self.inputs = inputs
         self.attributes = attributes
+        self.unwanted = unwanted
 
     @staticmethod
-    def read(definition: Definition, arguments: Sequence[Any], read_array: Reader) -> Call:
-        def read(who: str, name: str, value: Any) -> Any:
-            is_number = definition.broadcasts and type(value) in NUMBERS
-            return value if is_number else read_array(who, name, value)
-
+    def read(
+        definition: Definition,
+        arguments: Sequence[Any],
+        unwanted: tuple[str, ...],
+        read_array: Reader,
+    ) -> Call:
         who = definition.name
-        inputs = read_inputs(definition, [None if is_held(x) else x for x in arguments], read)
+        inputs = read_inputs(definition, [None if is_held(x) else x for x in arguments], read_array)
         for place, (operand, value) in enumerate(zip(definition.inputs, arguments, strict=False)):
             if is_held(value):
                 is_pattern = isinstance(value, Pattern) or (
                     type(value) is Claim and len(value) == 1
                 )
-                if operand.role != ("pattern" if is_pattern else "weight"):
+                if not (operand.is_pattern if is_pattern else operand.is_packable):
                     came = "Pattern" if is_pattern else "PackedWeight"
-                    raise TypeError(f"{who}: {operand.name} is a {came}, but must be an array")
+                    raise TypeError(
+                        f"{who}: {operand.name} is a {came}, but must be {_kind(operand)}"
+                    )
                 inputs[place] = value
             elif value is None and not operand.optional:
-                raise TypeError(f"{who}: {operand.name} is missing, but must be an array")
-        return Call(definition, inputs, read_attributes(definition, arguments))
+                raise TypeError(f"{who}: {operand.name} is missing, but must be {_kind(operand)}")
+        return Call(definition, inputs, read_attributes(definition, arguments), unwanted)
 
-    def settled_attributes(self) -> dict[str, Any]:
-        """By name, with the default for each that was left out."""
+    def run(self, threads: _core.HostThreads | None, form: int, out: Any = None) -> list[Any]:
+        """From arrays that the extension reads, all the outputs' arrays in a row."""
+        values = (*self.inputs, *self.attributes)
+        outputs = self.definition.operator.run(values, self.unwanted, out, threads, form)
+        if outputs is None:
+            raise TypeError(f"{self}: an array is misaligned, or its type or rank is unknown")
+        return flatten(outputs)
+
+    def settled_attributes(self) -> list[Any]:
+        """With the default for each that was left out."""
         slots = zip(self.definition.attributes, self.attributes, strict=True)
-        return {slot.name: slot.default if value is None else value for slot, value in slots}
+        return [slot.default if value is None else value for slot, value in slots]
+
+    def with_inputs(self, inputs: Sequence[Any]) -> Call:
+        return Call(self.definition, inputs, self.attributes, self.unwanted)
 
     def arrays(self) -> list[Any]:
         return flatten(self.inputs)
@@ -74,19 +92,19 @@ class Call:
         return self.map(lambda _: next(items))
 
     def map(self, change: Callable[[Any], Any]) -> Call:
-        inputs = [map_value(change, value) for value in self.inputs]
-        return Call(self.definition, inputs, self.attributes)
+        return self.with_inputs([map_value(change, value) for value in self.inputs])
 
     def group(self, outputs: Iterable[Any]) -> tuple[Any, ...]:
         """From all the outputs' arrays in a row, a value for each output."""
         items = iter(outputs)
-        return tuple(self._take(output, items) for output in self.definition.outputs)
-
-    def _take(self, output: _core.Operand, items: Iterator[Any]) -> Any:
-        if not output.like:
-            return next(items)
-        model = self.inputs[self.definition.input_places[output.like]]
-        return map_value(lambda _: next(items), model)
+        return tuple(
+            None
+            if output.name in self.unwanted
+            else next(items)
+            if output.like < 0
+            else map_value(lambda _: next(items), self.inputs[output.like])
+            for output in self.definition.outputs
+        )
 
     def require_one_device(self, device_of: Callable[[Any], Any]) -> None:
         """An array whose device is None has no say."""
@@ -101,6 +119,10 @@ class Call:
 
     def __repr__(self) -> str:
         return self.definition.name
+
+
+def _kind(operand: _core.Operand) -> str:
+    return "a Pattern" if operand.is_pattern else "an array"
 
 
 def read_constant(who: str, name: str, value: Any, framework: str) -> NDArray[Any]:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import cupy
+import numpy as np
 
 from oarlock import _core
-from oarlock._definitions import find
+from oarlock._arrays.dense import capsule_of
+from oarlock._arrays.parts import CSC, CSR, Parts
+from oarlock._calls.definitions import Definition
 from oarlock._frameworks.calls import Call
 from oarlock._frameworks.gpus import Gpu
-from oarlock._parts import CSC, CSR, Parts
 
 _STORAGES = {"csr": CSR, "csc": CSC}
 
@@ -46,11 +48,13 @@ class _CupyGpu(Gpu):
                 f"{self.device}"
             )
         # The work goes on CuPy's own stream, so there is nothing to wait for.
-        return value.__dlpack__(stream=-1)
+        return capsule_of(value, stream=-1)
 
     def export_any(self, who: str, name: str, value: Any) -> Any:
         if not _is_sparse(value):
-            return self.export(who, name, value)
+            return self.export(
+                who, name, self.scalar(value) if isinstance(value, np.generic) else value
+            )
         if value.format not in _STORAGES:
             raise TypeError(
                 f"{who}: {name} is in {value.format.upper()} format, but must be CSR or CSC"
@@ -75,20 +79,16 @@ class _CupyGpu(Gpu):
             return kind((result.values, result.indices, result.offsets), shape=result.shape)
 
 
-def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    gpu = _CupyGpu(arguments)
-    definition = find(key)
-    read = Call.read(definition, arguments, gpu.export)
-    outputs = gpu.exchange(definition, (*read.inputs, *read.attributes))
-    if outputs is None:
-        raise TypeError(f"{read}: an array's type or rank is none that it can take")
-    return read.group(outputs)
-
-
-def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
-    gpu = _CupyGpu([*operands, out])
-    results = gpu.evaluate(key, operands, out, gpu.export_any)
-    return tuple(gpu.wrap(result, operands) for result in results) if out is None else (out,)
+def call(
+    definition: Definition, arguments: Sequence[Any], out: Any, unwanted: tuple[str, ...]
+) -> tuple[Any, ...]:
+    gpu = _CupyGpu([*arguments, out])
+    read = Call.read(definition, arguments, unwanted, gpu.export_any)
+    if out is None:
+        return read.group(gpu.wrap(result, arguments) for result in gpu.run(read))
+    export = gpu.export_any if _is_sparse(out) else gpu.export
+    gpu.run(read, export(definition.name, definition.output_names[0], out))
+    return (out,)
 
 
 def _is_sparse(value: Any) -> bool:

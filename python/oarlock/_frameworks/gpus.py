@@ -2,16 +2,14 @@
 
 import abc
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock import _core
-from oarlock._definitions import Definition
-from oarlock._devices import find_device
-from oarlock._parts import Parts
-from oarlock._scalars import NUMBERS, in_range
+from oarlock._arrays.devices import find_device
+from oarlock._arrays.parts import Parts
+from oarlock._frameworks.calls import Call
 
 _find_device = functools.cache(find_device)
 
@@ -40,28 +38,6 @@ class Gpu(abc.ABC):
     def reshaped(self, array: Any, shape: tuple[int, ...]) -> Any:
         """Nothing else refers to `array`."""
 
-    def exchange(self, definition: Definition, values: tuple[Any, ...]) -> list[Any] | None:
-        """As `_core.exchange`, but it gives the library's arrays."""
-        return self._run(definition.name, lambda: _core.exchange(definition.operator, values, None))
-
-    def evaluate(
-        self, who: str, operands: Sequence[Any], out: Any, export: Callable[[str, str, Any], Any]
-    ) -> list[Any]:
-        """An element-wise call. `export` makes an array a capsule, or Parts of capsules."""
-        dtypes = [str(getattr(x, "dtype", type(x).__name__)) for x in operands]
-        are_whole = all("int" in dtype or "bool" in dtype for dtype in dtypes)
-
-        def read(name: str, value: Any) -> Any:
-            if type(value) is int:
-                return in_range(who, name, value, are_whole)
-            if isinstance(value, np.generic):
-                value = self.scalar(value)
-            return value if type(value) in NUMBERS else export(who, name, value)
-
-        inputs = list(map(read, ("a", "b", "grad"), operands))
-        outputs = [] if out is None else [export(who, "out", out)]
-        return self._run(who, lambda: _core.evaluate(who, inputs, outputs, None)) or []
-
     def refuse(self, who: str, name: str, value: Any) -> Exception:
         came = f"{type(value).__module__.partition('.')[0]}'s {type(value).__name__}"
         return _core.DeviceError(
@@ -69,7 +45,8 @@ class Gpu(abc.ABC):
             f"but must be a number, or an array of the library whose array is on {self.device}"
         )
 
-    def _run(self, who: str, work: Callable[[], list[Any] | None]) -> list[Any] | None:
+    def run(self, call: Call, out: Any = None) -> list[Any]:
+        """As `Call.run`, but it gives the library's arrays, and Parts of those."""
         # What is no result goes back to the library on return, which its stream makes safe.
         lent: dict[int, Any] = {}
         failures: list[BaseException] = []
@@ -96,7 +73,10 @@ class Gpu(abc.ABC):
             return array if tuple(array.shape) == shape else self.reshaped(array, shape)
 
         try:
-            results = _core.with_loan(_find_device(who, self.device), self.stream, allocate, work)
+            work = functools.partial(call.run, None, _core.AS_ARRAYS, out)
+            results = _core.with_loan(
+                _find_device(str(call), self.device), self.stream, allocate, work
+            )
         except MemoryError as error:
             # A caller who tries again with less must find this memory free.
             lent.clear()
@@ -104,4 +84,4 @@ class Gpu(abc.ABC):
                 raise failures.pop() from None
             failures.clear()
             raise self.out_of_memory(*error.args) from None
-        return None if results is None else list(map(claim, results))
+        return list(map(claim, results))

@@ -1,4 +1,4 @@
-"""JAX: one primitive for every operator, with its gradient and its rule for vmap."""
+"""JAX: one primitive for every operator, with its rule for vmap."""
 
 import functools
 from collections.abc import Sequence
@@ -8,25 +8,32 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import batching, mlir
 from numpy.typing import NDArray
 
 from oarlock import _core
-from oarlock._any_arrays import evaluate
-from oarlock._arrays import as_array
-from oarlock._definitions import find
+from oarlock._arrays.dense import as_array, capsule_of
+from oarlock._calls import on_host
+from oarlock._calls.definitions import Definition
 from oarlock._frameworks import jax_ffi
 from oarlock._frameworks.batching import Mapper, map_call
 from oarlock._frameworks.calls import Call, read_constant
-from oarlock._frameworks.gradients import Derivative
+from oarlock._frameworks.jax_derivatives import differentiable
 from oarlock._frameworks.jax_programs import run_compiled
-from oarlock._frameworks.outlines import Outline, check_outline, output_outlines, without_numbers
-from oarlock._sparse import is_sparse
+from oarlock._frameworks.outlines import (
+    Outline,
+    check_outline,
+    output_outlines,
+    trace,
+    without_numbers,
+)
 
 
-def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    definition = find(key)
+def call(
+    definition: Definition, arguments: Sequence[Any], out: Any, unwanted: tuple[str, ...]
+) -> tuple[Any, ...]:
+    if on_host.is_eager(definition, arguments, out):
+        return _on_host(definition, arguments, out, unwanted)
 
     def read_array(who: str, name: str, value: Any) -> Any:
         if isinstance(value, jax.Array):
@@ -37,33 +44,35 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
         # A copy, as JAX may share NumPy's memory, and read it as late as the backward pass.
         return jnp.asarray(_narrowed(who, name, read_constant(who, name, value, "jax")).copy())
 
-    read = Call.read(definition, arguments, read_array)
+    read = Call.read(definition, arguments, unwanted, read_array)
     read.require_one_device(_device_of)
-    return read.group(_apply(_without_numbers(read) if definition.broadcasts else read))
+    return read.group(_apply(_without_numbers(read) if definition.takes_numbers else read))
 
 
-def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
-    if out is None and not any(map(is_sparse, operands)):
-        return call(key, operands)
-    if any(isinstance(x, jax.core.Tracer) for x in (*operands, out)):
-        cause = "out must be None" if out is not None else "the operands must be dense"
+def _on_host(
+    definition: Definition, arguments: Sequence[Any], out: Any, unwanted: tuple[str, ...]
+) -> tuple[Any, ...]:
+    who, out_name = definition.name, definition.output_names[0]
+    if any(isinstance(x, jax.core.Tracer) for x in (*arguments, out)):
+        cause = f"{out_name} must be None" if out is not None else "the operands must be dense"
         raise TypeError(
-            f"{key}: under jit, grad or vmap {cause}, as JAX's arrays never change, "
+            f"{who}: under jit, grad or vmap {cause}, as JAX's arrays never change, "
             "and a sparse result's size depends on the data"
         )
     if isinstance(out, jax.Array):
-        raise TypeError(f"{key}: out is JAX's, which never changes, but must be writable")
-    pairs = zip(("a", "b", "grad"), operands, strict=False)
-    views = [as_array(key, name, x) if isinstance(x, jax.Array) else x for name, x in pairs]
-    results = evaluate(key, views, out)
-    # Each gradient is of its operand's kind, and a lone result is JAX's if it is dense.
-    owners = operands if len(results) > 1 else [x for x in operands if isinstance(x, jax.Array)]
-    return tuple(
-        jax.device_put(_narrowed(key, "the result", x), owner.device if owner.committed else None)
-        if out is None and isinstance(owner, jax.Array) and not is_sparse(x)
-        else x
-        for x, owner in zip(results, owners or [None], strict=False)
-    )
+        raise TypeError(f"{who}: {out_name} is JAX's, which never changes, but must be writable")
+
+    def adopt(result: Any, models: Sequence[Any]) -> Any:
+        owner = next((x for x in models if isinstance(x, jax.Array)), None)
+        if out is not None or owner is None or not isinstance(result, np.ndarray):
+            return result
+        device = owner.device if owner.committed else None
+        return jax.device_put(_narrowed(who, "the result", result), device)
+
+    pairs = zip(definition.names, arguments, strict=True)
+    views = [as_array(who, name, x) if isinstance(x, jax.Array) else x for name, x in pairs]
+    results = on_host.call(definition, views, out, unwanted)
+    return tuple(map(adopt, results, on_host.models_of(definition, arguments)))
 
 
 def _without_numbers(call: Call) -> Call:
@@ -72,10 +81,16 @@ def _without_numbers(call: Call) -> Call:
     def is_number(x: Any) -> bool:
         return isinstance(x, jax.Array) and x.ndim == 0 and jax.typeof(x).weak_type
 
-    numbers = call.map(lambda x: x.dtype.type(1).item() if is_number(x) else x)
+    pairs = zip(call.definition.inputs, call.inputs, strict=True)
+    numbers = call.with_inputs(
+        [
+            x.dtype.type(1).item() if operand.may_be_number and is_number(x) else x
+            for operand, x in pairs
+        ]
+    )
     typed = without_numbers(numbers, _outline_of, functools.partial(_number, str(call)))
-    pairs = zip(call.arrays(), typed.arrays(), strict=True)
-    return call.with_arrays(x.astype(y.dtype) if is_number(x) else y for x, y in pairs)
+    arrays = zip(call.arrays(), typed.arrays(), strict=True)
+    return call.with_arrays(x.astype(y.dtype) if is_number(x) else y for x, y in arrays)
 
 
 def _number(who: str, number: Any, dtype: str) -> Any:
@@ -113,7 +128,9 @@ def _apply(call: Call) -> Sequence[Any]:
     arrays = call.arrays()
     if not any(isinstance(array, jax.core.Tracer) for array in arrays):
         return _run(*arrays, call=call)
-    return list(_differentiable(Derivative(call), *_varying_like(arrays, arrays)))
+    return differentiable(
+        _as_parameter(call), _bind_varying, _apply, *_varying_like(arrays, arrays)
+    )
 
 
 def _varying_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
@@ -124,19 +141,6 @@ def _varying_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
     return [jax.lax.pcast(x, own, to="varying") if own else x for x, own in pairs]
 
 
-class _Capsule:
-    """JAX and NumPy take a capsule only from an object that offers it."""
-
-    def __init__(self, capsule: Any) -> None:
-        self._capsule = capsule
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0
-
-
 def _run(*arrays: Any, call: Call) -> list[Any]:
     """Eagerly, so that errors come at once and in their own types."""
     arrays = tuple(map(jnp.asarray, arrays))
@@ -145,11 +149,8 @@ def _run(*arrays: Any, call: Call) -> list[Any]:
             raise _core.DeviceError(f"{call}: {name} is on several devices, which takes jit")
     if any(map(_is_on_gpu, arrays)):
         return run_compiled(_primitive.bind, call, arrays)
-    inputs = call.with_arrays(array.__dlpack__() for array in arrays).inputs
-    capsules = _core.exchange(call.definition.operator, (*inputs, *call.attributes), None)
-    if capsules is None:
-        raise TypeError(f"{call}: an array's type or rank is none that it can take")
-    outputs = [_import_result(str(call), capsule) for capsule in capsules]
+    results = call.with_arrays(map(capsule_of, arrays)).run(None, _core.AS_ARRAYS)
+    outputs = [_import_result(str(call), result) for result in results]
     device = next((array.device for array in arrays if array.committed), None)
     if device is None and jax.device_count() > 1:
         # DLPack's arrays are committed to their device, and would clash with others' there.
@@ -157,11 +158,12 @@ def _run(*arrays: Any, call: Call) -> list[Any]:
     return [x if device in (None, x.device) else jax.device_put(x, device) for x in outputs]
 
 
-def _import_result(who: str, capsule: Any) -> Any:
-    dtype = _core.locate(capsule)[1]
-    if _held_as(dtype).name == dtype:
-        return jax.dlpack.from_dlpack(_Capsule(capsule))
-    return jax.dlpack.from_dlpack(_narrowed(who, "the result", np.from_dlpack(_Capsule(capsule))))
+def _import_result(who: str, result: _core.Array) -> Any:
+    dtype = _core.locate(result)[1]
+    is_held = _held_as(dtype).name == dtype
+    return jax.dlpack.from_dlpack(
+        result if is_held else _narrowed(who, "the result", np.from_dlpack(result))
+    )
 
 
 def _is_on_gpu(array: Any) -> bool:
@@ -169,7 +171,7 @@ def _is_on_gpu(array: Any) -> bool:
 
 
 def _abstract_outputs(*avals: Any, call: Call) -> list[Any]:
-    outputs = output_outlines(call.with_arrays(map(_outline_of, avals)))
+    outputs = output_outlines(trace(call.with_arrays(map(_outline_of, avals))))
     if any(output.is_open for output in outputs):
         raise TypeError(
             f"{call}: an output's size depends on the data, but jit needs it beforehand; "
@@ -190,10 +192,17 @@ class _Parameter(Call):
         pass
 
 
+def _as_parameter(call: Call) -> Call:
+    return _Parameter(call.definition, call.map(lambda _: 0).inputs, call.attributes, call.unwanted)
+
+
 def _bind(call: Call) -> Sequence[Any]:
-    outline = _Parameter(call.definition, call.map(lambda _: 0).inputs, call.attributes)
-    outputs: Sequence[Any] = _primitive.bind(*call.arrays(), call=outline)
+    outputs: Sequence[Any] = _primitive.bind(*call.arrays(), call=_as_parameter(call))
     return outputs
+
+
+def _bind_varying(call: Call) -> list[Any]:
+    return _varying_like(_bind(call), call.arrays())
 
 
 def _map(arrays: Sequence[Any], axes: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
@@ -208,7 +217,7 @@ def _map(arrays: Sequence[Any], axes: Sequence[Any], *, call: Call) -> tuple[Any
 _JAX = Mapper(
     apply=_bind,
     outline_of=_outline_of,
-    guess=int,
+    trace=trace,
     broadcast_to=jnp.broadcast_to,
     empty=lambda shape, dtype: jnp.empty(shape, _held_as(dtype)),
     loop=jax.lax.map,
@@ -221,36 +230,3 @@ _primitive.def_abstract_eval(_abstract_outputs)
 for _platform in jax_ffi.PLATFORMS:
     mlir.register_lowering(_primitive, functools.partial(_lower, _platform), platform=_platform)
 batching.primitive_batchers[_primitive] = _map
-
-
-def _forward(derivative: Derivative, *primals: Any) -> tuple[Any, Any]:
-    arrays = [primal.value for primal in primals]
-    outputs = _differentiable(derivative, *arrays)
-    # Only a structure passes through as it is, where a boolean would become an array.
-    wanted = [() if primal.perturbed else None for primal in primals]
-    return outputs, (derivative.to_save(arrays, outputs), wanted)
-
-
-def _backward(derivative: Derivative, residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
-    saved, wanted = residuals
-    # JAX's complex gradients are the conjugates of PyTorch's, which the kernels follow.
-    gradients = derivative.gradients(
-        saved,
-        [None if _is_absent(x) else x.conj() for x in cotangents],
-        [each is not None for each in wanted],
-        lambda place: jnp.zeros(cotangents[place].shape, cotangents[place].dtype),
-        _apply,
-    )
-    return tuple(None if gradient is None else gradient.conj() for gradient in gradients)
-
-
-def _is_absent(cotangent: Any) -> bool:
-    return isinstance(cotangent, SymbolicZero) or cotangent.dtype == jax.dtypes.float0
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _differentiable(derivative: Derivative, *arrays: Any) -> list[Any]:
-    return _varying_like(_bind(derivative.call.with_arrays(arrays)), arrays)
-
-
-_differentiable.defvjp(_forward, _backward, symbolic_zeros=True)

@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from oarlock import _core, extension
-from oarlock._devices import find_device
+from oarlock import _core
+from oarlock._arrays.devices import find_device
+from oarlock._builder.front import build
 from oarlock._frameworks.calls import Call
 from oarlock._frameworks.outlines import plain_values
 
@@ -38,7 +39,9 @@ def lower(platform: str, context: Any, call: Call, *operands: Any) -> Any:
     _register_target(platform)
     token = int.from_bytes(os.urandom(7), "little")
     dtypes = [aval.dtype.name for aval in context.avals_out]
-    prepared = _core.PreparedCall(call.definition.operator, plain_values(call), dtypes, token)
+    prepared = _core.PreparedCall(
+        call.definition.operator, plain_values(call), call.unwanted, dtypes, token
+    )
     context.module_context.add_host_callback(_Lease(prepared))
     return jax.ffi.ffi_lowering(_TARGET)(context, *operands, token=np.uint64(token))
 
@@ -48,7 +51,7 @@ def _register_target(platform: str) -> None:
     in_xla, device = PLATFORMS[platform]
     find_device("oarlock", device)
     source = Path(__file__).with_name("jax_shim.cc")
-    path = extension.build("jax_shim", [source], extra_include_paths=[jax.ffi.include_dir()])
+    path = build("jax_shim", [source], extra_include_paths=[jax.ffi.include_dir()])
     shim = ctypes.CDLL(path)
     addresses = _core.RUN_PREPARED_ADDRESS, _core.COUNT_HOLDERS_ADDRESS
     shim.oarlock_connect(*map(ctypes.c_void_p, addresses))

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from oarlock._frameworks.calls import OBJECTS, Call
-from oarlock._tickets import Ticket
+from oarlock._prepared.tickets import Ticket
 
 _MOST_PROGRAMS = 256
 
@@ -23,6 +23,7 @@ def run_compiled(bind: Callable[..., Any], call: Call, arrays: Sequence[Any]) ->
     outline = call.map(lambda _: 0)
     key = (
         call.definition.key,
+        call.unwanted,
         repr([None if x is held else x for x in (*outline.inputs, *call.attributes)]),
         *((x.shape, x.dtype, x.weak_type, x.sharding) for x in arrays),
     )

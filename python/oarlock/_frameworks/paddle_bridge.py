@@ -8,20 +8,30 @@ import paddle
 from paddle.utils.dlpack import from_dlpack, to_dlpack
 
 from oarlock import _core
-from oarlock._any_arrays import evaluate
-from oarlock._arrays import refuse_static
-from oarlock._definitions import find
+from oarlock._arrays.dense import refuse_static
+from oarlock._calls import on_host
+from oarlock._calls.definitions import Definition
 from oarlock._frameworks.calls import Call, read_constant
 from oarlock._frameworks.gpus import Gpu
 from oarlock._frameworks.outlines import Outline, check_outline, without_numbers
 from oarlock._frameworks.paddle_graph import needs_gradient, record
-from oarlock._frameworks.paddle_tracing import dynamic
-from oarlock._sparse import is_sparse
+from oarlock._libraries.paddle_tracing import dynamic
 
 
 @dynamic
-def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    definition = find(key)
+def call(
+    definition: Definition, arguments: Sequence[Any], out: Any, unwanted: tuple[str, ...]
+) -> tuple[Any, ...]:
+    if out is not None:
+        raise TypeError(
+            f"{definition.name}: {definition.output_names[0]} is given, but must be None, "
+            "as Paddle's tensors are only read"
+        )
+    if on_host.is_eager(definition, arguments, out):
+        for name, value in zip(definition.names, arguments, strict=True):
+            _refuse_variables(definition.name, name, value, "beside a sparse operand")
+        constants = [x.detach() if paddle.is_tensor(x) else x for x in arguments]
+        return on_host.call(definition, constants, out, unwanted)
     place = next((x.place for x in arguments if isinstance(x, paddle.Tensor)), None)
 
     def read_array(who: str, name: str, value: Any) -> Any:
@@ -34,21 +44,10 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
         check_outline(who, name, _outline_of(value))
         return value
 
-    read = Call.read(definition, arguments, read_array)
+    read = Call.read(definition, arguments, unwanted, read_array)
     read.require_one_device(lambda x: str(x.place) if isinstance(x, paddle.Tensor) else None)
     read = without_numbers(read, _outline_of, lambda x, dtype: paddle.to_tensor(x, dtype, place))
     return read.group(_apply(read))
-
-
-@dynamic
-def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
-    if out is not None:
-        raise TypeError(f"{key}: out is given, but must be None, as Paddle's tensors are only read")
-    if not any(map(is_sparse, operands)):
-        return call(key, operands)
-    for name, value in zip(("a", "b", "grad"), operands, strict=False):
-        _refuse_variables(key, name, value, "beside a sparse operand")
-    return evaluate(key, [x.detach() if paddle.is_tensor(x) else x for x in operands], None)
 
 
 def _refuse_variables(who: str, name: str, value: Any, where: str) -> None:
@@ -90,16 +89,10 @@ def _apply(call: Call) -> Sequence[paddle.Tensor]:
 
 
 def _run(call: Call) -> list[paddle.Tensor]:
-    values = (*call.map(to_dlpack).inputs, *call.attributes)
-    place = call.arrays()[0].place
+    place, exported = call.arrays()[0].place, call.map(to_dlpack)
     if place.is_gpu_place():
-        outputs = PaddleGpu(place).exchange(call.definition, values)
-    else:
-        capsules = _core.exchange(call.definition.operator, values, None)
-        outputs = None if capsules is None else list(map(from_dlpack, capsules))
-    if outputs is None:
-        raise TypeError(f"{call}: a tensor is misaligned, but must start on a whole element")
-    return outputs
+        return PaddleGpu(place).run(exported)
+    return list(map(from_dlpack, exported.run(None, _core.AS_CAPSULES)))
 
 
 class PaddleGpu(Gpu):

@@ -17,7 +17,7 @@ import paddle
 from paddle.jit.sot.utils import no_eval_frame
 
 from oarlock._frameworks.calls import Call
-from oarlock._frameworks.gradients import Derivative
+from oarlock._frameworks.derivatives import Derivative
 
 Apply = Callable[[Call], Sequence[paddle.Tensor]]
 
@@ -31,7 +31,7 @@ def record(call: Call, outputs: Sequence[paddle.Tensor], apply: Apply) -> list[p
     """The same outputs, with a place in the graph. `apply` will run the backward call."""
     with _without_autocast():
         handles = [_hollow(x) if needs_gradient(x) else None for x in call.arrays()]
-        node = _Node(Derivative(call), handles, apply)
+        node = _Node(Derivative(call, call.definition.backward), handles, apply)
         return node.connect(call.arrays(), outputs)
 
 
@@ -139,7 +139,7 @@ class _Node:
         if (array := factor()) is not None:
             weakref.finalize(array, _release, weakref.ref(self))
         with paddle.set_grad_enabled(creates_graph), _without_autocast():
-            gradients = self._derivative.gradients(
+            gradients = self._derivative.results(
                 self._reconnect(row) if creates_graph else row,
                 grads,
                 [handle is not None for handle in self._handles],

@@ -8,33 +8,85 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from oarlock._arrays import without_repeats
-from oarlock._definitions import Definition, find
-from oarlock._frameworks import torch_any_arrays
+from oarlock._arrays.dense import without_repeats
+from oarlock._arrays.sparse import is_sparse
+from oarlock._calls.arguments import read_attributes
+from oarlock._calls.definitions import Definition
+from oarlock._calls.on_host import is_eager
 from oarlock._frameworks.calls import OBJECTS, Call, Claim, flatten, map_value, read_constant
 from oarlock._frameworks.outlines import check_outline, without_numbers
 from oarlock._frameworks.torch_kernels import (
     autocast_device,
     gpu_of,
-    is_transformed,
     is_unobserved,
+    run_kernel,
     try_directly,
 )
 from oarlock._frameworks.torch_library import apply, guess_size, outline_of
-from oarlock._sparse import is_sparse
-from oarlock._tickets import Ticket
+from oarlock._libraries.loaded import has_tangent
+from oarlock._libraries.torch_private import is_functorch_wrapper, is_tracing, is_transformed
+from oarlock._libraries.untraced import untraced
+from oarlock._prepared.tickets import Ticket
 
 _SYMBOLS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _CAST_TYPES = (torch.float16, torch.bfloat16, torch.float32)
 _WIDER = {"float32": "float64", "complex64": "complex128"}
 
 
-def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    definition = find(key)
+def call(
+    definition: Definition, arguments: Sequence[Any], out: Any, unwanted: tuple[str, ...]
+) -> tuple[Any, ...]:
+    if is_eager(definition, arguments, out):
+        return call_eagerly(definition, arguments, out, unwanted)
     casts = autocast_device(arguments)
-    if not casts and is_unobserved() and (outputs := try_directly(definition, arguments)):
-        return outputs
-    read = _read(definition, arguments)
+    is_plain = not casts and not unwanted and is_unobserved()
+    return (is_plain and try_directly(definition, arguments)) or _apply(
+        _read(definition, arguments, unwanted), casts
+    )
+
+
+@untraced
+def call_eagerly(
+    definition: Definition, arguments: Sequence[Any], out: Any, unwanted: tuple[str, ...]
+) -> tuple[Any, ...]:
+    """With `out` or a sparse operand, which PyTorch neither compiles nor transforms."""
+    who, out_name = definition.name, definition.output_names[0]
+    if is_tracing():
+        raise NotImplementedError(
+            f"{who}: the call is being traced, but with {out_name} or a sparse operand "
+            "it must be eager"
+        )
+    count, casts = len(definition.inputs), autocast_device(arguments)
+    given = Call(definition, arguments[:count], arguments[count:], unwanted)
+    named = [*zip(given.names(), given.arrays(), strict=True), (out_name, out)]
+    tensors = [(name, x) for name, x in named if isinstance(x, torch.Tensor)]
+    for name, tensor in tensors if is_transformed() else ():
+        if is_functorch_wrapper(tensor) or has_tangent(tensor):
+            raise NotImplementedError(
+                f"{who}: {name} is under torch.func or forward-mode derivatives, "
+                f"but those take only dense operands, and no {out_name}"
+            )
+    variable = next((name for name, x in tensors if x.requires_grad), None)
+    if variable is None or not torch.is_grad_enabled():
+        given.attributes = read_attributes(definition, arguments)
+        results = run_kernel(_autocast(given, None, casts) if casts else given, out)
+        if isinstance(out, torch.Tensor):
+            torch.autograd.graph.increment_version(out)
+        return given.group(results) if out is None else (out,)
+    if out is not None:
+        raise ValueError(
+            f"{who}: {variable} requires grad, but with {out_name} there is no gradient"
+        )
+    for name, value in named:
+        if is_sparse(value) and not isinstance(value, torch.Tensor):
+            raise TypeError(
+                f"{who}: {name} is a {type(value).__name__}, but must be a sparse tensor of "
+                f"PyTorch's, as {variable} requires grad"
+            )
+    return _apply(_read(definition, arguments, unwanted), casts)
+
+
+def _apply(read: Call, casts: str | None) -> tuple[Any, ...]:
     packed = next((x[1].dtype for x in read.inputs if isinstance(x, Claim) and len(x) > 1), None)
     results = apply(_without_numbers(_autocast(read, packed, casts) if casts else read))
     if casts and packed:
@@ -42,13 +94,7 @@ def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
     return read.group(results)
 
 
-def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
-    if out is None and not any(map(is_sparse, operands)):
-        return call(key, operands)
-    return torch_any_arrays.combine(key, operands, out)
-
-
-def _read(definition: Definition, arguments: Sequence[Any]) -> Call:
+def _read(definition: Definition, arguments: Sequence[Any], unwanted: tuple[str, ...]) -> Call:
     def read_array(who: str, name: str, value: Any) -> Any:
         if isinstance(value, np.generic) and (gpu := gpu_of(arguments)):
             dtype = getattr(torch, read_constant(who, name, value, "torch").dtype.name)
@@ -56,13 +102,13 @@ def _read(definition: Definition, arguments: Sequence[Any]) -> Call:
         if not isinstance(value, torch.Tensor):
             array = read_constant(who, name, value, "torch")
             value = _constant(array, is_recorded(flatten(arguments)))
-        if value.layout is not torch.strided or value.is_nested:
+        if value.is_nested or not (value.layout is torch.strided or definition.takes_sparse):
             came = "nested" if value.is_nested else value.layout
             raise TypeError(f"{who}: {name} is {came}, but must be a dense tensor")
         check_outline(who, name, outline_of(value))
         return value
 
-    read = Call.read(definition, [_pinned(value) for value in arguments], read_array)
+    read = Call.read(definition, [_pinned(value) for value in arguments], unwanted, read_array)
     read.require_one_device(lambda array: getattr(array, "device", None))
     read.inputs = [_claim(x._ticket) if isinstance(x, OBJECTS) else x for x in read.inputs]
     return read
@@ -116,15 +162,17 @@ def _without_numbers(call: Call) -> Call:
 
 
 def _autocast(call: Call, packed: torch.dtype | None, device: str) -> Call:
-    """To a packed weight's type, else to half precision if there are kernels, else to float32."""
+    """The call's type is a packed weight's, else half precision if it has kernels, else float32."""
     low = torch.get_autocast_dtype(device)
     has_low = str(low).removeprefix("torch.") in call.definition.dtypes
-    cast = functools.partial(_cast, dtype=packed or (low if has_low else torch.float32))
+    dtypes = {"call": packed or (low if has_low else torch.float32), "float32": torch.float32}
     inputs = [
-        value if operand.role == "other" or isinstance(value, Claim) else map_value(cast, value)
+        map_value(functools.partial(_cast, dtype=dtypes[operand.autocast]), value)
+        if operand.autocast in dtypes and not isinstance(value, Claim)
+        else value
         for operand, value in zip(call.definition.inputs, call.inputs, strict=True)
     ]
-    return Call(call.definition, inputs, call.attributes)
+    return call.with_inputs(inputs)
 
 
 def _cast(value: Any, dtype: torch.dtype) -> Any:

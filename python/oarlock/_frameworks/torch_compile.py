@@ -13,11 +13,13 @@ from torch.fx import traceback
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.checkpoint import CheckpointPolicy
 
-from oarlock._frameworks import torch_any_arrays, torch_bridge
+from oarlock._calls.definitions import Definition, find
+from oarlock._calls.on_host import is_eager
+from oarlock._frameworks import torch_bridge
 from oarlock._frameworks.calls import OBJECTS, Claim
 from oarlock._frameworks.torch_guards import draw_seeds, snapshot
-from oarlock._sparse import is_sparse
-from oarlock._tickets import give_tickets_tensors
+from oarlock._libraries.torch_private import is_in_functorch
+from oarlock._prepared.tickets import give_tickets_tensors
 
 
 def _token_tensor(token: Any) -> torch.Tensor:
@@ -35,17 +37,15 @@ def has_tensor(values: Sequence[Any]) -> bool:
     )
 
 
-def call(key: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    is_mapped = torch._C._are_functorch_transforms_active()
-    is_saved = torch.is_grad_enabled() and (is_mapped or _requires_grad(arguments))
-    outputs: tuple[Any, ...] = _enter(key, *[_passable(value, is_saved) for value in arguments])
+def call(
+    definition: Definition, arguments: Sequence[Any], out: Any, unwanted: tuple[str, ...]
+) -> tuple[Any, ...]:
+    if is_eager(definition, arguments, out):
+        return torch_bridge.call_eagerly(definition, arguments, out, unwanted)
+    is_saved = torch.is_grad_enabled() and (is_in_functorch() or _requires_grad(arguments))
+    values = [_passable(value, is_saved) for value in arguments]
+    outputs: tuple[Any, ...] = _enter(definition.key, unwanted, *values)
     return outputs
-
-
-def combine(key: str, operands: Sequence[Any], out: Any) -> tuple[Any, ...]:
-    if out is None and not any(is_sparse(x) for x in operands):
-        return call(key, operands)
-    return torch_any_arrays.combine(key, operands, out)
 
 
 def _requires_grad(value: Any) -> bool:
@@ -65,8 +65,9 @@ def _passable(value: Any, is_saved: bool) -> Any:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _enter(key: str, *values: Any) -> tuple[Any, ...]:
-    return torch_bridge.call(key, [Claim(x["claim"]) if isinstance(x, dict) else x for x in values])
+def _enter(key: str, unwanted: tuple[str, ...], *values: Any) -> tuple[Any, ...]:
+    arguments = [Claim(x["claim"]) if isinstance(x, dict) else x for x in values]
+    return torch_bridge.call(find(key), arguments, None, unwanted)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

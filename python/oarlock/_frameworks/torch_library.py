@@ -3,33 +3,38 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
-from oarlock._definitions import Definition
+from oarlock import _core
+from oarlock._calls.definitions import Definition
+from oarlock._calls.on_host import is_eager
 from oarlock._frameworks.batching import Mapper, map_call
 from oarlock._frameworks.calls import Call, Claim, flatten
-from oarlock._frameworks.gradients import Derivative
-from oarlock._frameworks.outlines import Outline, output_outlines
+from oarlock._frameworks.derivatives import Derivative
+from oarlock._frameworks.outlines import Outline, output_outlines, trace
 from oarlock._frameworks.torch_flops import register_flops
 from oarlock._frameworks.torch_guards import refuse_unless_zero
 from oarlock._frameworks.torch_kernels import (
     PLAIN_TYPES,
     autocast_device,
     has_memory,
-    is_transformed,
     is_unobserved,
     run_kernel,
 )
 from oarlock._frameworks.torch_schema import (
     as_returned,
     as_sequence,
+    from_returned,
     from_schema,
     schema,
     to_schema,
 )
-from oarlock._torch_values import has_tangent
+from oarlock._libraries import torch_private as private
+from oarlock._libraries.loaded import has_tangent
+from oarlock._prepared.tickets import redeem
 
 # The contract's checks get this for a size that depends on data.
 _UNKNOWN_SIZE = 1024
@@ -42,10 +47,16 @@ _operators: dict[str, Any] = {}
 def apply(call: Call) -> Sequence[torch.Tensor]:
     """Run it where autograd, and whatever else is watching, can see."""
     tensors = call.arrays()
-    if is_transformed() or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
-        outputs: Sequence[torch.Tensor] = Operator.apply(Derivative(call), *tensors)
-        return outputs
-    return _run(call)
+    is_transformed = private.is_transformed()
+    if not is_transformed and not (
+        torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    ):
+        return _run(call)
+    function = TransformedOperator if is_transformed else Operator
+    outputs: Sequence[torch.Tensor] = function.apply(
+        Derivative(call, call.definition.backward), *tensors
+    )
+    return outputs
 
 
 def outline_of(tensor: torch.Tensor) -> Outline:
@@ -58,68 +69,102 @@ def guess_size(size: Any) -> int:
 
 
 def _run(call: Call) -> Sequence[torch.Tensor]:
-    if is_unobserved() and all(map(has_memory, call.arrays())):
-        return run_kernel(call)
-    return _dispatch(call)
+    is_direct = is_unobserved() and all(map(has_memory, call.arrays()))
+    return (
+        run_kernel(call)
+        if is_direct or is_eager(call.definition, call.inputs, None)
+        else _dispatch(call)
+    )
 
 
-def _gradients(ctx: Any, grads: Sequence[Any]) -> list[Any]:
-    if device := autocast_device(grads):
-        # It would lower the products in a second derivative's formula.
+def _derive(
+    derivative: Derivative,
+    saved: Sequence[Any],
+    seeds: Sequence[Any],
+    wanted: Sequence[bool],
+    types: Sequence[Any],
+) -> list[Any]:
+    """`types` has each seed's shape, type and device."""
+    if device := autocast_device(seeds):
+        # It would lower the products in a formula.
         with torch.autocast(device, enabled=False):
-            return _gradients(ctx, grads)
+            return _derive(derivative, saved, seeds, wanted, types)
 
     def zeros(place: int) -> torch.Tensor:
-        shape, dtype, device = ctx.outputs[place]
+        shape, dtype, device = types[place]
         return torch.zeros(shape, dtype=dtype, device=device)
 
-    # An embedding, say, sends a dense output a sparse gradient.
-    grads = [x if x is None or x.layout is torch.strided else x.to_dense() for x in grads]
-    wanted, checks = ctx.needs_input_grad[1:], []
-    for place, message in ctx.derivative.refusals().items():
-        if grads[place] is not None and not grads[place].requires_grad:
-            checks.append(refuse_unless_zero(grads[place], message))
-            grads[place] = None
-    gradients: list[Any] = ctx.derivative.gradients(ctx.saved_tensors, grads, wanted, zeros, apply)
+    seeds, checks = list(seeds), []
+    for place, message in derivative.refusals().items():
+        if seeds[place] is not None and not seeds[place].requires_grad:
+            checks.append(refuse_unless_zero(seeds[place], message))
+            seeds[place] = None
+    results: list[Any] = derivative.results(saved, seeds, wanted, zeros, apply)
     for check in checks:
-        gradients = [None if x is None else x + check for x in gradients]
-    return gradients
+        results = [None if x is None else x + check for x in results]
+    return results
+
+
+def _prepare(
+    ctx: Any, derivative: Derivative, tensors: Sequence[Any], outputs: Sequence[Any]
+) -> None:
+    ctx.derivative = derivative
+    ctx.outputs = [(x.shape, x.dtype, x.device) for x in outputs]
+    ctx.is_dense = all(x.layout is torch.strided for x in tensors)
+    ctx.set_materialize_grads(False)
+    if private.saved_tensor_hooks(True):
+        # A hook may save a copy of a token, which would not keep its pattern or weight alive.
+        ctx.claims = [x for x in derivative.call.with_arrays(tensors).inputs if type(x) is Claim]
 
 
 class Operator(torch.autograd.Function):  # type: ignore[misc]
-    """Unlike a custom operator's own autograd, this works under torch.func."""
+    @staticmethod
+    def forward(ctx: Any, derivative: Derivative, *tensors: torch.Tensor) -> tuple[Any, ...]:
+        outputs = _run(derivative.call.with_arrays(tensors))
+        _prepare(ctx, derivative, tensors, outputs)
+        ctx.save_for_backward(*derivative.to_save(tensors, outputs))
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        if ctx.is_dense:
+            # An embedding, say, sends a dense output a sparse gradient.
+            grads = tuple(
+                x if x is None or x.layout is torch.strided else x.to_dense() for x in grads
+            )
+        return None, *_derive(
+            ctx.derivative, ctx.saved_tensors, grads, ctx.needs_input_grad[1:], ctx.outputs
+        )
+
+
+class TransformedOperator(Operator):
+    """It costs more for each call, but works under torch.func and in forward mode."""
 
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(derivative: Derivative, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(derivative: Derivative, *tensors: torch.Tensor) -> tuple[Any, ...]:  # type: ignore[override]
         return tuple(_run(derivative.call.with_arrays(tensors)))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Any]) -> None:
-        derivative, *tensors = inputs
-        ctx.derivative = derivative
-        ctx.outputs = [(x.shape, x.dtype, x.device) for x in output]
-        ctx.set_materialize_grads(False)
-        if torch._C._autograd._top_saved_tensors_default_hooks(True):
-            # A hook may save a copy of a token, which would not keep its pattern or weight alive.
-            claims = derivative.call.with_arrays(tensors).inputs
-            ctx.claims = [x for x in claims if type(x) is Claim]
-        ctx.save_for_backward(*derivative.to_save(tensors, output))
+        backward, *tensors = inputs
+        _prepare(ctx, backward, tensors, output)
+        ctx.inputs = [(x.shape, x.dtype, x.device) for x in tensors]
+        ctx.forward = Derivative(backward.call, backward.call.definition.forward_mode)
+        # vmap's rule takes both passes to save the same.
+        used = backward.used | ctx.forward.used
+        saved = [x if at in used else None for at, x in enumerate([*tensors, *output])]
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        return None, *_gradients(ctx, grads)
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> None:
-        _refuse_tangents(ctx.derivative.call.definition)
-
-
-def _refuse_tangents(definition: Definition) -> NoReturn:
-    raise NotImplementedError(
-        f"{definition.name}: forward-mode derivatives are not defined, but only gradients"
-    )
+    def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+        wanted = [dtype.is_floating_point or dtype.is_complex for _, dtype, _ in ctx.outputs]
+        # PyTorch turns tangents off here, so that an outer level's would be lost.
+        with private.set_forward_grad(True):
+            saved = [None if x is None else unpack_dual(x).primal for x in ctx.saved_tensors]
+            return tuple(_derive(ctx.forward, saved, tangents, wanted, ctx.inputs))
 
 
 def operator_for(definition: Definition) -> Any:
@@ -131,16 +176,25 @@ def operator_for(definition: Definition) -> Any:
 
 def _register(definition: Definition) -> Any:
     def of_call(function: Callable[[Call], Any]) -> Callable[..., Any]:
-        return lambda *values: as_returned(definition, function(from_schema(definition, values)))
+        def run(*values: Any) -> Any:
+            call = from_schema(definition, values)
+            return as_returned(call, function(call), lambda: call.arrays()[0].new_empty(0))
+
+        return run
 
     def differentiate(keys: Any, *values: Any) -> Any:
         """The kernel that `register_autograd` makes would drop tangents."""
-        if is_transformed() and any(map(has_tangent, flatten(values))):
-            _refuse_tangents(definition)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*values):
+        if private.is_transformed() and any(map(has_tangent, flatten(values))):
+            raise NotImplementedError(
+                f"{definition.name}: forward-mode derivatives are not defined for torch.ops.oarlock"
+            )
+        if torch.is_grad_enabled() and private.any_requires_grad(*values):
             return of_call(apply)(*values)
-        with torch._C._AutoDispatchBelowAutograd():
-            return operator.redispatch(keys & torch._C._after_autograd_keyset, *values)
+        with private.below_autograd():
+            return operator.redispatch(keys & private.KEYS_AFTER_AUTOGRAD, *values)
+
+    def count_flops(*values: Any) -> int:
+        return _trace(from_schema(definition, values)).flops()
 
     name = f"oarlock::{definition.key}"
     # A kernel may wait for its stream, and a replayed graph would not see a new pattern's token.
@@ -152,8 +206,21 @@ def _register(definition: Definition) -> Any:
     LIBRARY.impl(definition.key, differentiate, "Autograd", with_keyset=True)
     torch.library.register_vmap(name, functools.partial(_map, definition), lib=LIBRARY)
     operator = getattr(torch.ops.oarlock, definition.key).default
-    register_flops(definition, operator, LIBRARY)
+    if definition.operator.counts_flops():
+        register_flops(operator, count_flops, LIBRARY)
     return operator
+
+
+def _trace(call: Call, outlined: Call | None = None) -> _core.Trace:
+    """With each pattern that is known. A fake token has a value only if that is a constant."""
+    inputs = list((outlined or call.map(outline_of)).inputs)
+    for place, operand in enumerate(call.definition.inputs):
+        if operand.is_pattern and inputs[place] is not None:
+            (token,) = call.inputs[place]
+            if (known := getattr(token, "constant", token)) is not None and has_memory(known):
+                with private.without_dispatch_modes():
+                    inputs[place] = redeem(str(call), operand.name, known.item())
+    return trace(call.with_inputs(inputs), guess_size)
 
 
 def _fake_outputs(call: Call) -> list[torch.Tensor]:
@@ -165,7 +232,7 @@ def _fake_outputs(call: Call) -> list[torch.Tensor]:
         if x is not None
     )
     outputs = []
-    for dtype, shape, is_open in output_outlines(call.map(outline_of), guess_size):
+    for dtype, shape, is_open in output_outlines(_trace(call)):
         if is_open and (not shape or type(model) in PLAIN_TYPES):
             raise TypeError(f"{call}: an output's shape depends on the data, and there is none")
         if is_open:
@@ -177,7 +244,7 @@ def _fake_outputs(call: Call) -> list[torch.Tensor]:
 
 def _map(
     definition: Definition, info: Any, in_dims: Sequence[Any], *values: Any
-) -> tuple[Any, int]:
+) -> tuple[Any, Any]:
     def with_axis(value: Any, axis: Any) -> Any:
         if isinstance(value, list | tuple):
             return list(map(with_axis, value, axis))
@@ -191,13 +258,15 @@ def _map(
     def empty(shape: Sequence[int], dtype: str) -> torch.Tensor:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
 
-    mapper = Mapper(_dispatch, outline_of, guess_size, torch.broadcast_to, empty, _loop)
+    mapper = Mapper(
+        _dispatch, outline_of, functools.partial(_trace, call), torch.broadcast_to, empty, _loop
+    )
     outputs = map_call(call, mapped, info.batch_size, mapper)
-    return as_returned(definition, outputs), 0
+    return as_returned(call, outputs, lambda: empty((info.batch_size, 0), "float32")), 0
 
 
 def _dispatch(call: Call) -> Sequence[torch.Tensor]:
-    return as_sequence(operator_for(call.definition)(*to_schema(call)))
+    return from_returned(call, operator_for(call.definition)(*to_schema(call)))
 
 
 def _loop(run: Callable[..., Sequence[Any]], arrays: Sequence[torch.Tensor]) -> list[torch.Tensor]:

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from oarlock._frameworks.torch_kernels import is_transformed
 from oarlock._frameworks.torch_library import LIBRARY
-from oarlock._packed_weight import Compute, PackedWeight, pack_weight
-from oarlock._torch_values import is_tracing
+from oarlock._libraries import torch_private as private
+from oarlock._prepared.packed_weight import Compute, PackedWeight, pack_weight
 
 
 class _Packings(NamedTuple):
@@ -39,7 +38,7 @@ def packed(weight: torch.Tensor, compute: Compute) -> Any:
         token = torch.ops.oarlock.pack_parameter(weight, compute)
         return {"claim": [token, weight.detach().new_empty((0, weight.shape[1], weight.shape[0]))]}
     # Under a transform or a mode, a view of the weight may have no values to pack.
-    if is_transformed() or torch._C._len_torch_dispatch_stack() or is_tracing():
+    if private.is_transformed() or private.count_dispatch_modes() or private.is_tracing():
         return weight.T
     with _marking:
         return _kept(weight, compute) or _keep_eagerly(weight, compute) or weight.T
@@ -60,13 +59,13 @@ def leave_checkpoint_file(weight: torch.Tensor) -> None:
 
 
 def _form(weight: torch.Tensor) -> tuple[Any, ...]:
-    version = None if weight.is_inference() else weight._version
+    version = None if weight.is_inference() else private.count_writes(weight)
     return weight.storage_offset(), weight.shape, weight.stride(), weight.dtype, version
 
 
 def _current(weight: torch.Tensor) -> dict[Compute, PackedWeight]:
     known = _PACKINGS.get(weight.untyped_storage())
-    if known is not None and torch._C._is_cow_tensor(weight) and known.form == _form(weight):
+    if known is not None and private.is_copy_on_write(weight) and known.form == _form(weight):
         return known.by_mode
     forget(weight)
     return {}
@@ -99,14 +98,14 @@ def _keep(weight: torch.Tensor, compute: Compute, holders: int) -> PackedWeight 
 
 def _is_alone(weight: torch.Tensor, holders: int) -> bool:
     """Any other holder may be NumPy, say, which has the memory's address and need not ask again."""
-    storage = weight.untyped_storage()
-    return bool(weight._use_count() <= holders and torch._C._storage_Use_Count(storage._cdata) <= 2)
+    of_tensor, of_storage = private.count_holders(weight)
+    return of_tensor <= holders and of_storage <= 2
 
 
 def _mark(weight: torch.Tensor) -> bool:
     """It fails for memory that is not PyTorch's alone: NumPy's, a file's, or another process's."""
     try:
-        weight.detach()._lazy_clone()
+        private.clone_lazily(weight.detach())
     except RuntimeError:
         return False
     return True

@@ -2,22 +2,23 @@
 
 import itertools
 import keyword
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from oarlock._definitions import Definition
+from oarlock._calls.definitions import Definition
 from oarlock._frameworks.calls import Call, Claim
 
 
 def schema(definition: Definition) -> str:
-    """The inputs, the attributes, and then a token for each input that may be packed."""
+    """The inputs, the attributes, a token for each input that may be packed, and what to skip."""
     arguments = [
         ("Tensor[]" if each.is_list else "Tensor?" if each.optional else "Tensor", each.name)
         for each in definition.inputs
     ]
     for name, kind, is_list, _, _ in definition.attributes:
         arguments.append((f"{kind}[]?" if is_list else f"{kind}?", name))
-    arguments += [("Tensor?", f"packed_{x.name}") for x in definition.inputs if x.role == "weight"]
+    arguments += [("Tensor?", f"packed_{x.name}") for x in definition.inputs if x.is_packable]
+    arguments += [("str?", "_unwanted")] * (len(definition.outputs) > 1)
     required = max((at for at, (kind, _) in enumerate(arguments) if kind[-1] != "?"), default=-1)
     spelled = [
         f"{kind} {'_' * keyword.iskeyword(name)}{name}{'=None' if place > required else ''}"
@@ -36,9 +37,10 @@ def to_schema(call: Call) -> list[Any]:
     for operand, value in zip(call.definition.inputs, call.inputs, strict=True):
         is_claim = isinstance(value, Claim)
         inputs.append(value[-1] if is_claim else (value or []) if operand.is_list else value)
-        if operand.role == "weight":
+        if operand.is_packable:
             tokens.append(value[0] if is_claim else None)
-    return [*inputs, *call.attributes, *tokens]
+    unwanted = [" ".join(call.unwanted)] if call.unwanted else []
+    return [*inputs, *call.attributes, *tokens, *unwanted]
 
 
 def from_schema(definition: Definition, values: Sequence[Any]) -> Call:
@@ -48,17 +50,27 @@ def from_schema(definition: Definition, values: Sequence[Any]) -> Call:
     for place, operand in enumerate(definition.inputs):
         if operand.is_list:
             inputs[place] = list(inputs[place])
-        elif operand.role == "pattern":
+        elif operand.is_pattern and inputs[place] is not None:
             inputs[place] = Claim([inputs[place]])
-        elif operand.role == "weight" and (token := next(rest)) is not None:
+        elif operand.is_packable and (token := next(rest)) is not None:
             inputs[place] = Claim([token, inputs[place]])
-    return Call(definition, inputs, [list(x) if isinstance(x, list) else x for x in attributes])
+    attributes = [list(x) if isinstance(x, list) else x for x in attributes]
+    return Call(definition, inputs, attributes, tuple((next(rest) or "").split()))
 
 
-def as_returned(definition: Definition, outputs: Sequence[Any]) -> Any:
-    if definition.has_lists_or_gaps:
+def as_returned(call: Call, outputs: Sequence[Any], filler: Callable[[], Any]) -> Any:
+    """Where the schema has a place for each output, one that is unwanted holds a filler."""
+    if call.definition.has_lists_or_gaps:
         return list(outputs)
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    values = tuple(filler() if x is None else x for x in call.group(outputs))
+    return values[0] if len(values) == 1 else values
+
+
+def from_returned(call: Call, returned: Any) -> Sequence[Any]:
+    if call.definition.has_lists_or_gaps or not call.unwanted:
+        return as_sequence(returned)
+    pairs = zip(call.definition.output_names, returned, strict=True)
+    return [x for name, x in pairs if name not in call.unwanted]
 
 
 def as_sequence(returned: Any) -> Sequence[Any]:

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import oarlock as ol
-from oarlock._arrays import as_array, as_indices, refuse_static
-from oarlock._packed_weight import Compute
-from oarlock._scalars import integer
-from oarlock._untraced import untraced
+from oarlock._arrays.dense import as_array, as_indices, refuse_static
+from oarlock._arrays.scalars import integer
+from oarlock._libraries.untraced import untraced
+from oarlock._prepared.packed_weight import Compute
 
 __all__ = ["attention", "inverse", "sparse_attention", "xpu_fc"]
 

@@ -1,6 +1,6 @@
 """Attention over a sequence that is split across the ranks of `torch.distributed`."""
 
-from oarlock._versions import require_version
+from oarlock._libraries.versions import require_version
 
 require_version("torch")
 
@@ -13,8 +13,8 @@ from typing import Any, ParamSpec
 import torch
 import torch.distributed as dist
 
-from oarlock._pattern import Pattern
-from oarlock._seeds import read_seed
+from oarlock._ops.seeds import read_seed
+from oarlock._prepared.pattern import Pattern
 from oarlock.distributed import _agreement
 from oarlock.distributed._passes import Attention, Job
 from oarlock.distributed._plan import earlier_plan, plan_for

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from oarlock._arrays.scalars import real
 from oarlock._frameworks.calls import read_constant
-from oarlock._pattern import Pattern, require_pattern
-from oarlock._scalars import real
-from oarlock._torch_values import has_tangent
+from oarlock._libraries import torch_private as private
+from oarlock._libraries.loaded import has_tangent
+from oarlock._prepared.pattern import Pattern, require_pattern
 from oarlock.distributed._team import WHO, Team
 
 _DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16
@@ -58,7 +59,7 @@ class Share(NamedTuple):
 def require_plain_autograd(tensors: dict[str, torch.Tensor | None]) -> None:
     """PyTorch would refuse these itself, but at a point where the other ranks cannot be told."""
     given = {name: x for name, x in tensors.items() if x is not None}
-    if torch._C._are_functorch_transforms_active() or any(map(has_tangent, given.values())):
+    if private.is_in_functorch() or any(map(has_tangent, given.values())):
         raise NotImplementedError(f"{WHO}: neither torch.func nor forward mode is supported")
     if not torch.is_grad_enabled() or not any(x.requires_grad for x in given.values()):
         return

@@ -79,6 +79,7 @@ def _own_gradients(context: Any, grad: Any, grad_lse: Any) -> tuple[Any, ...]:
             key_mask=mask,
             bias=None if bias is None else bias.to(out.dtype),
             grad_lse=grad_lse,
+            wanted=None if context.needs_input_grad[3] else ("dq", "dk", "dv"),
             **context.job.options,
         )
     return dq, dk.to(k.dtype), dv.to(v.dtype), dbias[0] if dbias else None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from oarlock._pattern import Pattern
+from oarlock._prepared.pattern import Pattern
 from oarlock.distributed._agreement import Share
 from oarlock.distributed._exchange import Route
 from oarlock.distributed._team import Stage, Team

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from oarlock._libraries import torch_private as private
+
 WHO = "distributed.sparse_attention"
 
 # All meetings' messages are of one length, so ranks that are out of step still hear each other.
@@ -55,7 +57,7 @@ class Team:
         self.call_number = 0
 
     def start(self) -> contextlib.AbstractContextManager[Meeting]:
-        is_in_backward_pass = torch._C._current_graph_task_id() >= 0
+        is_in_backward_pass = private.running_task() >= 0
         return self.step(Stage.RESTARTING if is_in_backward_pass else Stage.STARTING)
 
     @contextlib.contextmanager
@@ -96,7 +98,7 @@ class Team:
 
     def _tell_all(self, values: Sequence[Any], dtype: torch.dtype, counts: list[int]) -> list[Any]:
         # A call under torch.func is refused, and must still be able to say so.
-        with torch._C._DisableFuncTorch():
+        with private.without_functorch():
             heard = self.swap([*values] * self.size, dtype, [len(values)] * self.size, counts)
             return [part.tolist() for part in heard.split(counts)]
 

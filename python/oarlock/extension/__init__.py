@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from oarlock._builder.folders import get_build_directory, get_cmake_dir, get_include
+from oarlock._builder.front import build
 from oarlock._core import BuildError
-from oarlock.extension._folders import get_build_directory, get_cmake_dir, get_include
-from oarlock.extension._loading import build, load, load_inline, load_library
+from oarlock.extension._loading import load, load_inline, load_library
 
 if TYPE_CHECKING:
     from oarlock.extension._setuptools import BuildExtension, CppExtension, CUDAExtension

@@ -7,20 +7,18 @@ from types import ModuleType
 from typing import Any
 
 from oarlock import _core
-from oarlock._definitions import define
-from oarlock.extension._building import build_library
-from oarlock.extension._folders import building_in, get_build_directory, private_folder
-from oarlock.extension._functions import make_function
-from oarlock.extension._inputs import digest
-from oarlock.extension._request import (
+from oarlock._builder.folders import building_in
+from oarlock._builder.front import build, folder_for
+from oarlock._builder.inputs import digest
+from oarlock._builder.request import (
     PathLike,
-    Request,
     Texts,
     read_name,
     read_paths,
-    read_sources,
     read_texts,
 )
+from oarlock._calls.definitions import define
+from oarlock.extension._functions import make_function
 
 
 def load(
@@ -69,38 +67,6 @@ def load(
     return load_library(library, name)
 
 
-def build(
-    name: str,
-    sources: PathLike | Iterable[PathLike],
-    *,
-    extra_cxx_cflags: Texts = None,
-    extra_cuda_cflags: Texts = None,
-    extra_ldflags: Texts = None,
-    extra_include_paths: Texts = None,
-    extra_library_paths: Texts = None,
-    build_directory: PathLike | None = None,
-    verbose: bool = False,
-) -> str:
-    """As `load`, but return the library's path without loading it. CXX may be a cross compiler.
-
-    >>> ol.extension.build("mine", ["examples/custom_op/leaky_relu.cc"]).endswith((".so", ".dll"))
-    True
-    """
-    who = "extension.load"
-    request = Request(
-        name=read_name(who, name),
-        sources=read_sources(who, sources),
-        cxx_flags=read_texts(who, "extra_cxx_cflags", extra_cxx_cflags),
-        gpu_flags=read_texts(who, "extra_cuda_cflags", extra_cuda_cflags),
-        link_flags=read_texts(who, "extra_ldflags", extra_ldflags),
-        include_paths=read_paths(who, "extra_include_paths", extra_include_paths),
-        library_paths=read_paths(who, "extra_library_paths", extra_library_paths),
-    )
-    folder = _folder(who, name, build_directory)
-    with building_in(name, folder):
-        return str(build_library(request, folder, verbose))
-
-
 def load_inline(
     name: str,
     cpp_sources: str | Iterable[str] | None,
@@ -121,7 +87,7 @@ def load_inline(
     42
     """
     who = "extension.load_inline"
-    folder = _folder(who, read_name(who, name), options.get("build_directory"))
+    folder = folder_for(who, read_name(who, name), options.get("build_directory"))
     sources = [
         (text, suffix)
         for argument, texts, suffix in (
@@ -159,11 +125,6 @@ def load_library(path: PathLike, name: str | None = None) -> ModuleType:
     by_name = {function.__name__: function for function in functions}
     vars(module).update(by_name, __file__=file, __all__=list(by_name))
     return module
-
-
-def _folder(who: str, name: str, root: PathLike | None) -> Path:
-    (path,) = read_paths(who, "build_directory", [get_build_directory() if root is None else root])
-    return private_folder(Path(path), name)
 
 
 def _write_once(folder: Path, text: str, suffix: str) -> Path:

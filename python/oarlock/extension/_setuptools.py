@@ -11,8 +11,8 @@ from typing import Any
 from setuptools import Extension
 from setuptools.command.build_ext import build_ext
 
-from oarlock.extension._loading import build
-from oarlock.extension._request import PathLike, read_name, read_texts
+from oarlock._builder.front import build
+from oarlock._builder.request import PathLike, read_name, read_texts
 
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 _LOADER = '''"""Made by oarlock.extension.BuildExtension."""

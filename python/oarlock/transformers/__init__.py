@@ -1,6 +1,6 @@
 """Hugging Face transformers. After this import, `attn_implementation="oarlock"` works."""
 
-from oarlock._versions import require_version
+from oarlock._libraries.versions import require_version
 
 require_version("torch")
 require_version("transformers")

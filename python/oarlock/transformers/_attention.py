@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers.utils.output_capturing import _active_collector
 
-from oarlock._attention import sparse_attention
+from oarlock._ops.attention import sparse_attention
 from oarlock.transformers._guards import pattern_for
 from oarlock.transformers._masks import read_mask
 from oarlock.transformers._pairs import WHO

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.weak import WeakIdKeyDictionary
 
-from oarlock._pattern import Pattern
+from oarlock._prepared.pattern import Pattern
 from oarlock.transformers._pairs import FAR, WHO, Pairs, band
 from oarlock.transformers._texts import Starts, starts_after_padding, starts_in_mask
 from oarlock.transformers._values import is_mapped, is_transformed, values_of

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers import Cache, PreTrainedModel
 
-from oarlock._pattern import Pattern
+from oarlock._prepared.pattern import Pattern
 from oarlock.transformers._layers import Layers, attends_to_itself, name_arguments, name_some
 from oarlock.transformers._pairs import NAME, Choice, Pairs
 from oarlock.transformers._passes import Era, Pass

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from transformers import masking_utils
 
+from oarlock._libraries import torch_private as private
 from oarlock.transformers._dense import read_dense
 from oarlock.transformers._pairs import FAR, WHO, Pairs, band
 from oarlock.transformers._rules import Frame, MaskFunction, packed_numbers, pattern_of
@@ -16,17 +17,17 @@ from oarlock.transformers._texts import ONE_TEXT, Starts, starts_after_padding, 
 from oarlock.transformers._values import is_mapped, values_of
 
 _aten = torch.ops.aten
-_COPIES = _aten.alias, _aten.clone, _aten.detach, _aten._to_copy
+_COPIES = _aten.alias, _aten.clone, _aten.detach, private.COPY_OPERATOR
 
 
 class MaskStandIn(torch.Tensor):  # type: ignore[misc]
     """It has the shape of the [B, 1, Lq, Lk] mask that models expect, but no memory."""
 
     pairs: Pairs
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = private.NO_TORCH_FUNCTION
 
     def __new__(cls, pairs: Pairs, shape: tuple[int, ...], device: Any) -> Any:
-        mask = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.bool, device=device)
+        mask = private.make_wrapper(cls, shape, dtype=torch.bool, device=device)
         mask.pairs = pairs
         return mask
 

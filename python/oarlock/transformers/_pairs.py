@@ -14,8 +14,8 @@ import torch
 from numpy.typing import NDArray
 
 from oarlock import _core
-from oarlock._pattern import TEXT_MAY_GROW, Pattern, require_pattern
-from oarlock._tickets import Ticket
+from oarlock._prepared.pattern import TEXT_MAY_GROW, Pattern, require_pattern
+from oarlock._prepared.tickets import Ticket
 from oarlock.transformers._passes import Era, Pass
 from oarlock.transformers._texts import ONE_TEXT, Starts, count_from_starts
 

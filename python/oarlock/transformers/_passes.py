@@ -8,16 +8,18 @@ from typing import Any
 
 import torch
 
+from oarlock._libraries import torch_private as private
+
 
 class Pass:
     """What the layers share while a model runs once."""
 
     def __init__(self) -> None:
-        node = torch._C._current_autograd_node()
-        self.replayed_node: int | None = None if node is None else node._sequence_nr()
+        node = private.running_node()
+        self.replayed_node: int | None = None if node is None else private.number_of_node(node)
         # A reentrant checkpoint makes its node first, and then runs with every derivative off.
-        is_reentrant = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-        self.first_node: int = torch.autograd._get_sequence_nr() - is_reentrant
+        is_reentrant = not (private.is_forward_grad_on() or torch.is_inference_mode_enabled())
+        self.first_node: int = private.number_of_next_node() - is_reentrant
         self.may_be_replayed: bool = is_reentrant or torch.is_grad_enabled()
         # For each Choice, its patterns by shape, and what it has made of each mask.
         self.made: dict[Any, Any] = {}

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import masking_utils
 
-from oarlock._pattern import Pattern, from_runs
+from oarlock._prepared.pattern import Pattern, from_runs
 from oarlock.transformers._pairs import FAR, band
 from oarlock.transformers._values import values_of
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from transformers import PreTrainedModel
 
-from oarlock._pattern import Pattern
+from oarlock._prepared.pattern import Pattern
 from oarlock.transformers._checkpoints import remove_marks
 from oarlock.transformers._guards import CHOICE, give_choice, watch_passes
 from oarlock.transformers._layers import Layers, find_self_attention, name_some

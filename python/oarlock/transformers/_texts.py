@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from oarlock._pattern import Pattern, from_runs
+from oarlock._prepared.pattern import Pattern, from_runs
 
 # For each item of a batch, the position of the first token of each of its texts.
 Starts: TypeAlias = tuple[tuple[int, ...], ...]

@@ -4,19 +4,20 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch._C import _functorch
+
+from oarlock._libraries import torch_private as private
 
 
 def is_transformed(tensor: torch.Tensor) -> bool:
-    return bool(_functorch.is_functorch_wrapped_tensor(tensor))
+    return bool(private.is_functorch_wrapper(tensor))
 
 
 def is_mapped(tensor: torch.Tensor) -> bool:
     """Whether `vmap` gives it other values for each sample."""
     while is_transformed(tensor):
-        if _functorch.is_batchedtensor(tensor):
+        if private.is_vmap_wrapper(tensor):
             return True
-        tensor = _functorch.get_unwrapped(tensor)
+        tensor = private.unwrap_functorch(tensor)
     return False
 
 
@@ -27,7 +28,7 @@ def values_of(name: str, tensor: torch.Tensor) -> NDArray[Any]:
             f"oarlock.transformers: vmap maps over {name}, but a pattern is made from it, so it "
             "must be the same for all samples"
         )
-    with torch._C._DisableFuncTorch():
+    with private.without_functorch():
         plain = torch.func.debug_unwrap(tensor).detach().cpu()
         values: NDArray[Any] = (plain.float() if plain.dtype is torch.bfloat16 else plain).numpy()
     return values

@@ -1,5 +1,6 @@
 #include "backends/cpu/backends.h"
 
+#include "backends/cpu/adding.h"
 #include "base/cpu_features.h"
 
 namespace oarlock::cpu {
@@ -7,7 +8,7 @@ namespace oarlock::cpu {
 // What kernels.cc and linear/micro_kernels.cc define, when compiled for that instruction set.
 #define OARLOCK_DECLARE_BUILD(name)    \
   namespace name {                     \
-  std::vector<Kernel> kernels();       \
+  void add_all(Backend& backend);      \
   const MicroKernels& micro_kernels(); \
   }
 
@@ -23,31 +24,37 @@ OARLOCK_DECLARE_BUILD(neondot)
 namespace {
 
 struct Build {
-  std::vector<Kernel> (*kernels)();
+  void (*add_all)(Backend&);
   const MicroKernels& (*micro_kernels)();
 };
 
 Build build_for([[maybe_unused]] std::string_view name) {
 #if defined(OARLOCK_BASELINE_ONLY)
 #elif defined(__x86_64__)
-  if (name == "amx") return {amx::kernels, amx::micro_kernels};
-  if (name == "avx512vnni") return {avx512vnni::kernels, avx512vnni::micro_kernels};
-  if (name == "avx512") return {avx512::kernels, avx512::micro_kernels};
-  if (name == "avxvnni") return {avxvnni::kernels, avxvnni::micro_kernels};
-  if (name == "avx2") return {avx2::kernels, avx2::micro_kernels};
+  if (name == "amx") return {amx::add_all, amx::micro_kernels};
+  if (name == "avx512vnni") return {avx512vnni::add_all, avx512vnni::micro_kernels};
+  if (name == "avx512") return {avx512::add_all, avx512::micro_kernels};
+  if (name == "avxvnni") return {avxvnni::add_all, avxvnni::micro_kernels};
+  if (name == "avx2") return {avx2::add_all, avx2::micro_kernels};
 #elif defined(__aarch64__)
-  if (name == "neondot") return {neondot::kernels, neondot::micro_kernels};
-  if (name == "neon") return {neon::kernels, neon::micro_kernels};
+  if (name == "neondot") return {neondot::add_all, neondot::micro_kernels};
+  if (name == "neon") return {neon::add_all, neon::micro_kernels};
 #endif
-  return {baseline::kernels, baseline::micro_kernels};
+  return {baseline::add_all, baseline::micro_kernels};
 }
 
 }  // namespace
 
+void add_kernel(Backend& backend, const char* op, DType dtype, void (*run)(Call&),
+                Accepted accepts) {
+  backend.kernels.push_back({op, dtype, run, {accepts.begin(), accepts.end()}});
+}
+
 std::vector<Backend> tuned_backends() {
   std::vector<Backend> backends;
   for (const std::string_view name : usable_instruction_sets()) {
-    backends.push_back({.name = std::string(name), .kernels = build_for(name).kernels()});
+    build_for(name).add_all(
+        backends.emplace_back(Backend{.name = std::string(name), .kernels = {}}));
   }
   return backends;
 }

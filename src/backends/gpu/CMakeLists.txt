@@ -1,15 +1,5 @@
 # The plug-in oarlock_cuda or oarlock_hip. Its sources are listed in any case, for the emulator.
-set(sources
-  driver.cu
-  plugin.cc
-  queue.cu
-  attention/attention.cu
-  attention/intervals.cc
-  attention/plan.cc
-  elementwise/kernels.cu
-  inverse/operators.cu
-  linear/linear.cu)
-list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc *.cu)
 set(OARLOCK_GPU_SOURCES ${sources} PARENT_SCOPE)
 
 if(NOT OARLOCK_BUILD_GPU)

@@ -2,9 +2,9 @@
 #include <map>
 #include <mutex>
 
-#include "backends/gpu/kernels.h"
 #include "backends/gpu/queue.h"
 #include "backends/gpu/threads.h"
+#include "oarlock/extension.h"
 
 namespace oarlock::gpu {
 namespace {

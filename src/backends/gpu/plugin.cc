@@ -1,10 +1,19 @@
 // The GPU back end, as a device plug-in. nvcc builds it for CUDA, and hipcc for HIP.
-#include "backends/gpu/kernels.h"
+#include "backends/listing.h"
+#include "oarlock/extension.h"
+
+namespace oarlock::gpu {
+
+void add_all(extension::Library& library) {
+  OARLOCK_ADD(driver, library);
+  OARLOCK_ADD(attention_kernels, library);
+  OARLOCK_ADD(elementwise_kernels, library);
+  OARLOCK_ADD(inverse_kernels, library);
+  OARLOCK_ADD(linear_kernels, library);
+}
+
+}  // namespace oarlock::gpu
 
 OARLOCK_EXTENSION(library) {
-  oarlock::gpu::add_driver(library);
-  oarlock::gpu::add_attention_kernels(library);
-  oarlock::gpu::add_elementwise_kernels(library);
-  oarlock::gpu::add_inverse_kernels(library);
-  oarlock::gpu::add_linear_kernels(library);
+  oarlock::gpu::add_all(library);
 }

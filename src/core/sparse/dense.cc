@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/message.h"
 #include "base/parallel.h"
+#include "core/drivers.h"
 #include "core/integers.h"
 #include "core/layout.h"
 #include "core/sparse/formats.h"
@@ -194,11 +195,7 @@ Tensor dense_from(const AnyArray& array) {
 Tensor to_dense(const Subject& subject, const AnyArray& array) {
   return allocating_for(subject.who, [&] {
     const AnyArray plain = checked_in_order(subject, array);
-    if (array.is_sparse()) return dense_from(plain);
-    const Tensor* owner = array.values().owner();
-    const bool is_whole = owner != nullptr && owner->shape() == array.shape() &&
-                          owner->strides() == array.values().strides();
-    return is_whole ? *owner : converted(array.values(), array.dtype());
+    return array.is_sparse() ? dense_from(plain) : as_tensor(array.values());
   });
 }
 

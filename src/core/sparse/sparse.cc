@@ -9,6 +9,11 @@
 
 namespace oarlock {
 
+const Elements& AnyArray::none() {
+  static const Elements kNone(TensorView(static_cast<const int32_t*>(nullptr), {0}));
+  return kNone;
+}
+
 Tensor AnyArray::to_dense() const {
   return sparse::to_dense({"to_dense"}, *this);
 }

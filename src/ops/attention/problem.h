@@ -4,10 +4,9 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/call.h"
 #include "core/floats.h"
 #include "core/pattern/storage.h"
-#include "oarlock/operator.h"
-#include "ops/attention/definition.h"
 #include "ops/attention/dropout.h"
 
 namespace oarlock::attention {
@@ -50,7 +49,8 @@ struct KeyFilter {
 /// All of a call that does not depend on the element type.
 class Geometry {
  public:
-  explicit Geometry(const KernelCall& call);
+  explicit Geometry(const Call& call)
+      : Geometry(call, call.input("q").shape(), call.input("v").shape()) {}
 
   /// Which of the pattern's heads this head of q uses.
   [[nodiscard]] int64_t pattern_head(int64_t batch, int64_t head) const {
@@ -74,6 +74,8 @@ class Geometry {
   uint64_t seed;
 
  private:
+  Geometry(const Call& call, const Dims& q, const Dims& v);
+
   Dims pattern_strides_;
   std::optional<TensorView> key_mask_;
   std::optional<Tensor> narrowed_mask_;
@@ -81,13 +83,9 @@ class Geometry {
 
 template <class T>
 struct Inputs : Geometry {
-  explicit Inputs(const KernelCall& call)
-      : Geometry(call), q(input(call, kQ)), k(input(call, kK)), v(input(call, kV)) {
-    if (const TensorView* given = bias_of(call.arguments)) bias.emplace(*given);
-  }
-
-  static Heads<const T> input(const KernelCall& call, InputPlace place) {
-    return Heads<const T>(std::get<TensorView>(call.arguments.inputs[place]));
+  explicit Inputs(const Call& call)
+      : Geometry(call), q(call.input("q")), k(call.input("k")), v(call.input("v")) {
+    if (const TensorView* given = call.optional_input("bias")) bias.emplace(*given);
   }
 
   Heads<const T> q, k, v;
@@ -96,8 +94,8 @@ struct Inputs : Geometry {
 
 template <class T>
 struct ForwardProblem : Inputs<T> {
-  explicit ForwardProblem(const KernelCall& call)
-      : Inputs<T>(call), out(call.outputs[0]), lse(call.outputs[1]) {}
+  explicit ForwardProblem(Call& call)
+      : Inputs<T>(call), out(call.output("out")), lse(call.output("lse")) {}
 
   Heads<T> out;
   Heads<SumOf<T>> lse;
@@ -105,18 +103,16 @@ struct ForwardProblem : Inputs<T> {
 
 template <class T>
 struct BackwardProblem : Inputs<T> {
-  explicit BackwardProblem(const KernelCall& call)
+  explicit BackwardProblem(Call& call)
       : Inputs<T>(call),
-        grad(Inputs<T>::input(call, kGrad)),
-        out(Inputs<T>::input(call, kOut)),
-        lse(std::get<TensorView>(call.arguments.inputs[kLse])),
-        dq(call.outputs[0]),
-        dk(call.outputs[1]),
-        dv(call.outputs[2]) {
-    if (const auto* given = std::get_if<TensorView>(&call.arguments.inputs[kGradLse])) {
-      grad_lse.emplace(*given);
-    }
-    if (this->bias) dbias = call.outputs[3];
+        grad(call.input("grad")),
+        out(call.input("out")),
+        lse(call.input("lse")),
+        dq(call.output("dq")),
+        dk(call.output("dk")),
+        dv(call.output("dv")) {
+    if (const TensorView* given = call.optional_input("grad_lse")) grad_lse.emplace(*given);
+    if (call.has("dbias")) dbias = call.output("dbias");
   }
 
   Heads<const T> grad, out;

@@ -1,4 +1,6 @@
 // Attention as it is defined: one row at a time, summed in double.
+#include "ops/attention/reference.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -7,7 +9,6 @@
 #include "core/layout.h"
 #include "core/pattern/places.h"
 #include "ops/attention/coarse_lse.h"
-#include "ops/attention/definition.h"
 #include "ops/attention/problem.h"
 
 namespace oarlock::attention {
@@ -116,7 +117,7 @@ void forward_row(const ForwardProblem<T>& p, Row row) {
 }
 
 template <class T>
-void forward(const KernelCall& call) {
+void forward(Call& call) {
   const ForwardProblem<T> p(call);
   for (int64_t unit = 0; unit < p.batches * p.kv_heads; ++unit) {
     for_each_row(p, unit / p.kv_heads, unit % p.kv_heads, [&](Row row) { forward_row(p, row); });
@@ -153,7 +154,7 @@ void backward_row(const BackwardProblem<T>& p, Row row, double* dk, double* dv, 
 }
 
 template <class T>
-void backward(const KernelCall& call) {
+void backward(Call& call) {
   const BackwardProblem<T> p(call);
   const Dims bias_shape = p.dbias ? p.dbias->shape() : Dims{0};
   const Dims steps = broadcast_strides(bias_shape, row_major_strides(bias_shape), 3);
@@ -180,11 +181,12 @@ void backward(const KernelCall& call) {
 
 }  // namespace
 
-std::vector<Kernel> reference_kernels() {
-  return {{kForward, kFloat32, forward<float>},     {kForward, kFloat64, forward<double>},
-          {kForward, kFloat16, forward<Float16>},   {kForward, kBFloat16, forward<BFloat16>},
-          {kBackward, kFloat32, backward<float>},   {kBackward, kFloat64, backward<double>},
-          {kBackward, kFloat16, backward<Float16>}, {kBackward, kBFloat16, backward<BFloat16>}};
+void reference_forward(Call& call) {
+  visit_float(call.dtype, [&]<class T>(T) { forward<T>(call); });
+}
+
+void reference_backward(Call& call) {
+  visit_float(call.dtype, [&]<class T>(T) { backward<T>(call); });
 }
 
 }  // namespace oarlock::attention

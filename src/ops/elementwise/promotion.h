@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "oarlock/any_array.h"
-#include "ops/elementwise/definition.h"
+#include "ops/elementwise/operations.h"
 
 namespace oarlock::elementwise {
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ops/inverse/definition.h"
+#include "core/call.h"
 #include "ops/inverse/matrices.h"
 #include "ops/inverse/second_look/verdict.h"
 
@@ -14,15 +14,18 @@ namespace oarlock::inversion {
 /// A call of `inverse` or of `inverse_ex`.
 template <class T>
 class Problem {
+  MutableTensorView y_view_;
+
  public:
   using Real = RealOf<T>;
 
-  explicit Problem(const KernelCall& call)
-      : a(std::get<TensorView>(call.arguments.inputs[0])), y(call.outputs[0]) {
-    if (call.outputs.size() == 1) return;
-    info_.emplace(call.outputs[1]);
-    rcond_.emplace(call.outputs[2]);
+  explicit Problem(Call& call) : y_view_(call.output("y")), a(call.input("a")), y(y_view_) {
+    if (call.results.size() == 1) return;
+    info_.emplace(call.output("info"));
+    rcond_.emplace(call.output("rcond"));
   }
+  Problem(const Problem&) = delete;
+  Problem& operator=(const Problem&) = delete;
 
   [[nodiscard]] bool wants_verdicts() const { return info_.has_value(); }
 
@@ -68,10 +71,11 @@ class Problem {
  private:
   template <class Value>
   struct OnePerMatrix {
-    explicit OnePerMatrix(const MutableTensorView& view)
-        : data(view.data<Value>()), batch(view.shape(), view.strides(), 0) {}
+    explicit OnePerMatrix(const MutableTensorView& own)
+        : view(own), data(view.data<Value>()), batch(view.shape(), view.strides(), 0) {}
     Value& operator[](int64_t index) const { return data[batch[index]]; }
 
+    MutableTensorView view;
     Value* data;
     BatchOffsets batch;
   };
@@ -88,11 +92,10 @@ class Problem {
 /// da = -y^H grad y^H.
 template <class T>
 struct BackwardProblem {
-  explicit BackwardProblem(const KernelCall& call)
-      : y(std::get<TensorView>(call.arguments.inputs[kY])),
-        grad(std::get<TensorView>(call.arguments.inputs[kGrad])),
-        da(call.outputs[0]) {}
+  explicit BackwardProblem(Call& call)
+      : da_view(call.output("da")), y(call.input("y")), grad(call.input("grad")), da(da_view) {}
 
+  MutableTensorView da_view;
   Matrices<const T> y;
   Matrices<const T> grad;
   Matrices<T> da;

@@ -29,4 +29,11 @@ void for_each_type(const Visit& visit) {
   visit(std::complex<double>{});
 }
 
+template <class Visit>
+void visit_type(DType dtype, const Visit& visit) {
+  for_each_type([&]<class T>(T zero) {
+    if (dtype == dtype_of<T>()) visit(zero);
+  });
+}
+
 }  // namespace oarlock::inversion

@@ -3,10 +3,18 @@
 
 #include <optional>
 
+#include "core/call.h"
 #include "core/rows.h"
-#include "ops/linear/definition.h"
+#include "core/weight/modes.h"
+#include "ops/linear/activations.h"
 
 namespace oarlock::layer {
+
+struct Settings {
+  Activation activation = Activation::kNone;
+  Compute compute = Compute::kFloat;
+  double alpha = 1;
+};
 
 /// y = activation(alpha * x @ w + bias). Each matrix has its own type, and all have the same type
 /// of sums.
@@ -19,12 +27,17 @@ struct Problem {
   std::optional<Rows> bias{};
   Settings settings{};
 
-  static Problem of(const Arguments& arguments) {
-    Problem problem{.x = Rows(std::get<TensorView>(arguments.inputs[kX])),
-                    .packed = std::get_if<PackedWeight>(&arguments.inputs[kW]),
-                    .settings = read_settings(kForward, arguments)};
-    if (const auto* w = std::get_if<TensorView>(&arguments.inputs[kW])) problem.w.emplace(*w);
-    if (const auto* b = std::get_if<TensorView>(&arguments.inputs[kBias])) problem.bias.emplace(*b);
+  static Problem of(const Call& call) {
+    const auto chosen = [&](const auto& choices) {
+      return choices.parse(
+          call.op.name, call.attribute<std::string>(choices.argument).value_or(choices.names[0]));
+    };
+    Problem problem{.x = Rows(call.input("x")),
+                    .packed = call.find<PackedWeight>("w"),
+                    .settings = {chosen(kActivations), chosen(kComputes),
+                                 call.attribute<double>("alpha").value_or(1)}};
+    if (const TensorView* w = call.optional_input("w")) problem.w.emplace(*w);
+    if (const TensorView* bias = call.optional_input("bias")) problem.bias.emplace(*bias);
     return problem;
   }
 
@@ -32,22 +45,10 @@ struct Problem {
 };
 
 /// The weight in floats, which gradients flow through: w itself, or what a packed one stands for.
-class FloatWeight {
- public:
-  explicit FloatWeight(const Input& w) {
-    if (const auto* packed = std::get_if<PackedWeight>(&w)) {
-      const bool is_float = packed->compute() == Compute::kFloat;
-      view_ = unpacked_.emplace(is_float ? packed->values() : packed->unpack());
-    } else {
-      view_ = std::get<TensorView>(w);
-    }
-  }
-
-  [[nodiscard]] const TensorView& view() const { return *view_; }
-
- private:
-  std::optional<Tensor> unpacked_;
-  std::optional<TensorView> view_;
-};
+inline Elements float_weight(const Call& call) {
+  const auto* packed = call.find<PackedWeight>("w");
+  if (packed == nullptr) return call.input("w");
+  return packed->compute() == Compute::kFloat ? packed->values() : packed->unpack();
+}
 
 }  // namespace oarlock::layer

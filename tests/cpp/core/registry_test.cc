@@ -7,36 +7,13 @@ namespace {
 
 using ::testing::ElementsAre;
 
-/// y = factor * x, defined through the public interface alone.
-Registry scaling_registry() {
-  const Operator op{.name = "scale",
-                    .dtypes = {kFloat32},
-                    .dimensions = {{.name = "M", .meaning = "rows"},
-                                   {.name = "N", .meaning = "columns", .limit = 4}},
-                    .inputs = {{.name = "x", .dims = {"M", "N"}, .leading = 1}},
-                    .attributes = {{"factor"}},
-                    .outputs = {{.name = "y", .dims = {"M", "N"}, .leading = 1}}};
-  const auto kernel = [](const KernelCall& call) {
-    const auto& x = std::get<TensorView>(call.arguments.inputs[0]);
-    const MutableTensorView& y = call.outputs[0];
-    const auto factor = static_cast<float>(std::get<double>(call.arguments.attributes[0]));
-    for (int64_t i = 0; i < x.shape()[0]; ++i) {
-      for (int64_t j = 0; j < x.shape()[1]; ++j) {
-        y.data<float>()[i * y.strides()[0] + j] =
-            factor * x.data<float>()[i * x.strides()[0] + j * x.strides()[1]];
-      }
-    }
-  };
-  return {{op}, {{.name = "plain", .kernels = {{"scale", kFloat32, kernel}}}}};
-}
-
 class RegistryTest : public ::testing::Test {
  protected:
   void scale_into(const TensorView& x, const MutableTensorView& y) const {
     scaling_.call("scale", {{x}, {2.0}}, std::array{y});
   }
 
-  const Registry scaling_ = scaling_registry();
+  const Registry& scaling_ = load_library(CONTRACTS_LIBRARY);
   std::vector<float> x_{1, 2, 3, 4};
   std::vector<float> y_{0, 0, 0, 0};
 };
@@ -58,9 +35,9 @@ TEST_F(RegistryTest, ShapesAreInferredWithoutReadingValues) {
 TEST_F(RegistryTest, NamesWhatIsWrongWithACall) {
   const std::vector<float> five(5);
   EXPECT_THAT([&] { return scaling_.find("scales"); },
-              Fails<ValueError>("no operator 'scales', only scale"));
+              Fails<ValueError>("no operator 'scales', only scale, "));
   EXPECT_THAT([&] { return scaling_.only("gpu"); },
-              Fails<ValueError>("no back end 'gpu', only plain"));
+              Fails<ValueError>("no back end 'gpu', only cpu"));
   EXPECT_THAT([&] { return scaling_.call("scale", {}); }, Fails<TypeError>("takes 1 inputs"));
   EXPECT_THAT(
       [&] {

@@ -12,7 +12,7 @@ class Elementwise : public OnEachBackend {
  protected:
   [[nodiscard]] AnyArray run(const char* name, const AnyArray& a, const AnyArray& b,
                              const std::vector<AnyArray>& out = {}) const {
-    return backend_.evaluate(name, {{AnyArrayInput{a}, AnyArrayInput{b}}, {}}, out)[0];
+    return backend_.evaluate(name, {{a, b}, {}}, out)[0];
   }
 };
 INSTANTIATE_TEST_SUITE_P(, Elementwise, ::testing::ValuesIn(OnEachBackend::names("add")),
@@ -111,7 +111,7 @@ TEST(ElementwiseContract, GivesTheResultsTypeWithoutReadingValues) {
   const Device gpu{Device::Kind::kCuda};
   const TensorView indices(&handle, 0, gpu, kInt32, {3}, {1});
   const AnyArray counts(Storage::kCsr, indices, indices, indices, {2, 9});
-  const Arguments arguments{{AnyArrayInput{counts}, AnyArrayInput{0.5}}, {}};
+  const Arguments arguments{{counts, 0.5}, {}};
   const TensorType type = infer_outputs(registry().find("multiply"), arguments).at(0);
   EXPECT_TRUE(type.dtype == kFloat64 && type.storage == Storage::kCsr);
   EXPECT_EQ(type.shape, counts.shape());

@@ -1,5 +1,10 @@
 // A plug-in of attention alone, which is quicker to build.
-#include "backends/gpu/kernels.h"
+#include "oarlock/extension.h"
+
+namespace oarlock::gpu {
+void add_driver(extension::Library& library);
+void add_attention_kernels(extension::Library& library);
+}  // namespace oarlock::gpu
 
 OARLOCK_EXTENSION(library) {
   oarlock::gpu::add_driver(library);

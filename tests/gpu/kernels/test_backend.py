@@ -27,7 +27,7 @@ print(np.allclose(out, ol.sparse_attention(x, x, x, pattern), atol=1e-5))
 
 def test_every_operator_and_type_passes_its_table_of_cases(device):
     rows = _core.check_device(device)
-    assert [row for row in rows if row[-1]] == []
+    assert [row for row in rows if row[-2] or row[-1]] == []
     wanted = {(op.name(), dtype) for op in _core.builtins() for dtype in op.dtypes()}
     assert {row[:2] for row in rows} == wanted
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import oarlock as ol
-from oarlock._parts import CSC, CSR, ROW_SPARSE, Parts
+from oarlock._arrays.parts import CSC, CSR, ROW_SPARSE, Parts
 
 OPERATIONS = ("add", "subtract", "multiply", "divide")
 # The weight of a tile of a merge, in entries and rows.

@@ -18,8 +18,14 @@ def as_cuda():
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     pointer_of = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
 
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+        ("PyCapsule_GetName", ctypes.pythonapi)
+    )
+
     def relabel(capsule, kind=CUDA, index=0):
-        device = (ctypes.c_int32 * 2).from_address(pointer_of(capsule, b"dltensor") + 8)
+        name = name_of(capsule)
+        tensor = pointer_of(capsule, name) + (32 if name.endswith(b"versioned") else 0)
+        device = (ctypes.c_int32 * 2).from_address(tensor + 8)
         device[:] = kind, index
         return capsule
 

@@ -9,6 +9,7 @@ import pytest
 import needs
 import oarlock as ol
 from oarlock import _core
+from oarlock._calls.definitions import find
 
 needs.packages("jax")
 import jax
@@ -70,7 +71,9 @@ def test_a_program_lends_its_stream_and_memory(emulator):
         lent.append(np.empty(count, np.uint8))
         return lent[-1].ctypes.data
 
-    prepared = _core.PreparedCall(_core.builtin("inverse"), (("float64", (2, 2)),), ["float64"], 7)
+    prepared = _core.PreparedCall(
+        find("inverse").operator, (("float64", (2, 2)),), (), ["float64"], 7
+    )
     pointers = ctypes.POINTER(ctypes.c_void_p)
     prototype = ctypes.CFUNCTYPE(
         ctypes.c_char_p, ctypes.c_uint64, pointers, pointers, ctypes.POINTER(Place)

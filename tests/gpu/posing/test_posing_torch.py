@@ -13,7 +13,7 @@ import oarlock as ol
 needs.packages("torch")
 import torch
 
-from oarlock._frameworks import torch_kernels
+from oarlock._libraries import torch_private
 from torch_calls import CALLS, PATTERN, result_and_gradient
 
 STREAM = 0x5700
@@ -22,9 +22,9 @@ STREAM = 0x5700
 @pytest.fixture
 def pose(monkeypatch, as_cuda):
     def start():
-        export = torch_kernels.to_dlpack
+        export = torch_private.to_capsule
         monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
-        monkeypatch.setattr(torch_kernels, "to_dlpack", lambda x: as_cuda(export(x)))
+        monkeypatch.setattr(torch_private, "to_capsule", lambda x: as_cuda(export(x)))
         stream = SimpleNamespace(cuda_stream=STREAM)
         monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream)
 

@@ -2,7 +2,6 @@
 #include "backends/cpu/elementwise/driver.h"
 #include "backends/cpu/elementwise/sums.h"
 #include "backends/cpu/elementwise/traversals.h"
-#include "core/contract.h"
 #include "core/layout.h"
 #include "core/sparse/dense.h"
 #include "core/sparse/formats.h"
@@ -74,7 +73,7 @@ struct Steps {
 
 /// What each cell of the result adds to the gradient of a, and of b but for its sign.
 std::array<AnyArray, 2> gradient_terms(const Steps& steps, Operation operation, AnyArray grad,
-                                       const AnyArray& a, const AnyArray& b) {
+                                       const AnyArray& a, const AnyArray& b, const Call& call) {
   using enum Operation;
   // Whatever cell such an operand stores, the result stores too.
   if (operation == kAdd || operation == kSubtract) return {grad, grad};
@@ -88,9 +87,11 @@ std::array<AnyArray, 2> gradient_terms(const Steps& steps, Operation operation, 
     const bool is_dense = traversal == Traversal::kIntoDense;
     return steps.run(step, is_dense ? traversal : traversal_of(step, terms, factor), terms, factor);
   };
-  const AnyArray x = steps.conjugate(a);
   const AnyArray y = steps.conjugate(b);
-  const AnyArray for_a = apply(operation, grad, y);
+  const bool needs_first = call.has("da") || operation == kDivide;
+  const AnyArray for_a = needs_first ? apply(operation, grad, y) : grad;
+  if (!call.has("db")) return {for_a, grad};
+  const AnyArray x = steps.conjugate(a);
   if (operation == kMultiply) return {for_a, apply(kMultiply, grad, x)};
   return {for_a, apply(kDivide, apply(kMultiply, for_a, x), y)};
 }
@@ -119,25 +120,27 @@ AnyArray with_pattern_of(const AnyArray& operand, const Elements& values) {
 
 }  // namespace
 
-void run_backward(Operation operation, const KernelCall& call, const ElementwiseKernels& kernels) {
-  const Steps steps{&kernels, kBackward[static_cast<size_t>(operation)], call.ruled->types.dtype};
-  const std::array operands{steps.prepared("a", array_of(call.arguments.inputs[kA])),
-                            steps.prepared("b", array_of(call.arguments.inputs[kB]))};
-  AnyArray grad = steps.prepared("grad", array_of(call.arguments.inputs[kGrad]));
+void run_backward(Call& call, const ElementwiseKernels& kernels) {
+  const Operation operation = operation_of(call);
+  const Steps steps{&kernels, call.op.name, call.dtype};
+  const std::array operands{steps.prepared("a", call.array("a")),
+                            steps.prepared("b", call.array("b"))};
+  AnyArray grad = steps.prepared("grad", call.array("grad"));
   if (!is_inexact(grad.dtype())) {
     grad = sparse::with_values(grad, converted_once(grad.values(), steps.dtype));
   }
-  const std::array terms = gradient_terms(steps, operation, grad, operands[kA], operands[kB]);
-  for (const int place : {kA, kB}) {
-    Elements values = steps.gather(terms[place], operands[place]);
-    if (place == kB && (operation == Operation::kSubtract || operation == Operation::kDivide)) {
+  const std::array terms = gradient_terms(steps, operation, grad, operands[kA], operands[kB], call);
+  for (const Side side : {kA, kB}) {
+    Result& gradient = call.result(side == kA ? "da" : "db");
+    if (gradient.is_skipped) continue;
+    Elements values = steps.gather(terms[side], operands[side]);
+    if (side == kB && (operation == Operation::kSubtract || operation == Operation::kDivide)) {
       values = steps.run(Operation::kSubtract, Traversal::kIntoDense, 0, values).values();
     }
-    const DType dtype = call.ruled->types.outputs[place].dtype;
-    if (values.dtype() != dtype || values.handle() == grad.values().handle()) {
-      values = converted(values, dtype);
+    if (values.dtype() != gradient.type.dtype || values.handle() == grad.values().handle()) {
+      values = converted(values, gradient.type.dtype);
     }
-    call.ruled->arrays.push_back(with_pattern_of(operands[place], values));
+    gradient.array = with_pattern_of(operands[side], values);
   }
 }
 

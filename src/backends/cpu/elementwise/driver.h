@@ -5,7 +5,7 @@
 
 namespace oarlock::cpu::elementwise {
 
-void run_forward(Operation operation, const KernelCall& call, const ElementwiseKernels& kernels);
-void run_backward(Operation operation, const KernelCall& call, const ElementwiseKernels& kernels);
+void run_forward(Call& call, const ElementwiseKernels& kernels);
+void run_backward(Call& call, const ElementwiseKernels& kernels);
 
 }  // namespace oarlock::cpu::elementwise

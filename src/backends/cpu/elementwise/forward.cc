@@ -1,7 +1,6 @@
 // Checking the operands' indices, once and as late as it is safe to.
 #include "backends/cpu/elementwise/driver.h"
 #include "backends/cpu/elementwise/traversals.h"
-#include "core/contract.h"
 #include "core/layout.h"
 #include "core/sparse/sorting.h"
 
@@ -44,21 +43,20 @@ AnyArray check_and_compute(Job& job, const TensorType& type, const AnyArray& giv
 
 }  // namespace
 
-void run_forward(Operation operation, const KernelCall& call, const ElementwiseKernels& kernels) {
-  const AnyArray& a = array_of(call.arguments.inputs[kA]);
-  const AnyArray& b = array_of(call.arguments.inputs[kB]);
-  const TensorType& type = call.ruled->types.outputs[0];
-  std::vector<AnyArray>& outputs = call.ruled->arrays;
-  const std::string_view who = kForward[static_cast<size_t>(operation)];
+void run_forward(Call& call, const ElementwiseKernels& kernels) {
+  const AnyArray& a = call.array("a");
+  const AnyArray& b = call.array("b");
+  const Operation operation = operation_of(call);
+  Result& out = call.result("out");
   Job job{.kernels = &kernels,
-          .who = who,
+          .who = call.op.name,
           .operation = operation,
           .traversal = traversal_of(operation, a, b),
-          .dtype = type.dtype,
-          .shape = type.shape,
-          .out = outputs.empty() ? std::nullopt : std::optional(checked_out(who, outputs[0]))};
-  const AnyArray result = check_and_compute(job, type, a, b);
-  if (outputs.empty()) outputs.push_back(result);
+          .dtype = out.type.dtype,
+          .shape = out.type.shape};
+  if (out.given != nullptr) job.out = checked_out(job.who, *out.given);
+  out.array = check_and_compute(job, out.type, a, b);
+  if (out.given != nullptr) out.array = *out.given;
 }
 
 }  // namespace oarlock::cpu::elementwise

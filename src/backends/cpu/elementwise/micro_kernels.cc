@@ -1,6 +1,7 @@
 // Compiled once for each instruction set.
+#include "backends/cpu/adding.h"
 #include "backends/cpu/elementwise/arithmetic.h"
-#include "backends/cpu/elementwise/kernels.h"
+#include "backends/cpu/elementwise/driver.h"
 #include "backends/cpu/elementwise/merging.h"
 
 OARLOCK_BEGIN_TARGET
@@ -81,7 +82,7 @@ OARLOCK_END_TARGET
 
 namespace oarlock::cpu::OARLOCK_TARGET {
 
-const elementwise::ElementwiseKernels& elementwise_kernels() {
+void add_elementwise_kernels(Backend& backend) {
   static constexpr elementwise::ElementwiseKernels kTable{.combine = choose_combine,
                                                           .unite = choose_unite,
                                                           .is_orderly = stretch_is_orderly,
@@ -90,7 +91,16 @@ const elementwise::ElementwiseKernels& elementwise_kernels() {
                                                           .count_twins = count_twins,
                                                           .find_matches = find_matches,
                                                           .count_below = count_below};
-  return kTable;
+  const auto forward = [](Call& call) { run_forward(call, kTable); };
+  const auto backward = [](Call& call) { run_backward(call, kTable); };
+  for (const auto& [name, backward_name] : oarlock::elementwise::kNames) {
+    for (const DType dtype : {kFloat32, kFloat64, kComplex64, kComplex128, kInt32, kInt64}) {
+      if (dtype.is_integer() && std::string_view(name) == "divide") continue;
+      add_kernel(backend, name, dtype, forward);
+      if (!dtype.is_integer())
+        add_kernel(backend, backward_name, dtype, backward, {"da=None", "db=None"});
+    }
+  }
 }
 
 }  // namespace oarlock::cpu::OARLOCK_TARGET

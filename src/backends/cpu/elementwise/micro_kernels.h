@@ -5,20 +5,20 @@
 #include <limits>
 
 #include "backends/cpu/elementwise/upcoming.h"
+#include "core/given_outputs.h"
 #include "core/sparse/indices.h"
-#include "ops/elementwise/definition.h"
+#include "ops/elementwise/operations.h"
 
 namespace oarlock::cpu::elementwise {
 
-using oarlock::elementwise::checked_out;
-using oarlock::elementwise::kBackward;
-using oarlock::elementwise::kForward;
 using oarlock::elementwise::Operation;
-using oarlock::elementwise::refuse_pattern_of_out;
+using oarlock::elementwise::operation_of;
 using oarlock::elementwise::sparse_storage;
-using oarlock::elementwise::traversal_of;
-using enum oarlock::elementwise::InputPlace;
 using oarlock::elementwise::Traversal;
+using oarlock::elementwise::traversal_of;
+
+/// Places in what is kept for each of the two operands.
+enum Side { kA, kB };
 
 /// How many elements a kernel may read or write past its last one, where it says so.
 inline constexpr int kSlack = 96;

@@ -60,7 +60,7 @@ class GradientWorker {
 }  // namespace
 
 template <class T>
-void inverse_backward(const KernelCall& call, const KernelsFor<T>& kernels) {
+void inverse_backward(Call& call, const KernelsFor<T>& kernels) {
   const inversion::BackwardProblem<T> problem(call);
   const int64_t count = problem.y.batch.count();
   if (problem.y.n == 0 || count == 0) return;
@@ -81,11 +81,9 @@ void inverse_backward(const KernelCall& call, const KernelsFor<T>& kernels) {
   });
 }
 
-template void inverse_backward<float>(const KernelCall&, const InverseKernels<float>&);
-template void inverse_backward<double>(const KernelCall&, const InverseKernels<double>&);
-template void inverse_backward<std::complex<float>>(const KernelCall&,
-                                                    const InverseKernels<float>&);
-template void inverse_backward<std::complex<double>>(const KernelCall&,
-                                                     const InverseKernels<double>&);
+template void inverse_backward<float>(Call&, const InverseKernels<float>&);
+template void inverse_backward<double>(Call&, const InverseKernels<double>&);
+template void inverse_backward<std::complex<float>>(Call&, const InverseKernels<float>&);
+template void inverse_backward<std::complex<double>>(Call&, const InverseKernels<double>&);
 
 }  // namespace oarlock::cpu

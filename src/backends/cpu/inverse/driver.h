@@ -17,10 +17,10 @@ template <class T>
 using KernelsFor = InverseKernels<RealOf<T>>;
 
 template <class T>
-void inverse_forward(const KernelCall& call, const KernelsFor<T>& kernels);
+void inverse_forward(Call& call, const KernelsFor<T>& kernels);
 
 template <class T>
-void inverse_backward(const KernelCall& call, const KernelsFor<T>& kernels);
+void inverse_backward(Call& call, const KernelsFor<T>& kernels);
 
 /// About how many cycles one product of two matrices takes, with the memory behind it.
 template <class T>

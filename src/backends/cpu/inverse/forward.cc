@@ -97,7 +97,7 @@ void invert_in_columns(const inversion::Problem<T>& problem, const KernelsFor<T>
 }  // namespace
 
 template <class T>
-void inverse_forward(const KernelCall& call, const KernelsFor<T>& kernels) {
+void inverse_forward(Call& call, const KernelsFor<T>& kernels) {
   const inversion::Problem<T> problem(call);
   if (problem.a.n == 0 || problem.a.batch.count() == 0) return problem.record_all_as_empty();
   // The order alone decides, so that a matrix has the same bits in any batch.
@@ -105,10 +105,9 @@ void inverse_forward(const KernelCall& call, const KernelsFor<T>& kernels) {
   invert_in_columns(problem, kernels);
 }
 
-template void inverse_forward<float>(const KernelCall&, const InverseKernels<float>&);
-template void inverse_forward<double>(const KernelCall&, const InverseKernels<double>&);
-template void inverse_forward<std::complex<float>>(const KernelCall&, const InverseKernels<float>&);
-template void inverse_forward<std::complex<double>>(const KernelCall&,
-                                                    const InverseKernels<double>&);
+template void inverse_forward<float>(Call&, const InverseKernels<float>&);
+template void inverse_forward<double>(Call&, const InverseKernels<double>&);
+template void inverse_forward<std::complex<float>>(Call&, const InverseKernels<float>&);
+template void inverse_forward<std::complex<double>>(Call&, const InverseKernels<double>&);
 
 }  // namespace oarlock::cpu

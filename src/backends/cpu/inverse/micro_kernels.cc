@@ -1,7 +1,7 @@
 // The table of micro-kernels, and the orders at which one gives way to the next.
-
+#include "backends/cpu/adding.h"
 #include "backends/cpu/inverse/columns.h"
-#include "backends/cpu/inverse/kernels.h"
+#include "backends/cpu/inverse/driver.h"
 #include "backends/cpu/inverse/lane_products.h"
 #include "backends/cpu/inverse/lanes.h"
 #include "backends/cpu/inverse/residues.h"
@@ -39,9 +39,16 @@ const InverseKernels<Real>& inverse_kernels() {
   return kernels;
 }
 
-template const InverseKernels<float>& inverse_kernels<float, 1>();
-template const InverseKernels<float>& inverse_kernels<float, 2>();
-template const InverseKernels<double>& inverse_kernels<double, 1>();
-template const InverseKernels<double>& inverse_kernels<double, 2>();
+void add_inverse_kernels(Backend& backend) {
+  inversion::for_each_type([&]<class T>(T) {
+    constexpr auto kTable = inverse_kernels<RealOf<T>, kPartsOf<T>>;
+    for (const char* name : {"inverse", "inverse_ex"}) {
+      add_kernel(backend, name, dtype_of<T>(),
+                 [](Call& call) { inverse_forward<T>(call, kTable()); });
+    }
+    add_kernel(backend, "inverse_backward", dtype_of<T>(),
+               [](Call& call) { inverse_backward<T>(call, kTable()); });
+  });
+}
 
 }  // namespace oarlock::cpu::OARLOCK_TARGET

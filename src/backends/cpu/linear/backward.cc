@@ -17,8 +17,7 @@ int threads_over(const Rows& matrix) {
 }
 
 /// A matrix, or a copy in `scratch` if it cannot be transposed as it is.
-Rows evened(const Input& input, std::optional<Tensor>& scratch) {
-  const auto& view = std::get<TensorView>(input);
+Rows evened(const TensorView& view, std::optional<Tensor>& scratch) {
   const Rows matrix(view);
   return matrix.is_even() ? matrix : Rows(scratch.emplace(converted(view, view.dtype())));
 }
@@ -32,11 +31,11 @@ const T* read_part(const Patch& part, T* scratch, const MicroKernels& kernels) {
 }
 
 template <class T>
-Rows through_activation(layer::Problem problem, const Input& given, std::optional<Tensor>& scratch,
-                        const MicroKernels& kernels) {
+Rows through_activation(layer::Problem problem, const TensorView& given,
+                        std::optional<Tensor>& scratch, const MicroKernels& kernels) {
   const Activation activation = std::exchange(problem.settings.activation, Activation::kNone);
   if (activation == Activation::kNone || problem.columns() == 0) return evened(given, scratch);
-  const Rows grad(std::get<TensorView>(given));
+  const Rows grad(given);
   const MutableRows z(scratch.emplace(dtype_of<T>(), Dims{grad.count, grad.width}));
   run_layer<T>(problem, z, kernels);
   parallel_workers(z.count, threads_over(grad), [&](TaskQueue& queue) {
@@ -72,27 +71,27 @@ void add_up_rows(const Rows& dz, const MutableRows& dbias, const MicroKernels& k
 }  // namespace
 
 template <class T>
-void linear_backward(const KernelCall& call, const MicroKernels& kernels) {
-  const auto problem = layer::Problem::of(call.arguments);
-  const std::vector<Input>& inputs = call.arguments.inputs;
-  const layer::FloatWeight weight(inputs[layer::kW]);
+void linear_backward(Call& call, const MicroKernels& kernels) {
+  const auto problem = layer::Problem::of(call);
   const layer::Settings in_float{.alpha = problem.settings.alpha};
   std::optional<Tensor> own_dz;
   std::optional<Tensor> own_x;
 
-  const Rows dz = through_activation<T>(problem, inputs[layer::kGrad], own_dz, kernels);
-  const Rows w(weight.view());
-  run_layer<T>({.x = dz, .w = w.transposed(), .settings = in_float}, MutableRows(call.outputs[0]),
-               kernels);
-  if (w.count > 0 && w.width > 0) {
-    const Rows x = evened(inputs[layer::kX], own_x);
-    run_layer<T>({.x = x.transposed(), .w = dz, .settings = in_float}, MutableRows(call.outputs[1]),
-                 kernels);
+  const Rows dz = through_activation<T>(problem, call.input("grad"), own_dz, kernels);
+  if (call.has("dx")) {
+    const Elements w = layer::float_weight(call);
+    run_layer<T>({.x = dz, .w = Rows(w).transposed(), .settings = in_float},
+                 MutableRows(call.output("dx")), kernels);
   }
-  add_up_rows<T>(dz, MutableRows(call.outputs[2]), kernels);
+  if (call.has("dw") && call.output("dw").size() > 0) {
+    const Rows x = evened(call.input("x"), own_x);
+    run_layer<T>({.x = x.transposed(), .w = dz, .settings = in_float},
+                 MutableRows(call.output("dw")), kernels);
+  }
+  if (call.has("dbias")) add_up_rows<T>(dz, MutableRows(call.output("dbias")), kernels);
 }
 
-template void linear_backward<float>(const KernelCall&, const MicroKernels&);
-template void linear_backward<double>(const KernelCall&, const MicroKernels&);
+template void linear_backward<float>(Call&, const MicroKernels&);
+template void linear_backward<double>(Call&, const MicroKernels&);
 
 }  // namespace oarlock::cpu

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "backends/cpu/linear/micro_kernels.h"
-#include "oarlock/operator.h"
 #include "ops/linear/problem.h"
 
 namespace oarlock::cpu {
@@ -12,11 +11,11 @@ template <class T>
 void run_layer(const layer::Problem& problem, const MutableRows& y, const MicroKernels& kernels);
 
 template <class T>
-void linear_forward(const KernelCall& call, const MicroKernels& kernels) {
-  run_layer<T>(layer::Problem::of(call.arguments), MutableRows(call.outputs[0]), kernels);
+void linear_forward(Call& call, const MicroKernels& kernels) {
+  run_layer<T>(layer::Problem::of(call), MutableRows(call.output("y")), kernels);
 }
 
 template <class T>
-void linear_backward(const KernelCall& call, const MicroKernels& kernels);
+void linear_backward(Call& call, const MicroKernels& kernels);
 
 }  // namespace oarlock::cpu

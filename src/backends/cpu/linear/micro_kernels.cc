@@ -1,7 +1,10 @@
 // The table of micro-kernels. A set that only adds products takes the rest from the one below.
+#include "backends/cpu/adding.h"
+#include "backends/cpu/linear/driver.h"
 #include "backends/cpu/linear/kernels.h"
 #include "backends/cpu/linear/products.h"
 #include "backends/cpu/linear/transposed_products.h"
+#include "core/floats.h"
 
 #if defined(OARLOCK_TARGET_AMX)
 #include "backends/cpu/linear/matrix_products.h"
@@ -66,6 +69,16 @@ MicroKernels all_kernels() {
 const MicroKernels& micro_kernels() {
   static const MicroKernels kernels = all_kernels();
   return kernels;
+}
+
+void add_linear_kernels(Backend& backend) {
+  add_kernels<float, double, Float16, BFloat16>(backend, "linear", []<class T>(Call& call) {
+    linear_forward<SumOf<T>>(call, micro_kernels());
+  });
+  add_kernels<float, double, Float16, BFloat16>(
+      backend, "linear_backward",
+      []<class T>(Call& call) { linear_backward<SumOf<T>>(call, micro_kernels()); },
+      {"dx=None", "dw=None", "dbias=None"});
 }
 
 }  // namespace oarlock::cpu::OARLOCK_TARGET

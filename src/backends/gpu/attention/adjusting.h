@@ -70,7 +70,7 @@ class Adjuster {
     const Sum kept = drops(row, column) ? 0 : 1;
     gradient *= kept * settings().gain;
     attention::differentiate(score, gradient, query);
-    if (kPass == Pass::kQueries && writes && settings().bias.data != nullptr) {
+    if (kPass == Pass::kQueries && writes && settings().dscores != nullptr) {
       settings().dscores[job_.place_of(head_, 0, settings().pairs) + place] = gradient;
     }
     gradient *= slope;

@@ -13,8 +13,8 @@
 #include "backends/gpu/attention/redone_panels.h"
 #include "backends/gpu/attention/row_path.h"
 #include "backends/gpu/attention/summaries.h"
-#include "backends/gpu/kernels.h"
 #include "backends/gpu/queue.h"
+#include "oarlock/extension.h"
 
 namespace oarlock::gpu {
 namespace attention {
@@ -305,7 +305,7 @@ template <class T>
 void run_pass_for_queries(const Call& call, const Queue& queue, Job<T> job) {
   job.results[0] = results_in<T>(call.output("dq"));
   const int64_t pairs = job.adjustments.pairs;
-  if (pairs == 0) return run_pass<Pass::kQueries>(call, queue, job);
+  if (pairs == 0 || !call.has("dbias")) return run_pass<Pass::kQueries>(call, queue, job);
 
   const AnyView bias = call.input("bias");
   SumOf<T>* dscores = job.adjustments.dscores = scratch<SumOf<T>>(call, bias.size());
@@ -347,7 +347,7 @@ void add_attention_kernels(extension::Library& library) {
   library.find("sparse_attention_backward")
       .kernel<float, double, Float16, BFloat16>(
           kDeviceType, []<class T>(const Call& call) { attention::backward<T>(call); },
-          extension::kStrided);
+          extension::kStrided, {"dbias=None"});
 }
 
 }  // namespace oarlock::gpu

@@ -138,7 +138,7 @@ struct Adjustments {
   SumOf<T> softcap;
   /// With a row for each pair, and null data for none.
   Matrices<T> bias;
-  /// For each head of q, `pairs` gradients of scores.
+  /// For each head of q, `pairs` gradients of scores. Null unless the bias's gradient is wanted.
   SumOf<T>* dscores;
   int64_t pairs;
   const uint64_t* seed;

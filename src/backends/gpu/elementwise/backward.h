@@ -103,6 +103,7 @@ inline Values gather(const Job& job, const Array& terms, const Array& operand) {
 
 inline void write_gradient(const Job& job, const char* name, const Array& terms,
                            const Array& operand, bool negates) {
+  if (!job.call.has(name)) return;
   const Target target{operand.storage, operand.shape, operand.lines.is_wide(), name};
   const Values out = operand.is_sparse() ? target.with_lines_of(job, operand.lines).values
                                          : values_of(job.call.raw_output(name).parts[0]);

@@ -1,8 +1,7 @@
 // The element-wise operators' kernels. Each serves every type.
-#include "backends/gpu/kernels.h"
-
 #include "backends/gpu/elementwise/backward.h"
 #include "backends/gpu/elementwise/forward.h"
+#include "oarlock/extension.h"
 
 namespace oarlock::gpu {
 namespace {
@@ -27,7 +26,8 @@ void add_operator(extension::Library& library, const char* name, const char* bac
     library.find(name).kernel(kDeviceType, dtype, forward<kOperation>, extension::kStrided);
     if (dtype.is_integer()) continue;
     library.find(backward_name)
-        .kernel(kDeviceType, dtype, backward<kOperation>, extension::kStrided);
+        .kernel(kDeviceType, dtype, backward<kOperation>, extension::kStrided,
+                {"da=None", "db=None"});
   }
 }
 

@@ -7,7 +7,7 @@
 #include "backends/gpu/inverse/in_shared.h"
 #include "backends/gpu/inverse/in_threads.h"
 #include "backends/gpu/inverse/second_look.h"
-#include "backends/gpu/kernels.h"
+#include "oarlock/extension.h"
 
 namespace oarlock::gpu {
 namespace inversion {

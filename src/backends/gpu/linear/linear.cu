@@ -5,26 +5,23 @@
 #include <string>
 #include <vector>
 
-#include "backends/gpu/kernels.h"
 #include "backends/gpu/linear/digits.h"
 #include "backends/gpu/linear/gradients.h"
 #include "backends/gpu/linear/product.h"
 #include "core/weight/modes.h"
+#include "oarlock/extension.h"
+#include "ops/linear/activations.h"
 
 namespace oarlock::gpu {
 namespace linear {
 namespace {
 
-constexpr Choices<Activation, 5> kActivations{"activation",
-                                              {"none", "relu", "gelu", "gelu_tanh", "silu"}};
-
 /// The host has checked the name. The enumeration's first is the default.
 template <class Enum, size_t kCount>
 Enum choice_of(const Call& call, const Choices<Enum, kCount>& choices) {
-  const std::string attribute(choices.argument);
-  if (!call.has(attribute.c_str())) return {};
+  if (!call.has(choices.argument)) return {};
   const auto& names = choices.names;
-  const auto name = call.attribute<std::string>(attribute.c_str());
+  const auto name = call.attribute<std::string>(choices.argument);
   return static_cast<Enum>(std::find(names.begin(), names.end(), name) - names.begin());
 }
 
@@ -62,9 +59,12 @@ class Layer {
     const Memory memory(call_);
     const Matrix w = has_integers() ? unpacked_weight() : float_weight();
     const Matrix dz = through_activation(w.format);
-    multiply(call_, dz, w.transposed(), {output("dx"), alpha_});
+    if (call_.has("dx")) multiply(call_, dz, w.transposed(), {output("dx"), alpha_});
     if (w_.columns == 0) return;
-    multiply(call_, with_packs(memory, x_.transposed(), w.format), dz, {output("dw"), alpha_});
+    if (call_.has("dw")) {
+      multiply(call_, with_packs(memory, x_.transposed(), w.format), dz, {output("dw"), alpha_});
+    }
+    if (!call_.has("dbias")) return;
     const Matrix ones = memory.matrix(w.format, 1, x_.rows);
     Queue(call_).launch(is_double() ? fill_with_ones<double> : fill_with_ones<float>,
                         threads_for(count_quads(ones)), ones);
@@ -171,7 +171,8 @@ void add_linear_kernels(extension::Library& library) {
   for (const DType dtype : {kFloat32, kFloat64, kFloat16, kBFloat16}) {
     library.find("linear").kernel(kDeviceType, dtype, linear::forward, extension::kStrided);
     library.find("linear_backward")
-        .kernel(kDeviceType, dtype, linear::backward, extension::kStrided);
+        .kernel(kDeviceType, dtype, linear::backward, extension::kStrided,
+                {"dx=None", "dw=None", "dbias=None"});
   }
 }
 

@@ -1,0 +1,1 @@
+"""Numbers, dense arrays and sparse arrays, of any library, on their way in and out."""

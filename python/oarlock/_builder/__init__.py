@@ -1,0 +1,1 @@
+"""Compiling and linking an extension, with a cache. It knows nothing of operators."""

@@ -1,0 +1,1 @@
+"""Operators' definitions, and calls that no framework takes part in."""

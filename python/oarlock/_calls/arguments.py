@@ -1,0 +1,61 @@
+"""Bringing a call's arguments into the forms that its definition names."""
+
+from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from typing import Any, TypeAlias
+
+from oarlock._arrays.scalars import NUMBERS, boolean, integer, real, text
+from oarlock._calls.definitions import Definition
+from oarlock._prepared.packed_weight import PackedWeight
+from oarlock._prepared.pattern import Pattern, require_pattern
+
+# It takes the names of the operator and of the argument, and the value.
+Reader: TypeAlias = Callable[[str, str, Any], Any]
+
+_READERS: dict[str, Reader] = {"bool": boolean, "float": real, "int": integer, "str": text}
+
+
+def read_inputs(definition: Definition, arguments: Sequence[Any], read_array: Reader) -> list[Any]:
+    who = definition.name
+
+    def read_item(who: str, name: str, value: Any) -> Any:
+        if value is None:
+            raise TypeError(f"{who}: {name} is None, but must be an array")
+        return read_array(who, name, value)
+
+    inputs = []
+    for operand, value in zip(definition.inputs, arguments, strict=False):
+        is_number = type(value) in NUMBERS and operand.may_be_number
+        if is_number or value is None or isinstance(value, Pattern | PackedWeight):
+            inputs.append(value)
+        elif operand.is_pattern:
+            require_pattern(who, operand.name, value)
+        elif operand.is_list and not isinstance(value, list | tuple):
+            raise TypeError(
+                f"{who}: {operand.name} is a {type(value).__name__}, but must be a list of arrays"
+            )
+        else:
+            inputs.append(_read(read_item, who, operand.name, value, operand.is_list))
+    return inputs
+
+
+def read_attributes(definition: Definition, arguments: Sequence[Any]) -> list[Any]:
+    values = arguments[len(definition.inputs) :]
+    return [
+        _read(_READERS[kind], definition.name, name, value, is_list)
+        for (name, kind, is_list, _, _), value in zip(definition.attributes, values, strict=True)
+    ]
+
+
+def _read(read_one: Reader, who: str, name: str, value: Any, is_list: bool) -> Any:
+    if value is None:
+        return None
+    if not is_list:
+        return read_one(who, name, value)
+    try:
+        items = None if isinstance(value, str | bytes | AbstractSet | Mapping) else list(value)
+    except TypeError:
+        items = None
+    if items is None:
+        raise TypeError(f"{who}: {name} is {value!r}, but must be a list")
+    return [read_one(who, f"{name}[{place}]", item) for place, item in enumerate(items)]

@@ -1,0 +1,1 @@
+"""The public functions of the built-in operators, a module for each."""

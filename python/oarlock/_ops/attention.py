@@ -1,0 +1,172 @@
+"""Sparse attention and its gradients."""
+
+from collections.abc import Collection
+from typing import Any, Literal, TypeVar, overload
+
+from oarlock._ops.callers import builtin
+from oarlock._ops.seeds import read_seed
+from oarlock._prepared.pattern import Pattern, require_pattern
+
+__all__ = ["sparse_attention", "sparse_attention_backward"]
+
+Array = TypeVar("Array")
+
+_forward, _backward = builtin("sparse_attention"), builtin("sparse_attention_backward")
+
+
+@overload
+def sparse_attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    pattern: Pattern,
+    *,
+    scale: float | None = None,
+    key_mask: Any = None,
+    bias: Any = None,
+    softcap: float | None = None,
+    dropout: float = 0.0,
+    seed: Any = None,
+    return_lse: Literal[False] = False,
+) -> Array: ...
+
+
+@overload
+def sparse_attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    pattern: Pattern,
+    *,
+    scale: float | None = None,
+    key_mask: Any = None,
+    bias: Any = None,
+    softcap: float | None = None,
+    dropout: float = 0.0,
+    seed: Any = None,
+    return_lse: Literal[True],
+) -> tuple[Array, Array]: ...
+
+
+def sparse_attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    pattern: Pattern,
+    *,
+    scale: float | None = None,
+    key_mask: Any = None,
+    bias: Any = None,
+    softcap: float | None = None,
+    dropout: float = 0.0,
+    seed: Any = None,
+    return_lse: bool = False,
+) -> Array | tuple[Array, Array]:
+    """softmax(scale * q @ k.T) @ v, over the pairs of `pattern` alone.
+
+    B, or B and H, may be left out of every shape. A query with no key gives zeros.
+
+    Args:
+        q: [B, H, Lq, D], float32, float64, float16 or bfloat16. The last two are summed in
+            float32, which is then the type of `lse`.
+        k: [B, Hkv, Lk, D], where Hkv divides H.
+        v: [B, Hkv, Lk, Dv].
+        pattern: [Lq, Lk], or with leading dimensions that broadcast against [B, H].
+        scale: by default 1 / sqrt(D).
+        key_mask: [B, Lk] or [Lk], of booleans or integers. True keeps a key.
+        bias: [..., nnz], added to the pairs' scores, in the order of `pattern.to_csr()`. Its
+            leading dimensions broadcast against [B, H].
+        softcap: turns a score s into softcap * tanh(s / softcap), before `bias` is added.
+        dropout: the chance that a pair's weight becomes 0. The others are divided by 1 - dropout.
+        seed: which pairs are dropped: an integer, a 0-d array, or a JAX key. By default it is
+            drawn anew, from PyTorch's or Paddle's generator for their tensors.
+        return_lse: also return each row's log-sum-exp, [B, H, Lq], which the backward pass needs.
+
+    Returns:
+        out, [B, H, Lq, Dv], or (out, lse).
+
+    >>> q = k = np.zeros((3, 4))
+    >>> v = np.array([[0.0], [2.0], [10.0]])
+    >>> ol.sparse_attention(q, k, v, ol.Pattern.window(3, left=1)).tolist()
+    [[0.0], [1.0], [6.0]]
+    """
+    who = "sparse_attention"
+    require_pattern(who, "pattern", pattern)
+    number, array = read_seed(who, seed, dropout, model=q)
+    results: tuple[Array, Array] = _forward(
+        q=q,
+        k=k,
+        v=v,
+        pattern=pattern,
+        key_mask=key_mask,
+        bias=bias,
+        scale=scale,
+        softcap=softcap,
+        dropout=dropout,
+        seed=number,
+        seed_array=array,
+    )
+    return results if return_lse else results[0]
+
+
+def sparse_attention_backward(
+    grad: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    lse: Array,
+    pattern: Pattern,
+    *,
+    scale: float | None = None,
+    key_mask: Any = None,
+    bias: Any = None,
+    softcap: float | None = None,
+    dropout: float = 0.0,
+    seed: Any = None,
+    grad_lse: Array | None = None,
+    wanted: Collection[str] | None = None,
+) -> tuple[Array, ...]:
+    """The gradients of `sparse_attention`.
+
+    Args:
+        grad: [B, H, Lq, Dv], the gradient for `out`.
+        q, k, v, pattern, scale, key_mask, bias, softcap, dropout, seed: as the forward call took
+            them. Dropout needs the seed.
+        out, lse: as it returned them.
+        grad_lse: [B, H, Lq], the gradient for `lse`, if the loss depends on that too.
+        wanted: the names of the gradients to compute, such as ["dq", "dk", "dv"].
+            The others are None.
+
+    Returns:
+        (dq, dk, dv), shaped like q, k and v, and then dbias if there is a bias.
+
+    >>> q = k = v = np.ones((2, 1))
+    >>> pattern = ol.Pattern.causal(2)
+    >>> out, lse = ol.sparse_attention(q, k, v, pattern, return_lse=True)
+    >>> dq, dk, dv = ol.sparse_attention_backward(np.ones_like(out), q, k, v, out, lse, pattern)
+    >>> dv.round(6).tolist()
+    [[1.5], [0.5]]
+    """
+    who = "sparse_attention_backward"
+    require_pattern(who, "pattern", pattern)
+    number, array = read_seed(who, seed, dropout, model=None)
+    gradients: tuple[Array, ...] = _backward(
+        grad=grad,
+        q=q,
+        k=k,
+        v=v,
+        out=out,
+        lse=lse,
+        pattern=pattern,
+        key_mask=key_mask,
+        bias=bias,
+        scale=scale,
+        softcap=softcap,
+        dropout=dropout,
+        seed=number,
+        seed_array=array,
+        grad_lse=grad_lse,
+        wanted=wanted,
+    )
+    return gradients[:3] if bias is None else gradients

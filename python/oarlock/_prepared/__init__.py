@@ -1,0 +1,1 @@
+"""Patterns and packed weights, which are made once and used in many calls."""

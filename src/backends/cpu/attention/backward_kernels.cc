@@ -1,0 +1,329 @@
+// The backward pass.
+//
+// With weight = exp(score - lse), dweight = grad · v and mean = grad · out - grad_lse, the gradient
+// of a score is weight * (dweight - mean). It weights the sums that give dq and dk, as `weight`
+// does for dv. dq and dk also need the scale: dweight and mean carry one factor of it, and q and dq
+// the other. With a bias, whose gradient lacks the scale, the first factor comes in later.
+//
+// A recounted row has its top in place of lse. Its weights then lack a share, 1 / total, which goes
+// into its grad and grad_lse instead, since every term is linear in those.
+//
+// Where one key has all the weight, out is its value and the difference should be exactly 0. So
+// each path takes its means in the order in which it takes its dweights.
+#include <algorithm>
+#include <array>
+#include <bitset>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backends/cpu/adding.h"
+#include "backends/cpu/attention/adjustments.h"
+#include "backends/cpu/attention/bias_gradient.h"
+#include "backends/cpu/attention/key_feed.h"
+#include "backends/cpu/attention/recount.h"
+#include "backends/cpu/attention/scores.h"
+#include "backends/cpu/attention/softmax.h"
+#include "base/parallel.h"
+
+OARLOCK_BEGIN_TARGET
+namespace {
+
+/// One thread's scratch, and the walk over a stripe.
+template <class Storage>
+class BackwardWorker {
+ public:
+  using T = SumOf<Storage>;
+
+  BackwardWorker(const attention::BackwardProblem<Storage>& problem,
+                 const KeyTables<Storage>& tables, const Recount<Storage>& recount,
+                 const BiasGradient<Storage>* dbias)
+      : problem_(problem),
+        recount_(recount),
+        feed_(problem, tables),
+        scorer_(problem),
+        adjustments_(adjustments_for(problem)),
+        dbias_(dbias),
+        dweight_factor_(dbias != nullptr ? 1 : scorer_.dot_factor),
+        dk_(problem.head_size),
+        dv_(problem.value_size),
+        queries_(kMaxGroupRows, problem.head_size),
+        grads_(kMaxGroupRows, problem.value_size),
+        out_(kMaxGroupRows, problem.value_size),
+        dq_(kMaxGroupRows, problem.head_size),
+        query_columns_(queries_.stride() * kPanelRows<T>),
+        grad_columns_(grads_.stride() * kPanelRows<T>),
+        out_columns_(grads_.stride() * kPanelRows<T>),
+        dq_columns_(queries_.stride() * kPanelRows<T>),
+        weights_(kScratchValues),
+        dscores_(kScratchValues) {
+    ones_.fill(1);
+  }
+
+  void run(const Stripe& stripe, std::span<const Bundle> bundles) {
+    start_stripe(stripe);
+    for (const Bundle& bundle : bundles) {
+      int64_t work_before = 0;
+      for (const Group& group : bundle.plan->groups) {
+        owns_rows_ = stripe.owns(work_before, *bundle.plan);
+        work_before += group.work;
+        if (owns_rows_ || own_keys_.meets(group.bounds)) {
+          const bool last = &group == &bundle.plan->groups.back();
+          run_group({&bundle, &group, owns_rows_ ? KeyRange{} : own_keys_},
+                    {&bundle, last ? nullptr : &group + 1});
+        }
+      }
+    }
+    dk_.finish();
+    dv_.finish();
+  }
+
+ private:
+  static constexpr int64_t kScratchValues =
+      std::max<int64_t>(KeyChunk::kCapacity * kPanelRows<T>, 2 * kPairValues);
+
+  void start_stripe(const Stripe& stripe) {
+    const int64_t batch = stripe.key_head / problem_.kv_heads;
+    own_keys_ = {stripe.keys.first, std::min(stripe.keys.end, static_cast<int32_t>(problem_.keys))};
+    const int64_t kv_head = stripe.key_head % problem_.kv_heads;
+    dk_.own(problem_.dk.row(batch, kv_head, 0), problem_.dk.row_stride, own_keys_);
+    dv_.own(problem_.dv.row(batch, kv_head, 0), problem_.dv.row_stride, own_keys_);
+  }
+
+  void run_group(const Place& place, const Place& next) {
+    place_ = place;
+    staged_.reset();
+    if (adjustments_) adjustments_->start(place);
+    feed_.start(place, owns_rows_ ? next : Place{});
+    if (owns_rows_) {
+      feed_.expect_rows(place, problem_.dq, problem_.head_size);
+      feed_.expect_rows(next, problem_.q, problem_.head_size);
+      feed_.expect_rows(next, problem_.grad, problem_.value_size);
+      feed_.expect_rows(next, problem_.out, problem_.value_size);
+      dq_.clear(0, place.group->size());
+    }
+    for_each_panel<T>(*place.group, [this](int first_row, std::span<const Band> bands) {
+      run_panel(first_row, bands);
+    });
+    run_rows();
+    if (!owns_rows_) return;
+    for (int row = 0; row < place.group->size(); ++row) {
+      write_row(dq_[row], problem_.head_size, scorer_.query_factor, place.row_in(problem_.dq, row));
+    }
+  }
+
+  /// Reads a row's inputs, the first time that a pair needs them.
+  void stage(int row) {
+    if (staged_[row]) return;
+    staged_[row] = true;
+    if (row >= place_.group->size()) {
+      queries_.clear(row, 1);
+      grads_.clear(row, 1);
+      out_.clear(row, 1);
+      lse_[row] = kInfinity<T>;
+      grad_lse_[row] = 0;
+      return;
+    }
+    const auto read = [&](const attention::Heads<const Storage>& from, int width, T factor, T* to) {
+      read_row(place_.row_in(from, row), from.column_stride, width, factor, to);
+    };
+    const auto [base, share] = recount_.weighting_of(place_, row);
+    read(problem_.q, problem_.head_size, scorer_.query_factor, queries_[row]);
+    read(problem_.grad, problem_.value_size, share, grads_[row]);
+    read(problem_.out, problem_.value_size, 1, out_[row]);
+    // Where no key has weight, lse is -inf. As +inf it makes every weight 0 again.
+    lse_[row] = base == -kInfinity<T> ? kInfinity<T> : base;
+    grad_lse_[row] =
+        problem_.grad_lse ? *place_.row_in(*problem_.grad_lse, row) * share * dweight_factor_ : 0;
+  }
+
+  void run_panel(int first_row, std::span<const Band> bands) {
+    const auto needed = [this](const Band& band) { return feed_.reaches(band); };
+    if (std::none_of(bands.begin(), bands.end(), needed)) return;
+    for (int row = first_row; row < first_row + kPanelRows<T>; ++row) {
+      stage(row);
+    }
+    transpose_matrix(queries_[first_row], kPanelRows<T>, queries_.stride(), query_columns_.data());
+    transpose_matrix(grads_[first_row], kPanelRows<T>, grads_.stride(), grad_columns_.data());
+    transpose_matrix(out_[first_row], kPanelRows<T>, out_.stride(), out_columns_.data());
+    dot_panels(grad_columns_.data(), out_columns_.data(), problem_.value_size, dweight_factor_,
+               &means_[first_row]);
+    for (int row = first_row; row < first_row + kPanelRows<T>; ++row) {
+      means_[row] -= grad_lse_[row];
+    }
+    std::fill_n(dq_columns_.data(), dq_.stride() * kPanelRows<T>, T{0});
+    for (const Band& band : bands) {
+      if (band.rows > kLanes<T>) {
+        run_band<kPanelVectors>(band);
+      } else {
+        run_band<1>(band);
+      }
+    }
+    if (owns_rows_)
+      transpose_matrix(dq_columns_.data(), dq_.stride(), kPanelRows<T>, dq_[first_row]);
+  }
+
+  template <int kVectors>
+  void run_band(const Band& band) {
+    const int lane = band.first_row % kPanelRows<T>;
+    feed_.for_each_chunk(band, [&](const Loaded<KeyChunk, T>& chunk) {
+      scorer_.template score_chunk<kVectors>(chunk, &query_columns_[lane], weights_.data());
+      dot_with_panel<kVectors>(chunk.values, chunk.list.count, &grad_columns_[lane],
+                               problem_.value_size, dweight_factor_, dscores_.data(),
+                               chunk.upcoming);
+      const bool finite =
+          masked_keys_are_finite<kVectors>(chunk.list, weights_.data(), dscores_.data());
+      const ChunkPairs<T> pairs{band, chunk.list};
+      if (adjustments_) adjust_inputs(pairs, weights_.data(), dscores_.data());
+      differentiate_chunk<kVectors>(chunk.list, &lse_[band.first_row], &means_[band.first_row],
+                                    weights_.data(), dscores_.data());
+      if (adjustments_) adjust_results(pairs);
+      if (finite) {
+        add_chunk<kVectors, false>(band, chunk);
+      } else {
+        add_chunk<kVectors, true>(band, chunk);
+      }
+    });
+  }
+
+  template <int kVectors, bool kUseMasks>
+  void add_chunk(const Band& band, const Loaded<KeyChunk, T>& chunk) {
+    if (owns_rows_) {
+      const Vec<T> keep[] = {splat(T{1}), splat(T{1})};
+      add_to_panel<kVectors>(
+          dscores_.data(), chunk.keys, chunk.list.count, masks_of<kUseMasks>(chunk.list, 0), keep,
+          &dq_columns_[band.first_row % kPanelRows<T>], problem_.head_size, chunk.upcoming);
+    }
+    const auto owned = [this](int32_t key) { return own_keys_.holds(key); };
+    const int32_t* begin = chunk.list.keys.data();
+    const int32_t* end = begin + chunk.list.count;
+    const bool owns_all = own_keys_.covers(band.bounds);
+    for (const int32_t* next = begin; (next = std::find_if(next, end, owned)) != end;) {
+      const auto first = static_cast<int>(next - begin);
+      next = owns_all ? end : std::find_if_not(next, end, owned);
+      const int count = static_cast<int>(next - begin) - first;
+      const auto masks = masks_of<kUseMasks>(chunk.list, first);
+      add_to_keys(&dscores_[first * kPanelRows<T>], count, masks, queries_[band.first_row],
+                  band.rows, queries_.stride(), problem_.head_size,
+                  dk_.point_at(begin + first, count));
+      add_to_keys(&weights_[first * kPanelRows<T>], count, masks, grads_[band.first_row], band.rows,
+                  grads_.stride(), problem_.value_size, dv_.point_at(begin + first, count));
+    }
+  }
+
+  void run_rows() {
+    T* scores = &weights_[kPairValues];
+    T* dweights = &dscores_[kPairValues];
+    feed_.for_each_batch([&](const Loaded<PairBatch, Storage>& batch) {
+      const int count = batch.list.count + PairBatch::kLookahead;
+      T* const* dk = dk_.point_at(batch.list.keys.data(), count);
+      T* const* dv = dv_.point_at(batch.list.keys.data(), count);
+      for_each_slice(batch.list, /*pairs=*/256, [&](const Slice& slice) {
+        for (const Segment segment : slice.all()) {
+          stage(segment.row);
+          means_[segment.row] = dot_rows(grads_[segment.row], out_[segment.row],
+                                         problem_.value_size, dweight_factor_) -
+                                grad_lse_[segment.row];
+        }
+        scorer_.score_pairs(batch, slice, dk, queries_, scores);
+        dot_slice(slice, batch.values, dv, grads_, problem_.value_size, dweight_factor_, dweights);
+        const SlicePairs<T> pairs{batch.list, slice.all()};
+        if (adjustments_) adjust_inputs(pairs, scores, dweights);
+        differentiate_pairs(slice.all(), lse_.data(), means_.data(), scores, dweights,
+                            weights_.data(), dscores_.data());
+        if (adjustments_) adjust_results(pairs);
+        if (owns_rows_) {
+          add_slice(slice, dscores_.data(), batch.keys, ones_.data(), dq_, problem_.head_size,
+                    batch.upcoming);
+        }
+        scatter_slice(slice, dscores_.data(), queries_, problem_.head_size, dk);
+        scatter_slice(slice, weights_.data(), grads_, problem_.value_size, dv);
+      });
+    });
+  }
+
+  template <class Pairs>
+  void adjust_inputs(const Pairs& pairs, T* scores, T* dweights) {
+    adjustments_->change_scores(pairs, scores, /*keeps_slopes=*/true);
+    adjustments_->drop(pairs, dweights);
+  }
+
+  template <class Pairs>
+  void adjust_results(const Pairs& pairs) {
+    if (dbias_ != nullptr && owns_rows_) {
+      adjustments_->collect_dbias(pairs, dscores_.data(), dbias_->rows_of(*place_.bundle));
+    }
+    adjustments_->undo_cap(pairs, dbias_ != nullptr ? scorer_.dot_factor : 1, dscores_.data());
+    adjustments_->drop(pairs, weights_.data());
+  }
+
+  const attention::BackwardProblem<Storage>& problem_;
+  const Recount<Storage>& recount_;
+  KeyFeed<Storage> feed_;
+  Scorer<T> scorer_;
+  std::unique_ptr<Adjustments<Storage>> adjustments_;
+  const BiasGradient<Storage>* dbias_;
+  T dweight_factor_;
+  Place place_;
+  KeyRange own_keys_;
+  bool owns_rows_ = false;
+  GradientRows<Storage> dk_;
+  GradientRows<Storage> dv_;
+
+  std::bitset<kMaxGroupRows> staged_;
+  PaddedRows<T> queries_;
+  PaddedRows<T> grads_;
+  PaddedRows<T> out_;
+  PaddedRows<T> dq_;
+  std::array<T, kMaxGroupRows> lse_;
+  std::array<T, kMaxGroupRows> grad_lse_;
+  std::array<T, kMaxGroupRows> means_;
+
+  Buffer<T> query_columns_;
+  Buffer<T> grad_columns_;
+  Buffer<T> out_columns_;
+  Buffer<T> dq_columns_;
+  Buffer<T> weights_;
+  Buffer<T> dscores_;
+  std::array<T, PairBatch::kMaxSegments> ones_;
+};
+
+}  // namespace
+
+template <class Storage>
+void attention_backward(Call& call) {
+  const attention::BackwardProblem<Storage> problem(call);
+  Recount<Storage> recount(problem);
+  if (recount.is_needed()) recount_rows(problem, recount);
+  const Schedule schedule(problem, kLanes<SumOf<Storage>>);
+  const int threads = schedule.threads(5);
+  KeyTables<Storage> tables(problem, schedule, threads, /*whole_heads=*/true);
+  std::optional<BiasGradient<Storage>> dbias;
+  if (problem.dbias) dbias.emplace(problem, *problem.dbias, threads);
+  const auto run = [&](Interval heads) {
+    const std::vector<Stripe> stripes = schedule.stripes_of(heads, threads);
+    parallel_workers(std::ssize(stripes), threads, [&](TaskQueue& queue) {
+      const auto worker = std::make_unique<BackwardWorker<Storage>>(problem, tables, recount,
+                                                                    dbias ? &*dbias : nullptr);
+      while (queue.take()) {
+        const Stripe& stripe = stripes[queue.task()];
+        worker->run(stripe, schedule.bundles_of({stripe.key_head, stripe.key_head + 1}));
+      }
+    });
+  };
+  if (!dbias) return tables.for_each_wave(run);
+  tables.for_each_wave([&](Interval heads) { dbias->for_each_round(heads, run); });
+  dbias->finish();
+}
+
+OARLOCK_END_TARGET
+
+namespace oarlock::cpu::OARLOCK_TARGET {
+
+void add_attention_backward(Backend& backend) {
+  add_kernels<float, double, Float16, BFloat16>(
+      backend, "sparse_attention_backward",
+      []<class T>(Call& call) { attention_backward<T>(call); }, {"dbias=None"});
+}
+
+}  // namespace oarlock::cpu::OARLOCK_TARGET

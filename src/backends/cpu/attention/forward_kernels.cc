@@ -1,0 +1,293 @@
+// The forward pass, and the recount that the backward pass takes from it.
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "backends/cpu/adding.h"
+#include "backends/cpu/attention/adjustments.h"
+#include "backends/cpu/attention/key_feed.h"
+#include "backends/cpu/attention/recount.h"
+#include "backends/cpu/attention/scores.h"
+#include "backends/cpu/attention/softmax.h"
+#include "base/parallel.h"
+
+OARLOCK_BEGIN_TARGET
+namespace {
+
+// Neighbouring pieces share keys, and a thread that knows its next piece can prefetch for it.
+constexpr int64_t kPiecesInARow = 16;
+
+/// Rows part way through softmax: each output is its sums divided by its total.
+template <class T>
+struct RunningRows {
+  RunningRows(int64_t rows, int width) : tops(rows), totals(rows), sums(rows, width) {}
+
+  void copy(int64_t first, int count, RunningRows& to, int64_t to_first) const {
+    std::copy_n(&tops[first], count, &to.tops[to_first]);
+    std::copy_n(&totals[first], count, &to.totals[to_first]);
+    std::copy(sums[first], sums[first + count], to.sums[to_first]);
+  }
+
+  /// Takes into `row` the keys that another row has seen.
+  void merge(int64_t row, int64_t other) {
+    const Vec<T> top = max(splat(tops[row]), splat(tops[other]));
+    const Vec<T> own_share = exp_nonpositive(tops[row] - top);
+    const Vec<T> other_share = exp_nonpositive(tops[other] - top);
+    tops[row] = top[0];
+    totals[row] = totals[row] * own_share[0] + totals[other] * other_share[0];
+    for (int column = 0; column < sums.stride(); column += kLanes<T>) {
+      store(sums[row] + column, multiply_add(load(sums[row] + column), own_share,
+                                             load(sums[other] + column) * other_share));
+    }
+  }
+
+  Buffer<T> tops;
+  Buffer<T> totals;
+  PaddedRows<T> sums;
+};
+
+template <class Storage, class T>
+void write_outputs(const attention::ForwardProblem<Storage>& problem, const Place& place,
+                   const RunningRows<T>& running, int64_t first) {
+  const int rows = place.group->size();
+  for (int done = 0; done < rows; done += kLanes<T>) {
+    const int count = std::min(kLanes<T>, rows - done);
+    const auto read = [&](const Buffer<T>& values) {
+      return count == kLanes<T> ? load(&values[first + done])
+                                : load_first(&values[first + done], count);
+    };
+    const Vec<T> total = read(running.totals);
+    const Vec<T> factor = total == 0 ? total : 1 / total;
+    const Vec<T> lse = read(running.tops) + (total == 0 ? splat(-kInfinity<T>) : log_normal(total));
+    for (int row = done; row < done + count; ++row) {
+      write_row(running.sums[first + row], problem.value_size, T{factor[row - done]},
+                place.row_in(problem.out, row));
+      *place.row_in(problem.lse, row) = lse[row - done];
+    }
+  }
+}
+
+/// One thread's scratch, and the walk over a group.
+template <class Storage>
+class ForwardWorker {
+ public:
+  using T = SumOf<Storage>;
+
+  /// `out` is only prefetched, and may be null.
+  ForwardWorker(const attention::Inputs<Storage>& problem, const KeyTables<Storage>& tables,
+                const attention::Heads<Storage>* out)
+      : problem_(problem),
+        out_(out),
+        feed_(problem, tables),
+        scorer_(problem),
+        adjustments_(adjustments_for(problem)),
+        queries_(kMaxGroupRows, problem.head_size),
+        running_(kMaxGroupRows, problem.value_size),
+        query_columns_(queries_.stride() * kPanelRows<T>),
+        sum_columns_(running_.sums.stride() * kPanelRows<T>),
+        scores_(std::max<int64_t>(KeyChunk::kCapacity * kPanelRows<T>, 2 * kPairValues)) {}
+
+  /// Runs the group's rows over its keys. The result is valid until the next call.
+  OARLOCK_NOINLINE const RunningRows<T>& attend(const Place& place, const Place& next) {
+    place_ = place;
+    feed_.start(place, next);
+    if (out_ != nullptr) feed_.expect_rows(place, *out_, problem_.value_size);
+    feed_.expect_rows(next, problem_.q, problem_.head_size);
+    start_rows();
+    if (adjustments_) adjustments_->start(place);
+    int cleared = 0;
+    for_each_panel<T>(*place.group, [&](int first_row, std::span<const Band> bands) {
+      running_.sums.clear(cleared, first_row - cleared);
+      attend_panel(first_row, bands);
+      cleared = first_row + kPanelRows<T>;
+    });
+    running_.sums.clear(cleared, std::max(place.group->size() - cleared, 0));
+    attend_rows();
+    return running_;
+  }
+
+ private:
+  OARLOCK_NOINLINE void start_rows() {
+    const int rows = place_.group->size();
+    const int padded = round_up(rows, kPanelRows<T>);
+    for (int row = 0; row < rows; ++row) {
+      read_row(place_.row_in(problem_.q, row), problem_.q.column_stride, problem_.head_size,
+               scorer_.query_factor, queries_[row]);
+    }
+    if (!place_.group->bands.empty()) queries_.clear(rows, padded - rows);
+    std::fill_n(running_.tops.data(), padded, kNoTop<T>);
+    std::fill_n(running_.totals.data(), padded, T{0});
+  }
+
+  void attend_panel(int first_row, std::span<const Band> bands) {
+    transpose_matrix(queries_[first_row], kPanelRows<T>, queries_.stride(), query_columns_.data());
+    attend_bands<false>(first_row, bands);
+    // A weight of zero does not keep out a value that is NaN or infinite, but a mask does.
+    if (!sums_are_finite()) attend_bands<true>(first_row, bands);
+    transpose_matrix(sum_columns_.data(), running_.sums.stride(), kPanelRows<T>,
+                     running_.sums[first_row]);
+  }
+
+  template <bool kUseMasks>
+  void attend_bands(int first_row, std::span<const Band> bands) {
+    std::fill_n(sum_columns_.data(), running_.sums.stride() * kPanelRows<T>, T{0});
+    std::fill_n(&running_.tops[first_row], kPanelRows<T>, kNoTop<T>);
+    std::fill_n(&running_.totals[first_row], kPanelRows<T>, T{0});
+    for (const Band& band : bands) {
+      if (band.rows > kLanes<T>) {
+        attend_band<kPanelVectors, kUseMasks>(band);
+      } else {
+        attend_band<1, kUseMasks>(band);
+      }
+    }
+  }
+
+  template <int kVectors, bool kUseMasks>
+  void attend_band(const Band& band) {
+    const int lane = band.first_row % kPanelRows<T>;
+    T* scores = scores_.data();
+    feed_.for_each_chunk(band, [&](const Loaded<KeyChunk, T>& chunk) {
+      Vec<T> keep[kVectors];
+      scorer_.template score_chunk<kVectors>(chunk, &query_columns_[lane], scores);
+      const ChunkPairs<T> pairs{band, chunk.list};
+      if (adjustments_) adjustments_->change_scores(pairs, scores, /*keeps_slopes=*/false);
+      absorb_chunk<kVectors>(chunk.list, scores, &running_.tops[band.first_row],
+                             &running_.totals[band.first_row], keep);
+      if (adjustments_) adjustments_->drop(pairs, scores);
+      add_to_panel<kVectors>(scores, chunk.values, chunk.list.count,
+                             masks_of<kUseMasks>(chunk.list, 0), keep, &sum_columns_[lane],
+                             problem_.value_size, chunk.upcoming);
+    });
+  }
+
+  [[nodiscard]] bool sums_are_finite() const {
+    Vec<T> probe{};
+    for (int64_t column = 0; column < problem_.value_size; ++column) {
+      const T* line = &sum_columns_[column * kPanelRows<T>];
+      probe += nan_unless_finite(load(line) + load(line + kLanes<T>));
+    }
+    return !any_nonzero(probe);
+  }
+
+  void attend_rows() {
+    T* scores = scores_.data();
+    T* weights = scores + kPairValues;
+    feed_.for_each_batch([&](const Loaded<PairBatch, Storage>& batch) {
+      for_each_slice(batch.list, /*pairs=*/24, [&](const Slice& slice) {
+        scorer_.score_pairs(batch, slice, batch.values, queries_, scores);
+        const SlicePairs<T> pairs{batch.list, slice.all()};
+        if (adjustments_) adjustments_->change_scores(pairs, scores, /*keeps_slopes=*/false);
+        absorb_pairs(slice.all(), scores, weights, running_.tops.data(), running_.totals.data(),
+                     keep_.data());
+        if (adjustments_) adjustments_->drop(pairs, weights);
+        add_slice(slice, weights, batch.values, keep_.data(), running_.sums, problem_.value_size,
+                  batch.upcoming);
+      });
+    });
+  }
+
+  const attention::Inputs<Storage>& problem_;
+  const attention::Heads<Storage>* out_;
+  KeyFeed<Storage> feed_;
+  Scorer<T> scorer_;
+  std::unique_ptr<Adjustments<Storage>> adjustments_;
+  Place place_;
+  PaddedRows<T> queries_;
+  RunningRows<T> running_;
+  Buffer<T> query_columns_;
+  Buffer<T> sum_columns_;
+  Buffer<T> scores_;
+  std::array<T, PairBatch::kMaxSegments> keep_;
+};
+
+/// Calls finish(place, rows, the group's first among them) for each group that is_wanted(place).
+template <class Storage, class IsWanted, class Finish>
+void attend_groups(const attention::Inputs<Storage>& problem, const attention::Heads<Storage>* out,
+                   const IsWanted& is_wanted, const Finish& finish) {
+  using T = SumOf<Storage>;
+  const Schedule schedule(problem, kLanes<T>);
+  const std::span<const Bundle> bundles = schedule.bundles();
+  const int threads = schedule.threads(2);
+  RunningRows<T> partial(schedule.partial_rows(), problem.value_size);
+
+  KeyTables<Storage> tables(problem, schedule, threads, /*whole_heads=*/false);
+  tables.for_each_wave([&](Interval heads) {
+    const Interval pieces = schedule.pieces_of(heads);
+    // A thread that has copied a head should stay on it. Heads that differ are dealt out finely.
+    int64_t in_a_row = problem.pattern.heads > 1 ? kPiecesInARow / 4 : kPiecesInARow;
+    if (tables.copy() == KeyTables<Storage>::Copy::kPerThread)
+      in_a_row = pieces.size() / heads.size();
+    parallel_workers(pieces.size(), threads, [&](TaskQueue& queue) {
+      const auto worker = std::make_unique<ForwardWorker<Storage>>(problem, tables, out);
+      while (queue.take(in_a_row)) {
+        const auto [place, piece] = schedule.piece_at(pieces.first + queue.task());
+        if (!is_wanted(place)) continue;
+        const Place next =
+            queue.holds_next() ? schedule.piece_at(pieces.first + queue.task() + 1).first : Place{};
+        const RunningRows<T>& running = worker->attend(place, next);
+        if (piece.partial_row < 0) {
+          finish(place, running, 0);
+        } else {
+          running.copy(0, place.group->size(), partial,
+                       place.bundle->first_partial_row + piece.partial_row);
+        }
+      }
+    });
+  });
+
+  if (schedule.partial_rows() == 0) return;
+  const double merge_cycles = static_cast<double>(schedule.partial_rows()) * problem.value_size;
+  parallel_for(std::ssize(bundles), threads_for(merge_cycles), [&](int64_t index) {
+    const Bundle& bundle = bundles[index];
+    for (const SplitGroup& split : bundle.plan->split_groups) {
+      const Place place{&bundle, &bundle.plan->groups[split.group]};
+      if (!is_wanted(place)) continue;
+      const int64_t first = bundle.first_partial_row + split.partial_row;
+      const int64_t rows = place.group->size();
+      for (int64_t other = rows; other < rows * split.pieces; ++other) {
+        partial.merge(first + other % rows, first + other);
+      }
+      finish(place, partial, first);
+    }
+  });
+}
+
+}  // namespace
+
+template <class Storage>
+void attention_forward(Call& call) {
+  const attention::ForwardProblem<Storage> problem(call);
+  attend_groups<Storage>(
+      problem, &problem.out, [](const Place&) { return true; },
+      [&](const Place& place, const RunningRows<SumOf<Storage>>& rows, int64_t first) {
+        write_outputs(problem, place, rows, first);
+      });
+}
+
+template <class Storage>
+void recount_rows(const attention::Inputs<Storage>& inputs, Recount<Storage>& recount) {
+  attention::Inputs<Storage> scores_alone = inputs;
+  scores_alone.value_size = 0;
+  scores_alone.dropout = {};
+  attend_groups<Storage>(
+      scores_alone, nullptr, [&](const Place& place) { return recount.is_needed_at(place); },
+      [&](const Place& place, const RunningRows<SumOf<Storage>>& rows, int64_t first) {
+        recount.record(place, &rows.tops[first], &rows.totals[first]);
+      });
+}
+
+template void recount_rows(const attention::Inputs<float>&, Recount<float>&);
+template void recount_rows(const attention::Inputs<double>&, Recount<double>&);
+template void recount_rows(const attention::Inputs<Float16>&, Recount<Float16>&);
+template void recount_rows(const attention::Inputs<BFloat16>&, Recount<BFloat16>&);
+
+OARLOCK_END_TARGET
+
+namespace oarlock::cpu::OARLOCK_TARGET {
+
+void add_attention_forward(Backend& backend) {
+  add_kernels<float, double, Float16, BFloat16>(
+      backend, "sparse_attention", []<class T>(Call& call) { attention_forward<T>(call); });
+}
+
+}  // namespace oarlock::cpu::OARLOCK_TARGET
