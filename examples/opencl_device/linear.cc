@@ -107,13 +107,17 @@ std::string text_or(const Call& call, const char* name, const char* fallback) {
 /// The largest integer of the mode, or 0 for floats.
 int64_t level_of(const std::string& compute) {
   if (compute == "float") return 0;
-  return compute == "int8" ? 127 : compute == "int16" ? 32767 : (1 << 30) - 1;
+  if (compute == "int8") return 127;
+  if (compute == "int16") return 32767;
+  if (compute == "int32" || compute == "int32_ll") return (1 << 30) - 1;
+  fail<DeviceError>("compute is ", compute, ", which the OpenCL kernel lacks");
 }
 
 int64_t number_of(const std::string& activation) {
-  constexpr std::array kNames{"relu", "gelu", "gelu_tanh", "silu"};
+  constexpr std::array kNames{"none", "relu", "gelu", "gelu_tanh", "silu"};
   const auto found = std::find(kNames.begin(), kNames.end(), activation);
-  return found == kNames.end() ? 0 : found - kNames.begin() + 1;
+  if (found != kNames.end()) return found - kNames.begin();
+  fail<DeviceError>("activation is ", activation, ", which the OpenCL kernel lacks");
 }
 
 }  // namespace
@@ -141,7 +145,7 @@ void linear(const Call& call) {
                             : quantized(call.input("w"), columns, 1, columns);
   program.launch("multiply", y.size(), depth, columns,
                  call.has("alpha") ? call.attribute<double>("alpha") : 1.0,
-                 number_of(text_or(call, "activation", "")), rows.values, rows.scales,
+                 number_of(text_or(call, "activation", "none")), rows.values, rows.scales,
                  weight.values, weight.scales, call.has("bias") ? call.input("bias") : Elements(),
                  y);
 }
