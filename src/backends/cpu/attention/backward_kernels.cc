@@ -44,7 +44,7 @@ class BackwardWorker {
         scorer_(problem),
         adjustments_(adjustments_for(problem)),
         dbias_(dbias),
-        dweight_factor_(dbias != nullptr ? 1 : scorer_.dot_factor),
+        dweight_factor_(problem.bias ? 1 : scorer_.dot_factor),
         dk_(problem.head_size),
         dv_(problem.value_size),
         queries_(kMaxGroupRows, problem.head_size),
@@ -253,7 +253,7 @@ class BackwardWorker {
     if (dbias_ != nullptr && owns_rows_) {
       adjustments_->collect_dbias(pairs, dscores_.data(), dbias_->rows_of(*place_.bundle));
     }
-    adjustments_->undo_cap(pairs, dbias_ != nullptr ? scorer_.dot_factor : 1, dscores_.data());
+    adjustments_->undo_cap(pairs, problem_.bias ? scorer_.dot_factor : 1, dscores_.data());
     adjustments_->drop(pairs, weights_.data());
   }
 
@@ -263,6 +263,8 @@ class BackwardWorker {
   Scorer<T> scorer_;
   std::unique_ptr<Adjustments<Storage>> adjustments_;
   const BiasGradient<Storage>* dbias_;
+  /// A bias's gradient must be taken before the scale, which then comes last even if that gradient
+  /// is unwanted, so that the others keep their bits.
   T dweight_factor_;
   Place place_;
   KeyRange own_keys_;
