@@ -24,7 +24,8 @@ def run_compiled(bind: Callable[..., Any], call: Call, arrays: Sequence[Any]) ->
     key = (
         call.definition.key,
         call.unwanted,
-        repr([None if x is held else x for x in (*outline.inputs, *call.attributes)]),
+        repr([x._ticket.token.item() if isinstance(x, OBJECTS) else x for x in outline.inputs]),
+        repr(call.attributes),
         *((x.shape, x.dtype, x.weak_type, x.sharding) for x in arrays),
     )
     program = programs.get(key)
