@@ -139,11 +139,15 @@ void Call::check_own_type(Given given) {
   if (!typed_) {
     typed_ = given;
     dtype = own;
-  } else if (own != dtype) {
-    fail<TypeError>(op.name, shapes.name(given), tensor(given) ? " is " : " was packed from ", own,
-                    ", but ", shapes.name(typed_), " is ", type_of(typed_),
-                    ", and they must be of one type");
   }
+  require_calls_type(given, own);
+}
+
+void Call::require_calls_type(Given given, DType own) const {
+  if (own == dtype) return;
+  fail<TypeError>(op.name, shapes.name(given), tensor(given) ? " is " : " was packed from ", own,
+                  ", but ", shapes.name(typed_), " is ", type_of(typed_),
+                  ", and they must be of one type");
 }
 
 void Call::check_derived_type(Given given) const {
@@ -159,6 +163,7 @@ void Call::check_derived_type(Given given) const {
     return require(own == kInt32 || own == kInt64, [] { return "be int32 or int64"; });
   }
   const DType wanted = operand.type_in(dtype);
+  if (wanted == dtype && !operand.dtype && typed_) return require_calls_type(given, own);
   const bool has_two = operand.is(trait::kUnrounded) && wanted != dtype;
   require(own == wanted || (has_two && own == dtype), [&] {
     return concat("be ", has_two ? concat(dtype, " or ") : "", wanted,

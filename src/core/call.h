@@ -112,6 +112,7 @@ class detail::Call {
   void check_kind(int place, bool is_traced) const;
   void check_device(Given given);
   void check_own_type(Given given);
+  void require_calls_type(Given given, DType own) const;
   void check_derived_type(Given given) const;
   void add_results(const Operand& output);
   void find_opt_ins();

@@ -8,9 +8,8 @@
 namespace oarlock {
 namespace {
 
-/// The functions that every framework supplies to formulas, and how many terms each takes.
-constexpr std::array<std::pair<std::string_view, size_t>, 4> kFormulaFunctions{
-    {{"adjoint", 1}, {"each", 1}, {"inner", 2}, {"norm_slope", 1}}};
+/// The functions of one term that every framework supplies to formulas.
+constexpr std::array<std::string_view, 3> kFormulaFunctions{"adjoint", "each", "norm_slope"};
 
 class Wiring {
  public:
@@ -94,11 +93,11 @@ class Wiring {
       term.number = std::ssize(sources);
       sources.push_back(source(op_.name, term.word));
     } else if (term.kind == Expression::Kind::kCall) {
-      const std::pair<std::string_view, size_t> function(term.word, term.terms.size());
+      const size_t count = term.terms.size();
       const std::optional<size_t> other = place_of(all_, term.word);
-      if (other ? all_[*other].inputs.size() != function.second
-                : std::ranges::count(kFormulaFunctions, function) == 0) {
-        fail(op_.name, "a formula calls ", term.word, " with ", function.second,
+      if (other ? all_[*other].inputs.size() != count
+                : count != 1 || std::ranges::count(kFormulaFunctions, term.word) == 0) {
+        fail(op_.name, "a formula calls ", term.word, " with ", count,
              " terms, but there is no such function or operator");
       }
       term.number = other ? 1 : 0;

@@ -170,6 +170,10 @@ void Shapes::check_expressions(Given given) const {
     const Size& size = operand.sizes[axis];
     const int64_t wanted = size.dimension < 0 ? size_of(operand, axis) : kUnknown;
     if (wanted == kUnknown || own[axis - absent] == wanted) continue;
+    if (axis == operand.rank() - 1 && size.expression->word == "nnz") {
+      fail(op_.name, name(given), " is ", own, ", but must be [..., ", wanted,
+           "], with a value for each of the pattern's pairs");
+    }
     fail(op_.name, name(given), " is ", own, ", but must be ",
          spell_shape(operand, std::max(absent, 0)),
          size.text == concat(wanted) ? "" : concat(", where ", size.text, " is ", wanted));

@@ -194,27 +194,21 @@ void define_inverse(Builtins& ops) {
         .input("a", "..., n, n", trait::kFromIntegers)
         .size("n", "order", kMaxOrder)
         .output("y", "..., n, n")
-        .backward("inverse_backward")
-        .formula("tangent_y", "-(y @ tangent_a @ y)");
+        .backward("inverse_backward");
     ops.implement(name, {.dtypes = dtypes, .reference = forward, .cases = cases});
   }
   ops.find("inverse_ex")
       .output<int32_t>("info", "...")
       .output("rcond", "...", trait::kReal)
       .formula("da", "each(-grad_rcond * rcond) * norm_slope(a)")
-      .formula("da", "inverse_backward(y, each(-grad_rcond * rcond) * norm_slope(y))")
-      .formula("tangent_rcond", "rcond * inner(norm_slope(y), y @ tangent_a @ y)")
-      .formula("tangent_rcond", "-rcond * inner(norm_slope(a), tangent_a)");
+      .formula("da", "inverse_backward(y, each(-grad_rcond * rcond) * norm_slope(y))");
   ops.define("inverse_backward")
       .input("y", "..., n, n")
       .input("grad", "..., n, n")
       .size("n", "order", kMaxOrder)
       .output("da", "..., n, n")
       .formula("dy", "-(grad @ adjoint(grad_da @ y) + adjoint(y @ grad_da) @ grad)")
-      .formula("dgrad", "-(y @ grad_da @ y)")
-      .formula("tangent_da", "inverse_backward(y, tangent_grad)")
-      .formula("tangent_da",
-               "-adjoint(tangent_y @ adjoint(grad) @ y + y @ adjoint(grad) @ tangent_y)");
+      .formula("dgrad", "-(y @ grad_da @ y)");
   ops.implement("inverse_backward", {.dtypes = dtypes, .reference = backward, .cases = cases});
 }
 

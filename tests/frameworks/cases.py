@@ -79,6 +79,8 @@ CASES = {
     "divide": Case(lambda _, a, b: ol.divide(ol.divide(a, b), 0.3), ((2, 3), (2, 1))),
     "leaky_relu": Case(lambda ops, x: ops.leaky_relu(x, slope=0.2), ((2, 5),)),
     "cube": Case(lambda ops, x: ops.cube(x), ((2, 3),), twice=True),
+    "differences": Case(lambda ops, x, y: ops.differences(x, y, PATTERN), ((2, 6), (2, 6))),
+    "square": Case(lambda ops, x: ops.square(ops.square(x) - 1), ((2, 3),), twice=True),
     "affine": Case(lambda ops, shift: ops.affine([[1.0] * 3] * 2, [1.0, 2.0, 3.0], shift), ((3,),)),
 }
 

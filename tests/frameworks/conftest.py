@@ -30,15 +30,22 @@ def ops():
 
 
 @pytest.fixture(scope="session")
+def contracts():
+    return ol.extension.load(
+        "contracts", [ROOT / "tests/extensions/contracts.cc"], extra_cxx_cflags=["-O0"]
+    )
+
+
+@pytest.fixture(scope="session")
 def leaky_relu():
     return ol.extension.load("mine", [ROOT / "examples/custom_op/leaky_relu.cc"]).leaky_relu
 
 
 @pytest.fixture(params=CASES)
-def case(request, ops, leaky_relu):
+def case(request, ops, contracts, leaky_relu):
     """With the extensions' operators already given to its function."""
     own = CASES[request.param]
-    loaded = SimpleNamespace(cube=ops.cube, affine=ops.affine, leaky_relu=leaky_relu)
+    loaded = SimpleNamespace(**(vars(ops) | vars(contracts)), leaky_relu=leaky_relu)
     return dataclasses.replace(own, function=lambda *arrays: own.function(loaded, *arrays))
 
 

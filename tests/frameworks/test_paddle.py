@@ -13,6 +13,7 @@ from paddle.distributed.fleet.utils import recompute
 import oarlock as ol
 from cases import CASES, PATTERN, assert_gradients, finite_differences, weights_like
 from oarlock._frameworks import paddle_bridge
+from peaks import assert_a_constant_bias_costs_no_gradient
 
 
 def tensors(arrays):
@@ -208,6 +209,16 @@ def test_memory_does_not_grow_from_step_to_step():
             y.sum().backward()
         peaks.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
     assert peaks[-1] - peaks[9] < 10 * x.numpy().nbytes
+
+
+def test_a_constant_bias_costs_no_gradient(python):
+    step = """
+        import paddle
+        q, bias = paddle.to_tensor(q, stop_gradient=False), paddle.to_tensor(bias)
+        def step(trains_bias):
+            bias.stop_gradient = not trains_bias
+            ol.sparse_attention(q, q, q, pattern, bias=bias).sum().backward()"""
+    assert_a_constant_bias_costs_no_gradient(python, step)
 
 
 def test_one_tensor_may_be_given_several_times():

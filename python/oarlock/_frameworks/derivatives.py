@@ -142,7 +142,8 @@ class Derivative:
             return
         who, name = self.call.definition.name, self.saved_names()[min(missing)]
         if not self._mode.is_backward:
-            raise NotImplementedError(f"{who}: forward-mode derivatives are not defined for {name}")
+            scope = f" for {name}" if targets else ", but only gradients"
+            raise NotImplementedError(f"{who}: forward-mode derivatives are not defined{scope}")
         if self._mode.operator is not None:
             cause = f"{self._mode.operator.name} has no output d{name}"
         else:

@@ -19,13 +19,8 @@ def _norm_slope(matrices: Any) -> Any:
     return signs * (chosen / (chosen * sums).sum(-1)[..., None])
 
 
-def _inner(a: Any, b: Any) -> Any:
-    return functions_for(a).real(a.conj() * b).sum((-2, -1))
-
-
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "adjoint": lambda matrices: matrices.conj().mT,
     "each": lambda numbers: numbers[..., None, None],
-    "inner": _inner,
     "norm_slope": _norm_slope,
 }

@@ -115,7 +115,7 @@ def _map(
         for x, at in zip(arrays[count:], axes[count:], strict=True)
     ]
     over = functools.partial(jax.vmap, in_axes=(tuple(axes[:count]), 0), axis_size=size)
-    mapped = tuple(jax.core.unmapped_aval(size, 0, own) for own in types)
+    mapped = tuple(jax.extend.core.unmapped_aval(size, 0, own) for own in types)
     results = _linear.bind(
         *arrays[:count], *seeds, push=over(push), pull=over(pull), count=count, types=mapped
     )

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd.forward_ad import unpack_dual
 
 from oarlock import _core
 from oarlock._calls.definitions import Definition
@@ -163,7 +162,7 @@ class TransformedOperator(Operator):
         wanted = [dtype.is_floating_point or dtype.is_complex for _, dtype, _ in ctx.outputs]
         # PyTorch turns tangents off here, so that an outer level's would be lost.
         with private.set_forward_grad(True):
-            saved = [None if x is None else unpack_dual(x).primal for x in ctx.saved_tensors]
+            saved = [None if x is None else private.without_tangent(x) for x in ctx.saved_tensors]
             return tuple(_derive(ctx.forward, saved, tangents, wanted, ctx.inputs))
 
 

@@ -59,6 +59,15 @@ def is_transformed() -> bool:
     return bool(is_in_functorch() or forward_ad._current_level >= 0)
 
 
+def without_tangent(tensor: torch.Tensor) -> Any:
+    """It keeps those of outer transforms. `unpack_dual` has no rule for vmap."""
+    if not is_vmap_wrapper(tensor):
+        return forward_ad.unpack_dual(tensor).primal
+    level = _C._functorch.maybe_get_level(tensor)
+    inner, axis = _C._functorch._unwrap_batched(tensor, level)
+    return _C._functorch._add_batch_dim(without_tangent(inner), axis, level)
+
+
 def is_tracing() -> bool:
     """Whether a program is being recorded, in which whatever we read now would be a constant."""
     recorder = _C._TorchDispatchModeKey.PROXY
