@@ -1,5 +1,6 @@
 """Writes one small file of each stored format. The stored model names a function of this module."""
 
+import functools
 import pickle
 from pathlib import Path
 
@@ -45,6 +46,16 @@ def sparse_arrays():
     return {name: (array, array.to_dense()) for name, array in made.items()}
 
 
+def names():
+    """Functions and classes, which pickle by their names, as in a model's configuration."""
+    functions = "sparse_attention", "linear_backward", "inverse", "add", "pack_weight", "to_device"
+    return {
+        **{name: getattr(ol, name) for name in functions},
+        "window": functools.partial(ol.Pattern.window, left=1),
+        "results": ol.inverse_ex(np.diag([2.0, 4.0])),
+    }
+
+
 def write_modules(folder):
     import torch
 
@@ -87,7 +98,7 @@ def write(name):
     folder.mkdir()
     rng = np.random.default_rng(0)
     stored = {"patterns": patterns(rng), "weights": weights(rng), "sparse": sparse_arrays()}
-    for kind, objects in stored.items():
+    for kind, objects in (stored | {"names": names()}).items():
         (folder / f"{kind}.pickle").write_bytes(pickle.dumps(objects))
     write_modules(folder)
     write_model(folder)
