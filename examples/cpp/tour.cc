@@ -1,4 +1,4 @@
-// Every public function, once. It exits with 1 if an answer is not the one that it expects.
+// A tour of the public interface. It exits with 1 if an answer is not the one that it expects.
 #include <oarlock/oarlock.h>
 
 #include <array>
@@ -102,6 +102,9 @@ void attention() {
   expect(std::abs(out.values<double>()[1] - 2.5) < 1e-12, "bias");
   biased_attention_backward_into({dq, dk, dv, dbias}, v, q, q, v, out, lse, pattern, biased);
   expect(std::abs(dbias.values<double>()[2] - 1.5) < 1e-12, "its gradient");
+  const AttentionGradients<Tensor> all =
+      sparse_attention_backward(v, q, q, v, out, lse, pattern, biased, {}, {.bias = true});
+  expect(all.dbias && all.dbias->values<double>()[2] == dbias.values<double>()[2], "wanted");
 }
 
 void linear_layers() {

@@ -94,8 +94,13 @@ set_tests_properties(attention_example PROPERTIES
 add_test(NAME extension_example COMMAND extension $<TARGET_FILE:leaky_relu>)
 set_tests_properties(extension_example PROPERTIES PASS_REGULAR_EXPRESSION "-0.5 4")
 
-# Only so that the linters see it. The tests of Python and of installs build and run it.
+# Only so that the linters see these. The tests of Python and of installs build and run them.
 if(CMAKE_EXPORT_COMPILE_COMMANDS)
+  set(example ${PROJECT_SOURCE_DIR}/examples/builtin_operator)
+  add_library(builtin_operator OBJECT EXCLUDE_FROM_ALL
+    ${example}/src/ops/squares.cc ${example}/src/backends/cpu/squares_kernels.cc)
+  target_include_directories(builtin_operator PRIVATE ${example}/include)
+  oarlock_set_options(builtin_operator)
   find_package(OpenCL QUIET)
   if(OpenCL_FOUND)
     add_subdirectory(${PROJECT_SOURCE_DIR}/examples/opencl_device opencl_device)

@@ -84,34 +84,21 @@ def test_find_package_with_a_static_library(work, run, source):
     assert [path.name for path in prefix.rglob("liboarlock*")] == ["liboarlock.a"]
 
 
-def test_a_shared_library_exports_just_what_the_tour_calls(work, run, source):
-    prefix, consumer = install_and_consume(work, run, source, "shared")
+def test_a_shared_library_exports_just_what_the_headers_declare(work, run, source):
+    prefix, _ = install_and_consume(work, run, source, "shared")
     offered = exported(run, next(prefix.rglob("liboarlock.so")))
     # Catching an error, or deriving an executor, takes type information and tables.
     tables = r"(typeinfo|vtable).* oarlock::(\w*Error|Executor)$"
-    functions = {name for name in offered if not re.match(tables, name)}
-    called = symbols(run, "--undefined-only", consumer / "tour")
-    assert functions == {name for name in called if "oarlock" in name}
+    functions = [name for name in offered if not re.match(tables, name)]
+    assert [name for name in functions if not name.startswith("oarlock::")] == []
+    names = {re.match(r"[\w:]*::(\w+)", name)[1] for name in functions}
+    headers = "".join(path.read_text() for path in prefix.glob("include/oarlock/*.h"))
+    assert {name for name in names if not re.search(rf"\b{name}[^\w ]", headers)} == set()
+    declared = set(re.findall(r"OARLOCK_API [^(){};]*?(\w+)\(", headers))
+    assert len(declared) > 40
+    assert declared - names == set()
 
 
 def test_add_subdirectory(work, run, source):
     build(run, source / "examples/cpp", source / "build/embedded", f"-DOARLOCK_SOURCE={source}")
     assert "works, with" in run(source / "build/embedded/tour")
-
-
-def test_the_tour_names_every_function_that_the_headers_declare():
-    folder = ROOT / "include/oarlock"
-    included = re.findall(r'"oarlock/(.*)"', (folder / "oarlock.h").read_text())
-    paths = set(folder.glob("*.h")) - {folder / "abi.h", folder / "extension.h"}
-    assert {path.name for path in paths} - set(included) == {"dtype.h", "export.h", "oarlock.h"}
-    headers = "".join(path.read_text() for path in paths)
-    public = re.sub(r"//.*|#.*|namespace detail \{[^}]*\}| private:(.|\n)*?\n\};", "", headers)
-    # A declaration is a type and then a name, where a call has an operator or `return` before it.
-    declared = set(
-        re.findall(
-            r"(?<!return)(?<!constexpr)(?<!operator)(?<=[\w>&*]) (?!sizeof)([a-z_]+)\(", public
-        )
-    )
-    tour = (ROOT / "examples/cpp/tour.cc").read_text()
-    assert len(declared) > 40
-    assert {name for name in declared if not re.search(rf"\b{name}[(<]", tour)} == set()

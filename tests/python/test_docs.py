@@ -93,7 +93,7 @@ def test_a_pages_examples_run(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_other_code_is_from_real_files(page):
     # Other tests build and run these files.
-    paths = [*ROOT.glob("examples/*/*.*"), *ROOT.glob("tests/extensions/*")]
+    paths = [*ROOT.glob("examples/*/**/*.*"), *ROOT.glob("tests/extensions/*")]
     built = "".join(path.read_text(encoding="utf-8") for path in paths if path.suffix in BUILT)
     for code in blocks(page, "(?:cpp|cuda|cmake|py)"):
         assert " ".join(code.split()) in " ".join(built.split())
