@@ -15,7 +15,7 @@ set(cuda_compiler ${CUDAToolkit_NVCC_EXECUTABLE})
 set(hip_compiler ${OARLOCK_HIPCC})
 # As on the CPU, kernels ask for each fused multiply-add by name.
 _oarlock_choose_chips(cuda_flags cuda "${cuda_compiler}" 80 90)
-list(APPEND cuda_flags -fmad=false)
+list(APPEND cuda_flags -fmad=false --extended-lambda)
 _oarlock_choose_chips(hip_flags hip "${hip_compiler}" gfx90a gfx1030)
 list(APPEND hip_flags -ffp-contract=off)
 

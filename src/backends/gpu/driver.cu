@@ -3,73 +3,36 @@
 #include <mutex>
 
 #include "backends/gpu/queue.h"
-#include "backends/gpu/threads.h"
+#include "backends/gpu/walk.h"
 #include "oarlock/extension.h"
 
 namespace oarlock::gpu {
 namespace {
 
-// One more than a tensor's, for the words of an element.
-constexpr int kMaxAxes = 17;
-
-/// A copy's axes, innermost first, with strides in words.
-struct Walk {
-  void add(int64_t size, int64_t from_stride, int64_t to_stride) {
-    if (size == 1) return;
-    const int last = axes - 1;
-    if (axes > 0 && from_stride == from[last] * sizes[last] &&
-        to_stride == to[last] * sizes[last]) {
-      sizes[last] *= size;
-      return;
-    }
-    sizes[axes] = size;
-    from[axes] = from_stride;
-    to[axes++] = to_stride;
-  }
-
-  int axes = 0;
-  int64_t sizes[kMaxAxes];
-  int64_t from[kMaxAxes];
-  int64_t to[kMaxAxes];
-};
-
-template <class Word>
-__global__ void copy_words(const Word* from, Word* to, int64_t count, Walk walk) {
-  for (int64_t rest : items_of_thread(count)) {
-    int64_t source = 0;
-    int64_t target = 0;
-    for (int axis = 0; axis < walk.axes; ++axis) {
-      const int64_t outer = axis + 1 == walk.axes ? 0 : rest / walk.sizes[axis];
-      const int64_t index = rest - outer * walk.sizes[axis];
-      source += index * walk.from[axis];
-      target += index * walk.to[axis];
-      rest = outer;
-    }
-    to[target] = from[source];
-  }
-}
-
 template <class Word>
 void copy_strided(const Queue& queue, const AnyView& from, const AnyView& to) {
   const int64_t words = from.dtype().bytes() / int64_t{sizeof(Word)};
   const int64_t count = from.size() * words;
-  Walk walk{};
-  walk.add(words, 1, 1);
+  Walk<int64_t, 2> walk;
+  walk.add({words, {1, 1}});
   for (int axis = from.rank() - 1; axis >= 0; --axis) {
-    walk.add(from.shape(axis), from.stride(axis) * words, to.stride(axis) * words);
+    walk.add({from.shape(axis), {from.stride(axis) * words, to.stride(axis) * words}});
   }
-  if (walk.axes == 1 && walk.from[0] == 1 && walk.to[0] == 1) {
-    return queue.copy(to.handle(), from.handle(), count * int64_t{sizeof(Word)});
+  const auto* source = static_cast<const Word*>(from.handle());
+  auto* target = static_cast<Word*>(to.handle());
+  if (walk.rank == 1 && walk.axes[0].steps[0] == 1 && walk.axes[0].steps[1] == 1) {
+    return queue.copy(target, source, count * int64_t{sizeof(Word)});
   }
-  queue.launch(copy_words<Word>, threads_for(count), static_cast<const Word*>(from.handle()),
-               static_cast<Word*>(to.handle()), count, walk);
+  queue.for_each(count, [=] __device__(int64_t word) {
+    int64_t places[2] = {};
+    walk.advance(0, word, places);
+    target[places[1]] = source[places[0]];
+  });
 }
 
 /// Virtual GPUs have none, and nor does Windows' TCC driver.
 bool has_pools(int device) {
-  int value = 0;
-  check(OARLOCK_GPU(DeviceGetAttribute)(&value, kPoolsAttribute, device), "describe the device");
-  return value != 0;
+  return attribute_of(device, kPoolsAttribute) != 0;
 }
 
 /// Our own, since the default pool gives its memory back at every synchronisation.
@@ -136,16 +99,10 @@ struct Driver {
     const Queue queue(from.device().index, stream);
     if (to.device().type == OARLOCK_CPU) return queue.download(to.handle(), from.handle(), bytes);
     // A complex number is aligned only as its parts are.
-    switch (from.dtype().bytes() / (from.dtype().kind == DType::Kind::kComplex ? 2 : 1)) {
-      case 1:
-        return copy_strided<uint8_t>(queue, from, to);
-      case 2:
-        return copy_strided<uint16_t>(queue, from, to);
-      case 4:
-        return copy_strided<uint32_t>(queue, from, to);
-      default:
-        return copy_strided<uint64_t>(queue, from, to);
-    }
+    const int parts = from.dtype().kind == DType::Kind::kComplex ? 2 : 1;
+    const auto bits = static_cast<uint8_t>(std::min(from.dtype().bits / parts, 64));
+    dispatch<uint8_t, uint16_t, uint32_t, uint64_t>(
+        {DType::Kind::kUInt, bits}, [&]<class Word>() { copy_strided<Word>(queue, from, to); });
   }
 };
 

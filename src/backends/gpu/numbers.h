@@ -1,5 +1,6 @@
 // The element types, in device code. Nothing is contracted, so a fused multiply-add is asked for by
-// name, and results are the same on every chip.
+// name, and results are the same on every chip. For the rest, call <cmath>'s overloads, such as
+// std::exp.
 #pragma once
 
 #include <cstdint>
@@ -49,6 +50,10 @@ OARLOCK_ANYWHERE constexpr T ceil_div(T count, std::type_identity_t<T> step) {
   return (count + step - 1) / step;
 }
 
+OARLOCK_DEVICE int at_most(int limit, int64_t count) {
+  return static_cast<int>(smaller<int64_t>(count, limit));
+}
+
 template <class T>
 OARLOCK_DEVICE T infinity() {
   return static_cast<T>(bits_as<float>(0x7f800000U));
@@ -60,28 +65,6 @@ OARLOCK_DEVICE T not_a_number() {
 template <class T>
 OARLOCK_DEVICE bool is_finite(T value) {
   return value > -infinity<T>() && value < infinity<T>();
-}
-
-/// Laid out as std::complex, whose functions device code cannot call.
-template <class T>
-struct Complex {
-  [[nodiscard]] OARLOCK_ANYWHERE T real() const { return re; }
-  [[nodiscard]] OARLOCK_ANYWHERE T imag() const { return im; }
-
-  T re;
-  T im;
-};
-
-/// What one instruction loads or stores. Check the address first: a view may start anywhere.
-template <class T, int kBytes = 16>
-struct alignas(kBytes) Pack {
-  static constexpr int kCount = kBytes / sizeof(T);
-
-  T items[kCount];
-};
-
-OARLOCK_ANYWHERE bool is_aligned(const void* address, int bytes = 16) {
-  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
 }
 
 }  // namespace oarlock::gpu

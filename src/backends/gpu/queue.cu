@@ -10,13 +10,9 @@ namespace {
 constexpr int kMaxBlocks = 1 << 21;
 
 Chip ask_about(int device) {
-  const auto ask = [device](auto attribute) {
-    int value = 0;
-    check(OARLOCK_GPU(DeviceGetAttribute)(&value, attribute, device), "describe the device");
-    return value;
-  };
-  return {ask(kProcessorsAttribute), ask(kWarpAttribute),
-          std::min(ask(kBlocksAttribute), kMaxBlocks), ask(kSharedBytesAttribute)};
+  return {attribute_of(device, kProcessorsAttribute), attribute_of(device, kWarpAttribute),
+          std::min(attribute_of(device, kBlocksAttribute), kMaxBlocks),
+          attribute_of(device, kSharedBytesAttribute)};
 }
 
 }  // namespace

@@ -6,13 +6,12 @@
 #include <memory>
 
 #include "backends/gpu/numbers.h"
-#include "backends/gpu/vendor.h"
+#include "backends/gpu/threads.h"
 #include "oarlock/extension.h"
 
 namespace oarlock::gpu {
 
 using extension::AnyView;
-using extension::Call;
 using extension::dispatch;
 using extension::fail;
 
@@ -21,6 +20,12 @@ void check(OARLOCK_GPU(Error_t) status, const char* doing);
 
 /// For this thread. Gives the device that was current.
 int make_current(int device);
+
+inline int attribute_of(int device, std::decay_t<decltype(kWarpAttribute)> attribute) {
+  int value = 0;
+  check(OARLOCK_GPU(DeviceGetAttribute)(&value, attribute, device), "describe the device");
+  return value;
+}
 
 struct Chip {
   int processors;
@@ -43,11 +48,18 @@ inline Grid threads_for(int64_t items) {
   return {ceil_div(items, kThreads), kThreads};
 }
 
+template <class Work>
+__global__ void for_each_item(int64_t count, Work work) {
+  OARLOCK_ROLLED
+  for (const int64_t item : items_of_thread(count)) {
+    work(item);
+  }
+}
+
 /// A stream, whose device is the thread's current one for as long as this lives.
 class Queue {
  public:
   Queue(int device, void* stream);
-  explicit Queue(const Call& call) : Queue(call.device().index, call.stream()) {}
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   ~Queue();
@@ -65,6 +77,14 @@ class Queue {
     const auto blocks = static_cast<unsigned>(std::min<int64_t>(grid.blocks, chip().max_blocks));
     check(start_kernel(kernel, blocks, grid.threads, grid.shared_bytes, stream_, arguments...),
           "launch a kernel");
+  }
+
+  /// Queues `work(item)` for every item below `count`, each on a thread. A lambda is written
+  /// `[=] __device__`, in a function that is not private. It must not use `this`, or `if
+  /// constexpr`.
+  template <class Work>
+  void for_each(int64_t count, const Work& work) const {
+    launch(for_each_item<Work>, threads_for(count), count, work);
   }
 
   void fill(void* to, uint8_t byte, int64_t bytes) const;
@@ -109,15 +129,6 @@ void release_on(int device, void* stream, Free free) noexcept {
     return swap_modes();
   }
   swap_modes();
-}
-
-/// Room for any type, at a multiple of 16 bytes, until the work that the call queues is done.
-template <class T>
-T* scratch(const Call& call, int64_t count) {
-  if (count > INT64_MAX / int64_t{sizeof(T)}) {
-    fail<MemoryError>("cannot allocate ", count, " items of ", sizeof(T), " bytes");
-  }
-  return reinterpret_cast<T*>(call.scratch<uint8_t>(count * int64_t{sizeof(T)}).data());
 }
 
 }  // namespace oarlock::gpu

@@ -1,14 +1,17 @@
-// A thread's place in its launch, and what a warp does together.
+// A thread's place in its launch, and what a warp or a block does together.
 #pragma once
 
 #include <cstdint>
 
-#include "backends/gpu/vendor.h"
+#include "backends/gpu/numbers.h"
 
 namespace oarlock::gpu {
 
 /// The widest warp of any chip, for layouts that the host knows too.
 inline constexpr int kMaxWarp = 64;
+
+/// The 64 bits that both vendors' atomics take.
+using AtomicWord = unsigned long long;
 
 OARLOCK_DEVICE int thread_index() {
   return static_cast<int>(threadIdx.x);
@@ -58,10 +61,22 @@ OARLOCK_DEVICE Strided<Index> share_of_block(Index count) {
   return {thread_index(), count, thread_count()};
 }
 
-/// The block's shared memory, which starts with no particular value.
-template <class T>
-OARLOCK_DEVICE T* shared_memory() {
-  return static_cast<T*>(shared_bytes());
+/// The block's `threads` call keep(place, load(place)) for each place below `count`. Each has
+/// kAtOnce loads under way before it keeps the first.
+template <int kAtOnce, class Load, class Keep>
+OARLOCK_DEVICE void load_together(int count, int threads, Load load, Keep keep) {
+  OARLOCK_ROLLED
+  for (int first = thread_index(); first < count; first += kAtOnce * threads) {
+    decltype(load(0)) items[kAtOnce] = {};
+    OARLOCK_UNROLL
+    for (int own = 0; own < kAtOnce; ++own) {
+      if (own * threads < count - first) items[own] = load(first + own * threads);
+    }
+    OARLOCK_UNROLL
+    for (int own = 0; own < kAtOnce; ++own) {
+      if (own * threads < count - first) keep(first + own * threads, items[own]);
+    }
+  }
 }
 
 template <class T, class Move>
@@ -102,6 +117,27 @@ OARLOCK_DEVICE T reduce_lanes(T value, int first, int end, Combine combine) {
 template <class T>
 OARLOCK_DEVICE T sum_lanes(T value, int first = 1, int end = kWarp) {
   return reduce_lanes(value, first, end, [](T one, T other) { return one + other; });
+}
+
+/// It takes a T of shared memory for each warp, from the start.
+template <class T, class Combine>
+OARLOCK_DEVICE T reduce_block(T value, Combine combine) {
+  value = reduce_lanes(value, 1, kWarp, combine);
+  if (thread_count() == kWarp) return value;
+  T* of_warps = shared_memory<T>();
+  if (lane_index() == 0) of_warps[warp_index()] = value;
+  __syncthreads();
+  value = of_warps[0];
+  for (int warp = 1; warp < thread_count() / kWarp; ++warp) {
+    value = combine(value, of_warps[warp]);
+  }
+  __syncthreads();
+  return value;
+}
+
+template <class T>
+OARLOCK_DEVICE T largest_of_block(T value) {
+  return reduce_block(value, [](T one, T other) { return larger(one, other); });
 }
 
 }  // namespace oarlock::gpu

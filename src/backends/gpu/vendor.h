@@ -42,21 +42,15 @@ OARLOCK_ANYWHERE To bits_as(const From& from) {
   return to;
 }
 
+/// The block's shared memory, which starts with no particular value.
+template <class T>
+OARLOCK_DEVICE T* shared_memory() {
 #if defined(OARLOCK_GPU_EMULATED)
-OARLOCK_DEVICE void* shared_bytes() {
-  return emulator::shared_bytes();
-}
+  void* memory = emulator::shared_bytes();
 #else
-OARLOCK_DEVICE void* shared_bytes() {
   extern __shared__ __attribute__((aligned(16))) unsigned char memory[];
-  return memory;
-}
 #endif
-
-OARLOCK_DEVICE uint32_t round_to_bfloat16(float value) {
-  const auto word = bits_as<uint32_t>(value);
-  return ((word & 0x7fffffff) > 0x7f800000 ? word | 0x400000 : word + 0x7fff + (word >> 16 & 1)) >>
-         16;
+  return reinterpret_cast<T*>(memory);
 }
 
 // Each vendor gives these. Every lane that has not returned must reach those that span a warp.
@@ -134,9 +128,6 @@ OARLOCK_DEVICE uint32_t narrow_pair(float low, float high, Float16) {
   return bits_as<uint16_t>(static_cast<_Float16>(low)) |
          uint32_t{bits_as<uint16_t>(static_cast<_Float16>(high))} << 16;
 }
-OARLOCK_DEVICE uint32_t narrow_pair(float low, float high, BFloat16) {
-  return round_to_bfloat16(low) | round_to_bfloat16(high) << 16;
-}
 OARLOCK_DEVICE float quick_exp2(float power) {
   return exp2f(power);
 }
@@ -152,11 +143,6 @@ OARLOCK_DEVICE int32_t dot4(uint32_t a, uint32_t b, int32_t sum) {
   return sum;
 #endif
 }
-
-OARLOCK_DEVICE void start_copy(void* to, const void* from, bool is_there) {
-  *static_cast<uint4*>(to) = is_there ? *static_cast<const uint4*>(from) : uint4{0, 0, 0, 0};
-}
-OARLOCK_DEVICE void finish_copies() {}
 
 namespace matrix {
 
@@ -395,13 +381,6 @@ OARLOCK_DEVICE void finish_copies() {
 OARLOCK_DEVICE uint32_t narrow_pair(float low, float high, Float16) {
   return ptx::cvt_f16_f32(low) | uint32_t{ptx::cvt_f16_f32(high)} << 16;
 }
-OARLOCK_DEVICE uint32_t narrow_pair(float low, float high, BFloat16) {
-  return round_to_bfloat16(low) | round_to_bfloat16(high) << 16;
-}
-OARLOCK_DEVICE void start_copy(void* to, const void* from, bool is_there) {
-  *static_cast<uint4*>(to) = is_there ? *static_cast<const uint4*>(from) : uint4{0, 0, 0, 0};
-}
-OARLOCK_DEVICE void finish_copies() {}
 #endif
 
 namespace matrix {
@@ -459,6 +438,22 @@ OARLOCK_DEVICE void multiply_add(Sum (&sums)[kItems], Operand left, Operand righ
 inline constexpr bool kHasMatrixUnit = true;
 #else
 inline constexpr bool kHasMatrixUnit = false;
+#endif
+
+// For the chips that have no instructions for these.
+#if defined(OARLOCK_WITH_HIP) || !defined(OARLOCK_MATRIX_UNIT)
+OARLOCK_DEVICE uint32_t round_to_bfloat16(float value) {
+  const auto word = bits_as<uint32_t>(value);
+  const bool is_nan = (word & 0x7fffffff) > 0x7f800000;
+  return (is_nan ? word | 0x400000 : word + 0x7fff + (word >> 16 & 1)) >> 16;
+}
+OARLOCK_DEVICE uint32_t narrow_pair(float low, float high, BFloat16) {
+  return round_to_bfloat16(low) | round_to_bfloat16(high) << 16;
+}
+OARLOCK_DEVICE void start_copy(void* to, const void* from, bool is_there) {
+  *static_cast<uint4*>(to) = is_there ? *static_cast<const uint4*>(from) : uint4{0, 0, 0, 0};
+}
+OARLOCK_DEVICE void finish_copies() {}
 #endif
 
 OARLOCK_DEVICE float widen(BFloat16 value) {

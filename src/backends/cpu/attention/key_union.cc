@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/parallel.h"
+#include "ops/attention/dilation.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -19,25 +20,6 @@ constexpr int kDigitBits = 8;
 constexpr size_t kLeastEventsForRadix = 96;
 // A pass over so many takes a millisecond.
 constexpr size_t kLeastEventsToPoll = 1 << 18;
-
-/// Orders keys by remainder and then by quotient, which makes a dilated run an interval.
-class Places {
- public:
-  Places(int64_t keys, int32_t dilation)
-      : dilation_(dilation), class_size_(static_cast<uint32_t>(keys / dilation + 2)) {}
-
-  [[nodiscard]] uint64_t place_of(uint32_t key) const {
-    return dilation_ == 1 ? key : uint64_t{key % dilation_} * class_size_ + key / dilation_;
-  }
-  [[nodiscard]] int32_t key_at(uint64_t place) const {
-    return static_cast<int32_t>(
-        dilation_ == 1 ? place : place % class_size_ * dilation_ + place / class_size_);
-  }
-
- private:
-  uint32_t dilation_;
-  uint32_t class_size_;
-};
 
 }  // namespace
 
@@ -65,7 +47,7 @@ void KeyUnion::sort_events() {
 
 std::span<const Span> KeyUnion::of(std::span<const std::span<const KeyRun>> rows, int64_t keys,
                                    int32_t dilation) {
-  const Places places(keys, dilation);
+  const attention::Axis places(keys, dilation);
   events_.clear();
   for (uint64_t row = 0; row < rows.size(); ++row) {
     for (const KeyRun run : rows[row]) {
@@ -76,7 +58,8 @@ std::span<const Span> KeyUnion::of(std::span<const std::span<const KeyRun>> rows
         continue;
       }
       for (int32_t i = 0; i < run.count; ++i) {
-        events_.push_back(places.place_of(run.start + i * run.step) << kPlaceShift | kAlone | row);
+        const uint64_t place = places.place_of(run.start + i * run.step);
+        events_.push_back(place << kPlaceShift | kAlone | row);
       }
     }
   }
@@ -90,7 +73,8 @@ std::span<const Span> KeyUnion::of(std::span<const std::span<const KeyRun>> rows
     if (first == end_of_last && !spans_.empty() && spans_.back().rows == attending) {
       spans_.back().keys.count += count;
     } else {
-      spans_.push_back({{places.key_at(first), count, dilation}, attending});
+      spans_.push_back(
+          {{places.index_at(static_cast<int64_t>(first)), count, dilation}, attending});
     }
     end_of_last = end;
   };

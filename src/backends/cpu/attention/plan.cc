@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/message.h"
 #include "base/parallel.h"
+#include "ops/attention/dilation.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -29,8 +30,7 @@ constexpr int64_t kSampledGroups = 16;
 /// with their neighbours. It is 1 unless most pairs of these queries are like that.
 int32_t find_dilation(const PatternStorage& pattern, int64_t head, int64_t first, int64_t end) {
   RowReader reader(pattern);
-  int32_t leader = 1;
-  int64_t lead = 0;
+  attention::StepVote vote;
   int32_t previous_start = 0;
   for (int64_t query = first; query < end; ++query) {
     KeyRun longest;
@@ -42,15 +42,9 @@ int32_t find_dilation(const PatternStorage& pattern, int64_t head, int64_t first
     const bool dilated = longest.count > 3 && 2 * int64_t{longest.count} > pairs &&
                          (query == first || (longest.start - previous_start) % longest.step != 0);
     previous_start = longest.start;
-    // Boyer and Moore's majority vote, weighted by pairs.
-    const int32_t vote = dilated ? longest.step : 1;
-    lead += vote == leader ? pairs : -pairs;
-    if (lead < 0) {
-      leader = vote;
-      lead = -lead;
-    }
+    vote.add(dilated ? longest.step : 1, pairs);
   }
-  return leader;
+  return vote.leader;
 }
 
 /// The query at `place`, when they are ordered by remainder and then by quotient.

@@ -14,29 +14,20 @@ inline __device__ __noinline__ int64_t find_place(Places places, int64_t row, in
   for (int64_t count = places.offsets[row + 1] - first; count > 1; count -= count / 2) {
     if (places.runs[first + count / 2].start <= key) first += count / 2;
   }
-  const Run run = places.runs[first];
+  const KeyRun run = places.runs[first];
   const int32_t gap = key - run.start;
   return places.pairs_before[first] + (run.step == 1 ? gap : gap / run.step);
 }
 
-inline __device__ __noinline__ float bend_of(float score, float cap) {
-  return tanhf(score / cap);
-}
-inline __device__ __noinline__ double bend_of(double score, double cap) {
-  return tanh(score / cap);
-}
-
-OARLOCK_DEVICE float accurate_exponential(float power) {
-  return expf(power);
-}
-OARLOCK_DEVICE double accurate_exponential(double power) {
-  return exp(power);
+template <class Sum>
+__device__ __noinline__ Sum bend_of(Sum score, Sum cap) {
+  return std::tanh(score / cap);
 }
 
 /// Near the cap, 1 - bend² would cancel.
 template <class Sum>
 __device__ __noinline__ Sum slope_of(Sum score, Sum cap) {
-  const Sum decay = accurate_exponential(-2 * (larger(score, -score) / cap));
+  const Sum decay = std::exp(-2 * (larger(score, -score) / cap));
   return 4 * decay / ((1 + decay) * (1 + decay));
 }
 
@@ -104,25 +95,5 @@ class Adjuster {
   Head head_;
   Draws draws_;
 };
-
-template <class Word>
-__global__ void add_seeds(uint64_t seed, const Word* array, uint64_t* sum) {
-  if (thread_index() == 0) *sum = seed + (array != nullptr ? static_cast<uint64_t>(+*array) : 0);
-}
-
-/// Adds up the heads of q that share each row of a bias of [batches, heads, pairs].
-template <class T>
-__global__ void add_bias_gradients(const SumOf<T>* dscores, Head sizes, Head all, int64_t pairs,
-                                   T* dbias) {
-  for (const int64_t place : items_of_thread(sizes.batch * sizes.index * pairs)) {
-    SumOf<T> sum = 0;
-    for (int64_t batch = place / pairs / sizes.index; batch < all.batch; batch += sizes.batch) {
-      for (int64_t head = place / pairs % sizes.index; head < all.index; head += sizes.index) {
-        sum += dscores[(batch * all.index + head) * pairs + place % pairs];
-      }
-    }
-    dbias[place] = narrow<T>(sum);
-  }
-}
 
 }  // namespace oarlock::gpu::attention

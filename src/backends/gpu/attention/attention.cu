@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/gpu/any_type.h"
 #include "backends/gpu/attention/adjusting.h"
 #include "backends/gpu/attention/finishing.h"
 #include "backends/gpu/attention/job.h"
@@ -13,33 +14,36 @@
 #include "backends/gpu/attention/redone_panels.h"
 #include "backends/gpu/attention/row_path.h"
 #include "backends/gpu/attention/summaries.h"
-#include "backends/gpu/queue.h"
+#include "backends/gpu/call.h"
 #include "oarlock/extension.h"
 
 namespace oarlock::gpu {
 namespace attention {
 namespace {
 
-struct KeptPlan {
-  PlanView view;
-  std::shared_ptr<void> memory;
-};
-
 /// The pattern's last dimensions but two and three, which are 1 where it has none.
 int64_t leading_size(const OarlockArgument& pattern, int from_end) {
   return pattern.ndim >= from_end ? pattern.shape[pattern.ndim - from_end] : 1;
 }
 
-PatternRuns download_pattern(const Queue& queue, const OarlockArgument& pattern) {
+PatternRuns download_pattern(const Call& call) {
+  const OarlockArgument& pattern = call.raw_input("pattern");
   const AnyView offsets(pattern.parts[0]);
   const AnyView runs(pattern.parts[1]);
   PatternRuns own{.heads = leading_size(pattern, 4) * leading_size(pattern, 3),
                   .queries = leading_size(pattern, 2),
                   .keys = leading_size(pattern, 1),
                   .offsets = std::vector<int64_t>(offsets.size()),
-                  .runs = std::vector<Run>(runs.shape(0))};
-  queue.download(own.offsets.data(), offsets.handle(), offsets.size() * offsets.dtype().bytes());
-  queue.download(own.runs.data(), runs.handle(), runs.size() * runs.dtype().bytes());
+                  .runs = std::vector<KeyRun>(runs.shape(0))};
+  call.download(own.offsets.data(), offsets.handle(), offsets.size() * offsets.dtype().bytes());
+  call.download(own.runs.data(), runs.handle(), runs.size() * runs.dtype().bytes());
+  return own;
+}
+
+template <class Item>
+const Item* upload(const Call& call, const std::vector<Item>& items) {
+  Item* own = call.room<Item>(std::ssize(items));
+  call.upload(own, items.data(), std::ssize(items) * int64_t{sizeof(Item)});
   return own;
 }
 
@@ -51,7 +55,7 @@ PlanView view_of(const Plan& plan, Place place) {
 }
 
 /// In one copy, with the lists one after another.
-KeptPlan upload_plan(const Queue& queue, const Plan& plan) {
+PlanView upload_plan(const Call& call, const Plan& plan) {
   constexpr size_t kAlignment = 8;
   std::vector<std::byte> bytes;
   std::vector<size_t> starts;
@@ -62,38 +66,29 @@ KeptPlan upload_plan(const Queue& queue, const Plan& plan) {
     bytes.resize(ceil_div(bytes.size(), kAlignment) * kAlignment);
     return List<Item>{};
   });
-  KeptPlan kept{{}, queue.allocate_lasting(std::ssize(bytes))};
-  queue.upload(kept.memory.get(), bytes.data(), std::ssize(bytes));
+  const std::byte* uploaded = upload(call, bytes);
   auto start = starts.begin();
-  kept.view = view_of(plan, [&]<class Item>(const std::vector<Item>& items) {
-    const std::byte* own = static_cast<const std::byte*>(kept.memory.get()) + *start++;
-    return List<Item>{reinterpret_cast<const Item*>(own), std::ssize(items)};
+  return view_of(plan, [&]<class Item>(const std::vector<Item>& items) {
+    return List<Item>{reinterpret_cast<const Item*>(uploaded + *start++), std::ssize(items)};
   });
-  return kept;
 }
 
-PlanView plan_for(const Call& call, const Queue& queue, bool rows_are_keys, bool allows_panels) {
-  const auto make = [&] {
-    const PatternRuns pattern = download_pattern(queue, call.raw_input("pattern"));
-    return upload_plan(queue, make_plan(pattern, rows_are_keys, allows_panels));
+PlanView plan_for(const Call& call, bool rows_are_keys, bool allows_panels) {
+  const auto make = [&](const Call& lasting) {
+    return upload_plan(lasting, make_plan(download_pattern(call), rows_are_keys, allows_panels));
   };
-  return call.plan("pattern", (rows_are_keys ? 2 : 0) + (allows_panels ? 1 : 0), make).view;
+  return call.kept("pattern", (rows_are_keys ? 2 : 0) + (allows_panels ? 1 : 0), make);
 }
 
-Places places_for(const Call& call, const Queue& queue, bool has_bias) {
+Places places_for(const Call& call, bool has_bias) {
   const OarlockArgument& given = call.raw_input("pattern");
-  const auto make = [&] {
-    const std::vector<int64_t> pairs = pairs_before_runs(download_pattern(queue, given));
-    const int64_t bytes = std::ssize(pairs) * int64_t{sizeof(int64_t)};
-    std::shared_ptr<void> memory = queue.allocate_lasting(bytes);
-    queue.upload(memory.get(), pairs.data(), bytes);
-    return memory;
+  const auto make = [](const Call& lasting) {
+    return upload(lasting, pairs_before_runs(download_pattern(lasting)));
   };
   constexpr int kAfterThePlans = 4;
   return {static_cast<const int64_t*>(given.parts[0].data),
-          static_cast<const Run*>(given.parts[1].data),
-          has_bias ? static_cast<const int64_t*>(call.plan("pattern", kAfterThePlans, make).get())
-                   : nullptr};
+          static_cast<const KeyRun*>(given.parts[1].data),
+          has_bias ? call.kept("pattern", kAfterThePlans, make) : nullptr};
 }
 
 template <class T>
@@ -117,7 +112,7 @@ Matrices<T> matrices_of(const AnyView& view, int64_t heads) {
 
 /// Sets the job's mask, as a byte for each key.
 template <class T>
-void read_key_mask(const Call& call, const Queue& queue, Job<T>& job) {
+void read_key_mask(const Call& call, Job<T>& job) {
   const AnyView mask = call.input("key_mask");
   const int64_t batch_stride = mask.shape(0) == 1 ? 0 : mask.stride(0);
   if (mask.dtype().bytes() == 1 && mask.stride(1) == 1) {
@@ -125,39 +120,39 @@ void read_key_mask(const Call& call, const Queue& queue, Job<T>& job) {
     job.mask_stride = batch_stride;
     return;
   }
-  auto* narrowed = scratch<uint8_t>(call, mask.size());
-  dispatch<uint8_t, uint16_t, uint32_t, uint64_t>(
-      {DType::Kind::kUInt, mask.dtype().bits}, [&]<class Flag>() {
-        queue.launch(narrow_mask<Flag>, threads_for(mask.size()),
-                     static_cast<const Flag*>(mask.handle()), batch_stride, mask.stride(1),
-                     mask.shape(1), mask.size(), narrowed);
-      });
-  job.key_mask = narrowed;
-  job.mask_stride = mask.shape(0) == 1 ? 0 : mask.shape(1);
+  auto* bytes = call.room<uint8_t>(mask.size());
+  const void* flags = mask.handle();
+  const DType dtype = mask.dtype();
+  const int64_t keys = mask.shape(1);
+  const int64_t key_stride = mask.stride(1);
+  call.for_each(mask.size(), [=] __device__(int64_t place) {
+    const int64_t own = place / keys * batch_stride + place % keys * key_stride;
+    bytes[place] = load_integer_as<uint64_t>(flags, dtype, own) != 0 ? 1 : 0;
+  });
+  job.key_mask = bytes;
+  job.mask_stride = mask.shape(0) == 1 ? 0 : keys;
 }
 
 /// The sum of the attribute and the array, which may not be written yet.
-const uint64_t* seed_of(const Call& call, const Queue& queue) {
-  auto* sum = scratch<uint64_t>(call, 1);
-  const auto seed = static_cast<uint64_t>(call.has("seed") ? call.attribute<int64_t>("seed") : 0);
-  const bool has_array = call.has("seed_array");
-  const void* array = has_array ? call.input("seed_array").handle() : nullptr;
-  dispatch<bool, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t>(
-      has_array ? call.input("seed_array").dtype() : kInt64, [&]<class Word>() {
-        queue.launch(add_seeds<Word>, threads_for(1), seed, static_cast<const Word*>(array), sum);
-      });
+const uint64_t* seed_of(const Call& call) {
+  const auto seed = static_cast<uint64_t>(call.attribute_or<int64_t>("seed", 0));
+  if (!call.has("seed_array")) return call.on_device(seed);
+  auto* sum = call.room<uint64_t>(1);
+  const void* array = call.input("seed_array").handle();
+  const DType dtype = call.input("seed_array").dtype();
+  call.for_each(
+      1, [=] __device__(int64_t) { *sum = seed + load_integer_as<uint64_t>(array, dtype, 0); });
   return sum;
 }
 
 template <class T>
-Adjustments<T> adjustments_of(const Call& call, const Queue& queue, int64_t heads) {
+Adjustments<T> adjustments_of(const Call& call, int64_t heads) {
   using Sum = SumOf<T>;
-  const oarlock::attention::Dropout dropout(call.has("dropout") ? call.attribute<double>("dropout")
-                                                                : 0);
+  const oarlock::attention::Dropout dropout(call.attribute_or("dropout", 0.0));
   Adjustments<T> own{};
   own.least_kept = dropout.least_kept;
   own.gain = static_cast<Sum>(dropout.gain);
-  if (dropout.is_on()) own.seed = seed_of(call, queue);
+  if (dropout.is_on()) own.seed = seed_of(call);
   if (call.has("softcap")) {
     own.softcap = std::max(static_cast<Sum>(call.attribute<double>("softcap")),
                            std::numeric_limits<Sum>::min());
@@ -172,7 +167,7 @@ Adjustments<T> adjustments_of(const Call& call, const Queue& queue, int64_t head
 
 /// With q for rows, and k and v for columns.
 template <class T>
-Job<T> start_job(const Call& call, const Queue& queue) {
+Job<T> start_job(const Call& call) {
   const AnyView q = call.input("q");
   const OarlockArgument& pattern = call.raw_input("pattern");
   Job<T> job{};
@@ -184,12 +179,11 @@ Job<T> start_job(const Call& call, const Queue& queue) {
   job.pattern_heads = static_cast<int32_t>(leading_size(pattern, 3));
   job.pattern_has_batch = leading_size(pattern, 4) > 1;
   job.copies = q.shape(0) / leading_size(pattern, 4) * (job.heads / job.pattern_heads);
-  job.scale =
-      static_cast<SumOf<T>>(call.has("scale") ? call.attribute<double>("scale")
-                                              : 1 / std::sqrt(larger<int64_t>(q.shape(3), 1)));
-  if (call.has("key_mask")) read_key_mask(call, queue, job);
-  job.adjustments = adjustments_of<T>(call, queue, job.heads);
-  job.pattern = places_for(call, queue, job.adjustments.pairs > 0);
+  job.scale = static_cast<SumOf<T>>(
+      call.attribute_or("scale", 1 / std::sqrt(larger<int64_t>(q.shape(3), 1))));
+  if (call.has("key_mask")) read_key_mask(call, job);
+  job.adjustments = adjustments_of<T>(call, job.heads);
+  job.pattern = places_for(call, job.adjustments.pairs > 0);
   return job;
 }
 
@@ -223,22 +217,22 @@ PanelKernel<T> panel_kernel_for(int width, bool adjusts, const Chip& chip) {
 }
 
 template <Pass kPass, class T>
-void run_pass(const Call& call, const Queue& queue, Job<T> job) {
+void run_pass(const Call& call, Job<T> job) {
   using Sum = SumOf<T>;
-  const Chip chip = queue.chip();
+  const Chip chip = call.chip();
   const PanelKernel<T> panels =
       panel_kernel_for<T, kPass>(widest_of(job), job.adjustments.are_on, chip);
   const PlanView& plan = job.plan =
-      plan_for(call, queue, kPass == Pass::kKeys, panels.function != nullptr);
+      plan_for(call, kPass == Pass::kKeys, panels.function != nullptr);
   if (const int64_t partials = plan.partials * job.copies; partials > 0) {
-    if (kPass == Pass::kForward) job.partial_tallies = scratch<Tally<Sum>>(call, partials);
+    if (kPass == Pass::kForward) job.partial_tallies = call.room<Tally<Sum>>(partials);
     for (Results<T>& results : job.results) {
-      results.partial = scratch<Sum>(call, partials * results.width);
+      results.partial = call.room<Sum>(partials * results.width);
     }
   }
   if (const int64_t blocks = plan.panel_tasks.size * job.copies; blocks > 0) {
-    job.spoiled = scratch<uint8_t>(call, blocks);
-    queue.launch(panels.function, {blocks, kPanelWarps * chip.warp, panels.shared_bytes}, job);
+    job.spoiled = call.room<uint8_t>(blocks);
+    call.launch(panels.function, {blocks, kPanelWarps * chip.warp, panels.shared_bytes}, job);
   }
   const auto warp_for_each = [&](int64_t items) {
     return Grid{ceil_div(items * job.copies, kRowThreads / chip.warp), kRowThreads};
@@ -246,27 +240,26 @@ void run_pass(const Call& call, const Queue& queue, Job<T> job) {
   if (job.rows[0].is_packed && (kPass == Pass::kForward || job.rows[1].is_packed) &&
       job.columns[0].is_packed && job.columns[1].is_packed && widest_of(job) <= kWarpWidth &&
       !job.adjustments.are_on) {
-    queue.launch(attend_packed_rows<T, kPass>, warp_for_each(plan.row_tasks.size), job);
+    call.launch(attend_packed_rows<T, kPass>, warp_for_each(plan.row_tasks.size), job);
     job.plan.row_tasks.size = 0;
   }
-  queue.launch(attend_rows<T, kPass>, warp_for_each(row_items_of(job)), job);
-  queue.launch(join_pieces<T, kPass == Pass::kForward>,
-               {plan.split_rows.size * job.copies, kJoinThreads, kJoinThreads * sizeof(Sum)}, job);
+  call.launch(attend_rows<T, kPass>, warp_for_each(row_items_of(job)), job);
+  call.launch(join_pieces<T, kPass == Pass::kForward>,
+              {plan.split_rows.size * job.copies, kJoinThreads, kJoinThreads * sizeof(Sum)}, job);
 }
 
 template <class T>
 void forward(const Call& call) {
   if (call.output("lse").size() == 0) return;
-  const Queue queue(call);
-  Job<T> job = start_job<T>(call, queue);
+  Job<T> job = start_job<T>(call);
   job.results[1] = results_in<T>(call.output("out"));
   job.lse = call.output<SumOf<T>>("lse").data();
-  run_pass<Pass::kForward>(call, queue, job);
+  run_pass<Pass::kForward>(call, job);
 }
 
 /// Sets the job's summaries and recounts.
 template <class T>
-void summarise(const Call& call, const Queue& queue, Job<T>& job) {
+void summarise(const Call& call, Job<T>& job) {
   using Sum = SumOf<T>;
   const int64_t count = call.input("lse").size();
   const auto input = [&](const char* name) {
@@ -274,66 +267,65 @@ void summarise(const Call& call, const Queue& queue, Job<T>& job) {
   };
   // One allocation serves both, as each costs a call to the framework.
   std::byte* memory =
-      scratch<std::byte>(call, count * int64_t{sizeof(Summary<Sum>) + sizeof(Weighting<Sum>)});
+      call.room<std::byte>(count * int64_t{sizeof(Summary<Sum>) + sizeof(Weighting<Sum>)});
   job.summaries = reinterpret_cast<Summary<Sum>*>(memory);
   job.recounts = reinterpret_cast<Weighting<Sum>*>(job.summaries + count);
-  queue.launch(summarise_queries<T>, threads_for(count * team_for(job.rows[1].width)), job, count,
-               matrices_of<T>(call.input("out"), job.heads), input("lse"), input("grad_lse"));
+  call.launch(summarise_queries<T>, threads_for(count * team_for(job.rows[1].width)), job, count,
+              matrices_of<T>(call.input("out"), job.heads), input("lse"), input("grad_lse"));
 }
 
 /// `job` is that for the queries.
 template <class T>
-void run_pass_for_keys(const Call& call, const Queue& queue, Job<T> job) {
+void run_pass_for_keys(const Call& call, Job<T> job) {
   const AnyView outputs[] = {call.output("dk"), call.output("dv")};
   const int64_t group = job.columns[0].group;
   std::swap(job.rows, job.columns);
   job.row_count = outputs[0].shape(2);
   for (int which = 0; which < 2; ++which) {
     Results<T>& results = job.results[which] = results_in<T>(outputs[which]);
-    if (group > 1) results.unrounded = scratch<SumOf<T>>(call, outputs[which].size() * group);
+    if (group > 1) results.unrounded = call.room<SumOf<T>>(outputs[which].size() * group);
   }
-  run_pass<Pass::kKeys>(call, queue, job);
+  run_pass<Pass::kKeys>(call, job);
   for (int which = 0; which < 2 && group > 1; ++which) {
     const Results<T>& results = job.results[which];
-    const int64_t count = outputs[which].size();
-    queue.launch(add_heads<T>, threads_for(count), results.unrounded, group,
-                 job.row_count * results.width, count, results.finished);
+    const int64_t heads = outputs[which].shape(0) * outputs[which].shape(1);
+    add_heads(call, results.unrounded, {heads, group}, {heads, 1}, job.row_count * results.width,
+              results.finished);
   }
 }
 
 template <class T>
-void run_pass_for_queries(const Call& call, const Queue& queue, Job<T> job) {
+void run_pass_for_queries(const Call& call, Job<T> job) {
   job.results[0] = results_in<T>(call.output("dq"));
   const int64_t pairs = job.adjustments.pairs;
-  if (pairs == 0 || !call.has("dbias")) return run_pass<Pass::kQueries>(call, queue, job);
+  if (pairs == 0 || !call.has("dbias")) return run_pass<Pass::kQueries>(call, job);
 
   const AnyView bias = call.input("bias");
-  SumOf<T>* dscores = job.adjustments.dscores = scratch<SumOf<T>>(call, bias.size());
-  queue.fill(dscores, 0, bias.size() * int64_t{sizeof(SumOf<T>)});
-  run_pass<Pass::kQueries>(call, queue, job);
+  SumOf<T>* dscores = job.adjustments.dscores = call.room<SumOf<T>>(bias.size());
+  call.fill(dscores, 0, bias.size() * int64_t{sizeof(SumOf<T>)});
+  run_pass<Pass::kQueries>(call, job);
   const AnyView dbias = call.output("dbias");
   const int rank = dbias.rank();
-  queue.launch(add_bias_gradients<T>, threads_for(dbias.size()), dscores,
-               Head{rank > 2 ? dbias.shape(0) : 1, rank > 1 ? dbias.shape(rank - 2) : 1},
-               Head{bias.shape(0), bias.shape(1)}, pairs, static_cast<T*>(dbias.handle()));
+  const Head kept{rank > 2 ? dbias.shape(0) : 1, rank > 1 ? dbias.shape(rank - 2) : 1};
+  add_heads(call, dscores, {bias.shape(0), bias.shape(1)}, kept, pairs,
+            static_cast<T*>(dbias.handle()));
 }
 
 template <class T>
 void backward(const Call& call) {
-  const Queue queue(call);
   if (call.input("lse").size() == 0) {
     for (const char* name : {"dk", "dv", "dbias"}) {
       if (!call.has(name)) continue;
       const AnyView output = call.output(name);
-      queue.fill(output.handle(), 0, output.size() * int64_t{sizeof(T)});
+      call.fill(output.handle(), 0, output.size() * int64_t{sizeof(T)});
     }
     return;
   }
-  Job<T> job = start_job<T>(call, queue);
+  Job<T> job = start_job<T>(call);
   job.rows[1] = matrices_of<T>(call.input("grad"), job.heads);
-  summarise(call, queue, job);
-  run_pass_for_queries(call, queue, job);
-  run_pass_for_keys(call, queue, job);
+  summarise(call, job);
+  run_pass_for_queries(call, job);
+  run_pass_for_keys(call, job);
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
-// The small kernels that come before and after a pass.
+// The small kernels that come after a pass.
 #pragma once
 
 #include "backends/gpu/attention/job.h"
 #include "backends/gpu/attention/softmax.h"
+#include "backends/gpu/call.h"
 
 namespace oarlock::gpu::attention {
 
@@ -58,26 +59,20 @@ __global__ void __launch_bounds__(kJoinThreads) join_pieces(const Job<T> job) {
   }
 }
 
-/// Adds up the gradients from the `group` heads of q that share a head of keys.
+/// `parts` is [all.batch, all.index, length], and `sums` is [kept.batch, kept.index, length], where
+/// each size is the same or else 1.
 template <class T>
-__global__ void add_heads(const SumOf<T>* parts, int64_t group, int64_t head_size, int64_t count,
-                          T* sums) {
-  for (const int64_t place : items_of_thread(count)) {
-    const SumOf<T>* own = parts + (place / head_size * group * head_size + place % head_size);
+void add_heads(const Call& call, const SumOf<T>* parts, Head all, Head kept, int64_t length,
+               T* sums) {
+  call.for_each(kept.batch * kept.index * length, [=] __device__(int64_t place) {
     SumOf<T> sum = 0;
-    for (int64_t head = 0; head < group; ++head) {
-      sum += own[head * head_size];
+    for (int64_t batch = place / length / kept.index; batch < all.batch; batch += kept.batch) {
+      for (int64_t head = place / length % kept.index; head < all.index; head += kept.index) {
+        sum += parts[(batch * all.index + head) * length + place % length];
+      }
     }
     sums[place] = narrow<T>(sum);
-  }
-}
-
-template <class Flag>
-__global__ void narrow_mask(const Flag* flags, int64_t batch_stride, int64_t key_stride,
-                            int64_t keys, int64_t count, uint8_t* narrowed) {
-  for (const int64_t place : items_of_thread(count)) {
-    narrowed[place] = flags[place / keys * batch_stride + place % keys * key_stride] != 0 ? 1 : 0;
-  }
+  });
 }
 
 }  // namespace oarlock::gpu::attention

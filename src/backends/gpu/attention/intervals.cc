@@ -10,38 +10,32 @@ namespace {
 constexpr int64_t kLeastQueriesPerRemainder = 16;
 
 /// How many intervals a run makes among keys that are sorted by their remainder of `step`.
-int32_t pieces_of(const Run& run, int32_t step) {
+int32_t pieces_of(const KeyRun& run, int32_t step) {
   return step % run.step == 0 ? std::min(run.count, step / run.step) : run.count;
 }
 
 /// The step that most pairs vote for, if it makes fewer intervals than 1 does.
-int32_t best_step(std::span<const Run> runs) {
-  int32_t leader = 1;
-  int64_t lead = 0;
-  for (const Run& run : runs) {
+int32_t best_step(std::span<const KeyRun> runs) {
+  oarlock::attention::StepVote vote;
+  for (const KeyRun& run : runs) {
     // Any two keys make a run.
-    if (run.count < 3 || run.step == 1) continue;
-    lead += run.step == leader ? run.count : -run.count;
-    if (lead < 0) {
-      leader = run.step;
-      lead = -lead;
-    }
+    if (run.count > 2 && run.step != 1) vote.add(run.step, run.count);
   }
   int64_t saved = 0;
   int64_t plain = 0;
-  for (const Run& run : runs) {
+  for (const KeyRun& run : runs) {
     plain += pieces_of(run, 1);
-    saved += pieces_of(run, 1) - pieces_of(run, leader);
+    saved += pieces_of(run, 1) - pieces_of(run, vote.leader);
   }
-  return 2 * saved > plain ? leader : 1;
+  return 2 * saved > plain ? vote.leader : 1;
 }
 
-void add_row(std::span<const Run> runs, const Axis& keys, std::vector<Interval>& all) {
+void add_row(std::span<const KeyRun> runs, const Axis& keys, std::vector<Interval>& all) {
   const auto first = std::ssize(all);
-  for (const Run& run : runs) {
+  for (const KeyRun& run : runs) {
     const int32_t pieces = pieces_of(run, keys.step());
     for (int32_t piece = 0; piece < pieces; ++piece) {
-      const int64_t place = keys.place_of(run.start + int64_t{piece} * run.step);
+      const int64_t place = keys.place_of(run.start + piece * run.step);
       all.push_back({place, place + (run.count - piece - 1) / pieces + 1});
     }
   }
@@ -79,7 +73,7 @@ void for_each_difference(std::span<const Interval> own, std::span<const Interval
 
 }  // namespace
 
-Intervals intervals_of(std::span<const int64_t> offsets, const Run* runs, int64_t keys) {
+Intervals intervals_of(std::span<const int64_t> offsets, const KeyRun* runs, int64_t keys) {
   const int64_t queries = std::ssize(offsets) - 1;
   const int32_t step = best_step({runs + offsets.front(), runs + offsets.back()});
   Intervals made{.rows = {queries, queries / step >= kLeastQueriesPerRemainder ? step : 1},

@@ -15,7 +15,7 @@
 #include <cstdint>
 
 #include "backends/gpu/attention/plan.h"
-#include "backends/gpu/numbers.h"
+#include "backends/gpu/packs.h"
 #include "backends/gpu/threads.h"
 #include "ops/attention/coarse_lse.h"
 #include "ops/attention/dropout.h"
@@ -59,12 +59,7 @@ struct Matrices {
 /// Up to `count` values that are not a Pack in memory, and then zeros.
 template <class T>
 __device__ __noinline__ Pack<T> gather(const T* values, int64_t stride, int count) {
-  Pack<T> pack{};
-  OARLOCK_UNROLL
-  for (int item = 0; item < Pack<T>::kCount; ++item) {
-    if (item < count) pack.items[item] = values[item * stride];
-  }
-  return pack;
+  return load_pack(values, count, stride);
 }
 
 /// Rows of sums, for each head of q.
@@ -111,22 +106,12 @@ struct List {
 };
 
 /// A Plan, on the device.
-struct PlanView {
-  List<Task> panel_tasks;
-  List<Task> row_tasks;
-  List<int32_t> panel_rows;
-  List<Stretch> stretches;
-  List<int32_t> panel_columns;
-  List<uint64_t> masks;
-  List<int32_t> row_columns;
-  List<SplitRow> split_rows;
-  int64_t partials;
-};
+using PlanView = PlanOf<List>;
 
 /// The pattern's runs and, if there is a bias, for each the pairs before it in its head.
 struct Places {
   const int64_t* offsets;
-  const Run* runs;
+  const KeyRun* runs;
   const int64_t* pairs_before;
 };
 
@@ -247,10 +232,11 @@ class RowWriter {
   }
 
  private:
+  /// With store_pack instead, nvcc gives the panels up to 76 more registers, and fewer blocks fit.
   template <class Stored, int kCount>
   OARLOCK_DEVICE void store(Stored* all, int width, int first, const Sum (&sums)[kCount]) const {
     constexpr int kBytes = smaller<int>(kCount * sizeof(Stored), 16);
-    using Piece = Pack<Stored, kBytes>;
+    using Piece = Pack<Stored, kBytes / sizeof(Stored)>;
     Stored* to = all + place_ * width + first;
     const bool is_whole = first + kCount <= width && is_aligned(to, kBytes);
     OARLOCK_UNROLL

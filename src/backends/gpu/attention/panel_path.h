@@ -194,7 +194,8 @@ class PanelWorker {
   OARLOCK_DEVICE void fit_range(Dots& gradients) {
     float largest[Tiles::kRowsPerLane] = {};
     for_each(gradients, [&](float gradient, int, int item) {
-      largest[Tiles::own_row_of(item)] = highest(largest[Tiles::own_row_of(item)], fabsf(gradient));
+      largest[Tiles::own_row_of(item)] =
+          std::fmax(largest[Tiles::own_row_of(item)], fabsf(gradient));
     });
     OARLOCK_UNROLL
     for (int row = 0; row < Tiles::kRowsPerLane; ++row) {
@@ -218,7 +219,7 @@ class PanelWorker {
       tops[row] = softmax_[row].top;
     }
     for_each(scores, [&](Sum score, int, int item) {
-      tops[Tiles::own_row_of(item)] = highest(tops[Tiles::own_row_of(item)], score);
+      tops[Tiles::own_row_of(item)] = std::fmax(tops[Tiles::own_row_of(item)], score);
     });
     OARLOCK_UNROLL
     for (int row = 0; row < Tiles::kRowsPerLane; ++row) {

@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "core/pattern/runs.h"
+
 namespace oarlock::gpu::attention {
 namespace {
 
@@ -180,16 +182,14 @@ Task take_piece(Task& rest, int32_t most, std::vector<Stretch>& stretches) {
   piece.first_stretch = std::ssize(stretches);
   piece.stretches = piece.columns = 0;
   for (; rest.stretches > 0 && piece.columns < most; ++piece.stretches) {
-    Stretch front = stretches[rest.first_stretch];
-    front.count = std::min(front.count, most - piece.columns);
-    piece.columns += front.count;
-    stretches.push_back(front);
-    if (Stretch& left = stretches[rest.first_stretch]; (left.count -= front.count) > 0) {
-      left.start += front.count * left.step;
-    } else {
+    Stretch& left = stretches[rest.first_stretch];
+    const Stretch front = take_front(left, std::min(left.count, most - piece.columns));
+    if (left.count == 0) {
       ++rest.first_stretch;
       --rest.stretches;
     }
+    piece.columns += front.count;
+    stretches.push_back(front);
   }
   piece.listed = std::min(rest.listed, most - piece.columns);
   piece.columns += piece.listed;

@@ -14,7 +14,7 @@ inline constexpr int kPanelRows = 64;
 inline constexpr int kStretchUnit = 64;
 
 /// Evenly spaced columns, which every row of a task has.
-using Stretch = Run;
+using Stretch = KeyRun;
 
 /// A panel or a single row, with all of its columns or, if that is too much work, some of them.
 struct Task {
@@ -40,19 +40,22 @@ struct SplitRow {
   int32_t row;
 };
 
-struct Plan {
-  std::vector<Task> panel_tasks;
-  std::vector<Task> row_tasks;
+template <template <class...> class List>
+struct PlanOf {
+  List<Task> panel_tasks;
+  List<Task> row_tasks;
   /// kPanelRows for each panel, filled up with -1.
-  std::vector<int32_t> panel_rows;
-  std::vector<Stretch> stretches;
+  List<int32_t> panel_rows;
+  List<Stretch> stretches;
   /// The lists of the panels' tasks, with the rows that have each column.
-  std::vector<int32_t> panel_columns;
-  std::vector<uint64_t> masks;
-  std::vector<int32_t> row_columns;
-  std::vector<SplitRow> split_rows;
+  List<int32_t> panel_columns;
+  List<uint64_t> masks;
+  List<int32_t> row_columns;
+  List<SplitRow> split_rows;
   int64_t partials = 0;
 };
+
+using Plan = PlanOf<std::vector>;
 
 /// A copy of what abi.h gives.
 struct PatternRuns {
@@ -60,7 +63,7 @@ struct PatternRuns {
   int64_t queries;
   int64_t keys;
   std::vector<int64_t> offsets;
-  std::vector<Run> runs;
+  std::vector<KeyRun> runs;
 };
 
 /// For each run, the pairs before it in its head.

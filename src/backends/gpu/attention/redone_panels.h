@@ -9,12 +9,9 @@
 namespace oarlock::gpu::attention {
 
 struct RedonePanels {
-  /// The type that atomics take.
-  using Count = unsigned long long;
-
-  Count all;
+  AtomicWord all;
   /// Those whose inputs were finite, and none of whose queries was recounted.
-  Count unexplained;
+  AtomicWord unexplained;
 };
 
 /// On this device, since the library was loaded.
@@ -102,8 +99,8 @@ template <Pass kPass, class T>
 OARLOCK_DEVICE void count_redone_panel(const Job<T>& job, const Task& task, Head head) {
   const bool is_explained = PanelAudit<T, kPass>(job, head).explains(task);
   if (lane_index() != 0) return;
-  atomicAdd(&redone_panels.all, RedonePanels::Count{1});
-  if (!is_explained) atomicAdd(&redone_panels.unexplained, RedonePanels::Count{1});
+  atomicAdd(&redone_panels.all, AtomicWord{1});
+  if (!is_explained) atomicAdd(&redone_panels.unexplained, AtomicWord{1});
 }
 
 }  // namespace oarlock::gpu::attention

@@ -146,7 +146,7 @@ class RowWorker {
     Sum top = scores[0];
     OARLOCK_UNROLL
     for (const Sum score : scores) {
-      top = highest(top, score);
+      top = std::fmax(top, score);
     }
     const Sum fade = softmax_.raise(top);
     OARLOCK_UNROLL

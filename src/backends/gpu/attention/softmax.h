@@ -13,29 +13,11 @@ OARLOCK_DEVICE float exponential(float power) {
 OARLOCK_DEVICE double exponential(double power) {
   return exp(power);
 }
-OARLOCK_DEVICE float logarithm(float value) {
-  return logf(value);
-}
-OARLOCK_DEVICE double logarithm(double value) {
-  return log(value);
-}
-OARLOCK_DEVICE float square_root(float value) {
-  return sqrtf(value);
-}
-OARLOCK_DEVICE double square_root(double value) {
-  return sqrt(value);
-}
-/// It passes over a NaN, which then shows in the weights.
-OARLOCK_DEVICE float highest(float one, float other) {
-  return fmaxf(one, other);
-}
-OARLOCK_DEVICE double highest(double one, double other) {
-  return fmax(one, other);
-}
 
+/// std::fmax passes over a NaN, which then shows in the weights.
 template <class Sum>
 OARLOCK_DEVICE Sum highest_of_lanes(Sum value, int first, int end) {
-  return reduce_lanes(value, first, end, [](Sum one, Sum other) { return highest(one, other); });
+  return reduce_lanes(value, first, end, [](Sum one, Sum other) { return std::fmax(one, other); });
 }
 
 /// A row's softmax so far. Its weights are relative to the top score.
@@ -43,7 +25,7 @@ template <class Sum>
 struct Softmax {
   /// Gives the factor for what was summed under the old top.
   OARLOCK_DEVICE Sum raise(Sum score) {
-    const Sum raised = highest(top, score);
+    const Sum raised = std::fmax(top, score);
     const Sum fade = exponential(top - raised);
     top = raised;
     total *= fade;
@@ -70,7 +52,7 @@ struct Softmax {
   }
 
   [[nodiscard]] OARLOCK_DEVICE Sum factor() const { return total == 0 ? 0 : 1 / total; }
-  [[nodiscard]] OARLOCK_DEVICE Sum lse() const { return top + logarithm(total); }
+  [[nodiscard]] OARLOCK_DEVICE Sum lse() const { return top + std::log(total); }
 
   /// Finite, so that a score of -inf has no weight.
   Sum top = static_cast<Sum>(sizeof(Sum) == sizeof(float) ? -FLT_MAX : -DBL_MAX);

@@ -30,13 +30,13 @@ OARLOCK_DEVICE Weighting<Sum> recount(const Job<T>& job, int64_t place, Summary<
   Sum longest_key = 0;
   const int64_t line = job.line_of(head, query);
   for (int64_t index = job.pattern.offsets[line]; index < job.pattern.offsets[line + 1]; ++index) {
-    const Run run = job.pattern.runs[index];
+    const KeyRun run = job.pattern.runs[index];
     for (int done = 0; done < run.count; done += kWarp / team) {
       const int step = done + lane_index() / team;
       int32_t key = step < run.count ? run.start + step * run.step : -1;
       if (key >= 0 && job.hides(head, key)) key = -1;
       Sum score = dot(q, query, k, key) * job.scale;
-      longest_key = highest(longest_key, dot(k, key, k, key));
+      longest_key = std::fmax(longest_key, dot(k, key, k, key));
       if (key < 0) continue;
       if (job.adjustments.are_on) score = adjuster.adjusted(score, query, key);
       softmax.raise(score);
@@ -44,9 +44,9 @@ OARLOCK_DEVICE Weighting<Sum> recount(const Job<T>& job, int64_t place, Summary<
     }
   }
   softmax.join_lanes(team);
-  const Sum log_total = logarithm(softmax.total);
-  const Sum dot_size = larger(job.scale, -job.scale) * square_root(dot(q, query, q, query)) *
-                       square_root(highest_of_lanes(longest_key, team, kWarp));
+  const Sum log_total = std::log(softmax.total);
+  const Sum dot_size = larger(job.scale, -job.scale) * std::sqrt(dot(q, query, q, query)) *
+                       std::sqrt(highest_of_lanes(longest_key, team, kWarp));
   if (softmax.total > 0 && recount_explains(given.lse, softmax.top, log_total, dot_size)) {
     return {softmax.top, log_total, given.mean};
   }

@@ -4,7 +4,7 @@
 // kStride values apart.
 #pragma once
 
-#include "backends/gpu/numbers.h"
+#include "backends/gpu/packs.h"
 #include "backends/gpu/threads.h"
 
 namespace oarlock::gpu::attention {
@@ -86,7 +86,7 @@ struct MatrixTiles {
       float high = weights[item + 1];
       OARLOCK_UNROLL
       for (matrix::Operand& term : terms) {
-        const auto pair = bits_as<Pack<T, 4>>(term.words[item / 2] = narrow_pair(low, high, T()));
+        const auto pair = bits_as<Pack<T, 2>>(term.words[item / 2] = narrow_pair(low, high, T()));
         low -= widen(pair.items[0]);
         high -= widen(pair.items[1]);
       }
@@ -116,14 +116,14 @@ struct LaneTiles {
   OARLOCK_DEVICE static void dot(const T* rows, const T* lines, int width,
                                  Sum (&dots)[kLineTiles][kItems]) {
     for (int first = 0; first < width; first += 4) {
-      Four left[kRowsPerLane];
+      Quad<Sum> left[kRowsPerLane];
       OARLOCK_UNROLL
       for (int row = 0; row < kRowsPerLane; ++row) {
-        left[row] = four_at(rows, row_of(row * 4), first);
+        left[row] = quad_at(rows, row_of(row * 4), first);
       }
       OARLOCK_UNROLL
       for (int line = 0; line < kLineTiles * 4; ++line) {
-        const Four right = four_at(lines, line / 4 * kTile + line_of(line), first);
+        const Quad<Sum> right = quad_at(lines, line / 4 * kTile + line_of(line), first);
         OARLOCK_UNROLL
         for (int step = 0; step < kItems; ++step) {
           Sum& dot = dots[line / 4][step / 4 * 4 + line % 4];
@@ -139,20 +139,20 @@ struct LaneTiles {
     for (int mate = 0; mate < 4; ++mate) {
       OARLOCK_UNROLL
       for (int line = 0; line < kLineTiles * 4; ++line) {
-        Own own;
+        Pack<Sum, kRowsPerLane> own;
         OARLOCK_UNROLL
         for (int row = 0; row < kRowsPerLane; ++row) {
-          own.rows[row] = weights[line / 4][row * 4 + line % 4];
+          own.items[row] = weights[line / 4][row * 4 + line % 4];
         }
         own = shuffle(own, (lane_index() & ~3) + mate);
         OARLOCK_UNROLL
         for (int part = 0; part < kWidthTiles; ++part) {
           if (stops_at<kWidthTiles * kTile>(part * kTile, width)) break;
-          const Four right = four_at(lines, line * 4 + mate, part * kTile + column_of(0));
+          const Quad<Sum> right = quad_at(lines, line * 4 + mate, part * kTile + column_of(0));
           OARLOCK_UNROLL
           for (int item = 0; item < kItems; ++item) {
             Sum& sum = sums[part][item];
-            sum = multiply_add(own.rows[item / 4], right.items[item % 4], sum);
+            sum = multiply_add(own.items[item / 4], right.items[item % 4], sum);
           }
         }
       }
@@ -160,20 +160,8 @@ struct LaneTiles {
   }
 
  private:
-  struct Four {
-    Sum items[4];
-  };
-  struct Own {
-    Sum rows[kRowsPerLane];
-  };
-
-  OARLOCK_DEVICE static Four four_at(const T* lines, int line, int first) {
-    struct alignas(smaller<int>(4 * sizeof(T), 16)) Stored {
-      T items[4];
-    };
-    const auto stored = *reinterpret_cast<const Stored*>(lines + (line * kStride + first));
-    return {widen(stored.items[0]), widen(stored.items[1]), widen(stored.items[2]),
-            widen(stored.items[3])};
+  OARLOCK_DEVICE static Quad<Sum> quad_at(const T* lines, int line, int first) {
+    return widened<Sum>(*reinterpret_cast<const Quad<T>*>(lines + (line * kStride + first)));
   }
 };
 

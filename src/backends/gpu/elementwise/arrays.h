@@ -52,25 +52,26 @@ inline Lines lines_for(Storage storage, const Shape& shape, int64_t entries) {
 
 /// A sparse array that is yet to be made, since its entries are not counted.
 struct Target {
-  [[nodiscard]] Array allocate(const Job& job, int64_t entries) const {
+  [[nodiscard]] Array allocate(const Call& call, int64_t entries) const {
     Lines lines = lines_for(storage, shape, entries);
     if (output == nullptr) {
       const Shape stored =
           with_first_size(storage == Storage::kRowSparse ? shape : Shape(1), entries);
-      return {storage, shape, new_lines(job, lines, is_wide), new_values(job, job.dtype, stored)};
+      return {storage, shape, new_lines(call, lines, is_wide),
+              new_values(call, call.dtype(), stored)};
     }
     const bool wide = is_wide || lines.needs_wide();
-    job.call.allocate_sparse(output, wide ? kInt64 : kInt32, entries);
-    const OarlockArgument& made = job.call.raw_output(output);
+    call.allocate_sparse(output, wide ? kInt64 : kInt32, entries);
+    const OarlockArgument& made = call.raw_output(output);
     const bool has_offsets = made.kind != OARLOCK_ROW_SPARSE;
-    lines.offsets = has_offsets ? Indices{made.parts[0].data, wide} : new_indices(job, 2, wide);
+    lines.offsets = has_offsets ? Indices{made.parts[0].data, wide} : new_indices(call, 2, wide);
     lines.indices = {made.parts[1].data, wide};
     return {storage, shape, lines, values_of(made.parts[2])};
   }
 
-  [[nodiscard]] Array with_lines_of(const Job& job, const Lines& lines) const {
-    Array array = allocate(job, lines.entries);
-    copy_lines(job, lines, array.lines);
+  [[nodiscard]] Array with_lines_of(const Call& call, const Lines& lines) const {
+    Array array = allocate(call, lines.entries);
+    copy_lines(call, lines, array.lines);
     return array;
   }
 

@@ -9,7 +9,7 @@
 namespace oarlock::gpu::elementwise {
 
 /// An array that stores the cells that a product or a quotient does.
-inline Array frame_of_result(const Job& job, Operation operation, const Array& a, const Array& b,
+inline Array frame_of_result(const Call& call, Operation operation, const Array& a, const Array& b,
                              const Shape& shape) {
   const bool is_sparse = operation == Operation::kDivide ? a.is_sparse() && !b.is_sparse()
                                                          : a.is_sparse() || b.is_sparse();
@@ -18,106 +18,97 @@ inline Array frame_of_result(const Job& job, Operation operation, const Array& a
   const bool is_alone = a.is_sparse() != b.is_sparse();
   const bool are_twins = a.storage == b.storage && is_same_memory(a.lines, b.lines);
   if ((is_alone || are_twins) && kept.shape == shape) return kept;
-  return sparse_result(job, operation, a, b, target_for(a, b, shape));
+  return sparse_result(call, operation, a, b, target_for(a, b, shape));
 }
 
 /// What each cell of the result adds to the gradient of a, and of b but for its sign.
-inline std::array<Array, 2> gradient_terms(const Job& job, Operation operation, const Array& a,
+inline std::array<Array, 2> gradient_terms(const Call& call, Operation operation, const Array& a,
                                            const Array& b, const Array& grad) {
   // Whatever cell such an operand stores, the result stores too.
   if (operation == Operation::kAdd || operation == Operation::kSubtract) return {grad, grad};
-  const Array frame = frame_of_result(job, operation, a, b, grad.shape);
-  const Values g = values_at(job, grad, frame);
-  const Values x = values_at(job, a, frame);
-  const Values y = values_at(job, b, frame);
+  const Array frame = frame_of_result(call, operation, a, b, grad.shape);
+  const Values g = values_at(call, grad, frame);
+  const Values x = values_at(call, a, frame);
+  const Values y = values_at(call, b, frame);
   constexpr Operation kTimes = Operation::kMultiplyByConjugate;
   constexpr Operation kOver = Operation::kDivideByConjugate;
   const bool divides = operation == Operation::kDivide;
   std::array terms{frame, frame};
-  terms[0].values = combined(job, divides ? kOver : kTimes, g, y);
-  terms[1].values = combined(job, kTimes, divides ? terms[0].values : g, x);
-  if (divides) combine_into(job, kOver, terms[1].values, y, terms[1].data());
+  terms[0].values = combined(call, divides ? kOver : kTimes, g, y);
+  terms[1].values = combined(call, kTimes, divides ? terms[0].values : g, x);
+  if (divides) combine_into(call, kOver, terms[1].values, y, terms[1].data());
   return terms;
 }
 
-/// Where each wanted index starts and ends among sorted ones.
-struct FindBounds {
-  OARLOCK_DEVICE void operator()(int64_t item) const {
-    bounds.set(item, sorted.lower_bound(0, count, wanted[item / 2] + item % 2));
-  }
-
-  Indices sorted;
-  int64_t count;
-  Indices wanted;
-  Indices bounds;
-};
-
 /// Sums all the lines, at as many `wanted` indices as `shape` has cells.
-inline Values sum_across_lines(const Job& job, const Array& terms, Indices wanted,
+inline Values sum_across_lines(const Call& call, const Array& terms, Indices wanted,
                                const Shape& shape) {
   const Lines& lines = terms.lines;
-  Values sums = new_sums(job, shape);
+  Values sums = new_sums(call, shape);
   const int64_t count = element_count(shape);
-  const Keyed by_index = sorted_by_key(job, {lines.indices}, lines.entries, lines.length);
-  const Indices bounds = new_indices(job, 2 * count, lines.is_wide());
-  job.for_each(2 * count, FindBounds{by_index.keys, lines.entries, wanted, bounds});
-  sum_segments(job, terms.values.source, lines.entries, 1, by_index.entries,
+  const Keyed by_index = sorted_by_key(call, {lines.indices}, lines.entries, lines.length);
+  const Indices bounds = new_indices(call, 2 * count, lines.is_wide());
+  // Where each wanted index starts and ends among the sorted ones.
+  call.for_each(2 * count, [=] __device__(int64_t item) {
+    bounds.set(item, by_index.keys.lower_bound(0, lines.entries, wanted[item / 2] + item % 2));
+  });
+  sum_segments(call, terms.values.source, lines.entries, 1, by_index.entries,
                {count, std::min(lines.count, lines.entries), bounds, 2}, sums.source);
   return sums;
 }
 
-inline Values gather_compressed(const Job& job, const Array& terms, const Array& operand) {
+inline Values gather_compressed(const Call& call, const Array& terms, const Array& operand) {
   const Lines& lines = terms.lines;
   const Lines own = lines_for(terms.storage, padded(operand.shape, 2), 0);
   const bool keeps_lines = own.count == lines.count;
   const bool keeps_indices = own.length == lines.length;
-  if (keeps_lines && keeps_indices) return values_at(job, terms, operand);
+  if (keeps_lines && keeps_indices) return values_at(call, terms, operand);
   if (keeps_indices) {
     // A sparse line may be far too long for a sum at every index.
     if (operand.is_sparse() && operand.lines.count == 1 && operand.lines.length == lines.length) {
-      return sum_across_lines(job, terms, operand.lines.indices, operand.values.shape);
+      return sum_across_lines(call, terms, operand.lines.indices, operand.values.shape);
     }
-    return values_at(job, dense_array(sum_across_lines(job, terms, {}, operand.shape)), operand);
+    return values_at(call, dense_array(sum_across_lines(call, terms, {}, operand.shape)), operand);
   }
-  const Values sums = new_sums(job, operand.shape);
+  const Values sums = new_sums(call, operand.shape);
   const Segments each_line{lines.count, std::min(lines.length, lines.entries), lines.offsets};
-  sum_segments(job, terms.values.source, lines.entries, 1, {},
+  sum_segments(call, terms.values.source, lines.entries, 1, {},
                keeps_lines ? each_line : equal_segments(1, lines.entries), sums.source);
-  return values_at(job, dense_array(sums), operand);
+  return values_at(call, dense_array(sums), operand);
 }
 
 /// Sums terms of the result's shape to an operand's shape, and takes those that it stores.
-inline Values gather(const Job& job, const Array& terms, const Array& operand) {
-  if (terms.shape == operand.shape) return values_at(job, terms, operand);
+inline Values gather(const Call& call, const Array& terms, const Array& operand) {
+  if (terms.shape == operand.shape) return values_at(call, terms, operand);
   if (terms.storage == Storage::kCsr || terms.storage == Storage::kCsc) {
-    return gather_compressed(job, terms, operand);
+    return gather_compressed(call, terms, operand);
   }
   const Shape shape = padded(operand.shape, terms.shape.size());
   if (!terms.is_sparse() || shape[0] == 1) {
-    const Values sums = broadcast(sum_dense(job, terms.values, shape), operand.shape);
-    return values_at(job, dense_array(sums), operand);
+    const Values sums = broadcast(sum_dense(call, terms.values, shape), operand.shape);
+    return values_at(call, dense_array(sums), operand);
   }
-  const Values sums = sum_dense(job, terms.values, with_first_size(shape, terms.lines.entries));
-  return values_at(job, {Storage::kRowSparse, shape, terms.lines, sums}, operand);
+  const Values sums = sum_dense(call, terms.values, with_first_size(shape, terms.lines.entries));
+  return values_at(call, {Storage::kRowSparse, shape, terms.lines, sums}, operand);
 }
 
-inline void write_gradient(const Job& job, const char* name, const Array& terms,
+inline void write_gradient(const Call& call, const char* name, const Array& terms,
                            const Array& operand, bool negates) {
-  if (!job.call.has(name)) return;
+  if (!call.has(name)) return;
   const Target target{operand.storage, operand.shape, operand.lines.is_wide(), name};
-  const Values out = operand.is_sparse() ? target.with_lines_of(job, operand.lines).values
-                                         : values_of(job.call.raw_output(name).parts[0]);
+  const Values out = operand.is_sparse() ? target.with_lines_of(call, operand.lines).values
+                                         : values_of(call.raw_output(name).parts[0]);
   if (element_count(out.shape) == 0) return;
-  convert_into(job, gather(job, terms, operand), out.source, negates);
+  convert_into(call, gather(call, terms, operand), out.source, negates);
 }
 
-inline void run_backward(const Job& job, Operation operation) {
-  const std::vector<Array> operands = read_operands(job, /*has_grad=*/true);
+inline void run_backward(const Call& call, Operation operation) {
+  const std::vector<Array> operands = read_operands(call, /*has_grad=*/true);
   const Array& a = operands[0];
   const Array& b = operands[1];
-  const std::array terms = gradient_terms(job, operation, a, b, operands[2]);
-  write_gradient(job, "da", terms[0], a, /*negates=*/false);
-  write_gradient(job, "db", terms[1], b,
+  const std::array terms = gradient_terms(call, operation, a, b, operands[2]);
+  write_gradient(call, "da", terms[0], a, /*negates=*/false);
+  write_gradient(call, "db", terms[1], b,
                  operation == Operation::kSubtract || operation == Operation::kDivide);
 }
 

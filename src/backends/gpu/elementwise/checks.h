@@ -4,24 +4,22 @@
 #include <cstdint>
 
 #include "backends/gpu/elementwise/lines.h"
-#include "backends/gpu/elementwise/packs.h"
 #include "backends/gpu/elementwise/scan.h"
+#include "backends/gpu/packs.h"
 
 namespace oarlock::gpu::elementwise {
 
 /// Each field starts with all its bits set, and keeps that value if nothing is wrong.
 struct Verdict {
-  /// The type that atomics take.
-  using Word = unsigned long long;
-  static constexpr Word kFine = ~Word{0};
+  static constexpr AtomicWord kFine = ~AtomicWord{0};
 
   // The first place of each fault. That after the last offset says that it is not the total.
-  Word negative_offset;
-  Word bad_offset;
-  Word negative_index;
-  Word bad_index;
+  AtomicWord negative_offset;
+  AtomicWord bad_offset;
+  AtomicWord negative_index;
+  AtomicWord bad_index;
   /// Changed by the number of indices that do not rise, and do not start a line either.
-  Word falls;
+  AtomicWord falls;
 };
 
 /// Returns 1 if a line starts here with an index that does not rise, which is no fault.
@@ -30,7 +28,7 @@ OARLOCK_DEVICE int check_offset(const Lines& lines, int64_t line, Verdict* verdi
   const Index* offsets = lines.offsets.as<Index>();
   const Index start = offsets[line];
   const Index before = line == 0 ? 0 : offsets[line - 1];
-  const auto place = static_cast<Verdict::Word>(line);
+  const auto place = static_cast<AtomicWord>(line);
   if (start < 0) atomicMin(&verdict->negative_offset, place);
   if (line == 0 ? start != 0 : start < before) atomicMin(&verdict->bad_offset, place);
   if (line == lines.count && start != lines.entries) atomicMin(&verdict->bad_offset, place + 1);
@@ -43,7 +41,7 @@ OARLOCK_DEVICE int check_offset(const Lines& lines, int64_t line, Verdict* verdi
 template <class Index>
 OARLOCK_DEVICE int check_indices(const Lines& lines, int64_t first, Verdict* verdict) {
   const Index* indices = lines.indices.as<Index>() + first;
-  const int count = pack_length<Index>(first, lines.entries);
+  const int count = at_most(Pack<Index>::kCount, lines.entries - first);
   const Pack<Index> pack = load_pack(indices, count);
   Index before = first == 0 ? -1 : indices[-1];
   int falls = 0;
@@ -52,7 +50,7 @@ OARLOCK_DEVICE int check_indices(const Lines& lines, int64_t first, Verdict* ver
     const Index index = pack.items[item];
     if (item >= count) continue;
     if (index < 0 || index >= static_cast<Index>(lines.length)) {
-      const auto place = static_cast<Verdict::Word>(first) + item;
+      const auto place = static_cast<AtomicWord>(first) + item;
       atomicMin(&verdict->bad_index, place);
       if (index < 0) atomicMin(&verdict->negative_index, place);
     }
@@ -74,26 +72,27 @@ __global__ void check_lines(Lines lines, Verdict* verdict) {
   for (const int64_t line : items_of_thread(lines.count + 1)) {
     falls -= check_offset<Index>(lines, line, verdict);
   }
-  const auto total = static_cast<Verdict::Word>(scan_block(falls).total);
+  const auto total = static_cast<AtomicWord>(scan_block(falls).total);
   if (thread_index() == 0 && total != 0) atomicAdd(&verdict->falls, total);
 }
 
-inline void queue_check(const Job& job, const Lines& lines, Verdict* verdict) {
+inline void queue_check(const Call& call, const Lines& lines, Verdict* verdict) {
   // Every block ends with an atomic on one address, so there are no more than can run at once.
   constexpr int64_t kBlocksPerProcessor = 8;
   Grid grid = threads_for(std::max(lines.count + 1, lines.entries / Pack<int32_t>::kCount));
-  grid.blocks = std::min(grid.blocks, kBlocksPerProcessor * job.queue.chip().processors);
+  grid.blocks = std::min(grid.blocks, kBlocksPerProcessor * call.chip().processors);
   grid.shared_bytes = kScanBytes;
   visit_index_type(lines.is_wide(), [&]<class Index>(Index) {
-    job.queue.launch(check_lines<Index>, grid, lines, verdict);
+    call.launch(check_lines<Index>, grid, lines, verdict);
   });
 }
 
 /// Turns a verdict into errors.
 class Findings {
  public:
-  Findings(const Job& job, const OarlockArgument& given, const Lines& lines, const Verdict& verdict)
-      : job_(job), given_(given), lines_(lines), verdict_(verdict) {}
+  Findings(const Call& call, const OarlockArgument& given, const Lines& lines,
+           const Verdict& verdict)
+      : call_(call), given_(given), lines_(lines), verdict_(verdict) {}
 
   /// With the indices that int64 cannot hold, which the CPU finds first.
   void refuse_bad_offsets() const {
@@ -120,10 +119,10 @@ class Findings {
 
  private:
   void refuse_huge(const OarlockTensor& part, const char* name, Indices indices,
-                   Verdict::Word place) const {
+                   AtomicWord place) const {
     if (place == Verdict::kFine || AnyView(part).dtype() != dtype_of<uint64_t>()) return;
     fail(given_.name, "'s ", name, "[", place, "] is ",
-         job_.queue.download(indices.as<uint64_t>() + place), ", but must be below 2^63");
+         call_.download(indices.as<uint64_t>() + place), ", but must be below 2^63");
   }
 
   [[nodiscard]] const char* indices_name() const {
@@ -131,11 +130,11 @@ class Findings {
   }
 
   [[nodiscard]] int64_t read(Indices indices, int64_t place) const {
-    return indices.is_wide ? job_.queue.download(indices.as<int64_t>() + place)
-                           : job_.queue.download(indices.as<int32_t>() + place);
+    return indices.is_wide ? call_.download(indices.as<int64_t>() + place)
+                           : call_.download(indices.as<int32_t>() + place);
   }
 
-  const Job& job_;
+  const Call& call_;
   const OarlockArgument& given_;
   const Lines& lines_;
   const Verdict& verdict_;

@@ -4,99 +4,65 @@
 #include <cstdint>
 
 #include "backends/gpu/elementwise/arithmetic.h"
-#include "backends/gpu/elementwise/packs.h"
 #include "backends/gpu/elementwise/values.h"
+#include "backends/gpu/walk.h"
 
 namespace oarlock::gpu::elementwise {
 
-/// The axes of two views of one shape, innermost first, and joined wherever both allow it.
-struct Walk {
-  static constexpr int kMaxAxes = 16;
-
-  struct Axis {
-    int64_t size = 1;
-    Place x;
-    Place y;
-  };
-
-  Walk(const Values& x, const Values& y) {
-    for (size_t axis = x.shape.size(); axis-- > 0;) {
-      if (x.shape[axis] != 1) add({x.shape[axis], x.steps[axis], y.steps[axis]});
-    }
+/// The views have one shape.
+template <class... Others>
+Walk<Place, 1 + sizeof...(Others)> walk_of(const Values& first, const Others&... others) {
+  Walk<Place, 1 + sizeof...(Others)> walk;
+  for (size_t axis = first.shape.size(); axis-- > 0;) {
+    walk.add({first.shape[axis], {first.steps[axis], others.steps[axis]...}});
   }
-
-  void add(const Axis& outer) {
-    Axis& last = axes[std::max(rank - 1, 0)];
-    const auto continues = [&](const Place& step, const Place& inner) {
-      return step.offset == inner.offset * last.size && step.key == inner.key * last.size;
-    };
-    if (rank > 0 && continues(outer.x, last.x) && continues(outer.y, last.y)) {
-      last.size *= outer.size;
-    } else {
-      axes[rank++] = outer;
-    }
-  }
-
-  /// Moves to an element, which is numbered by the axes from `first` on.
-  OARLOCK_DEVICE void advance(int first, uint64_t number, Place& x, Place& y) const {
-    OARLOCK_ROLLED
-    for (int axis = first; number != 0; ++axis) {
-      const uint64_t outer = axis + 1 == rank ? 0 : number / axes[axis].size;
-      const auto steps = static_cast<int64_t>(number - outer * axes[axis].size);
-      x.advance(steps, axes[axis].x);
-      y.advance(steps, axes[axis].y);
-      number = outer;
-    }
-  }
-
-  int rank = 0;
-  Axis axes[kMaxAxes];
-};
+  return walk;
+}
 
 template <class T>
-__global__ void convert_elements(Walk walk, Source source, bool negates, T* out, int64_t count) {
+__global__ void convert_elements(Walk<Place, 1> walk, Source source, bool negates, T* out,
+                                 int64_t count) {
   OARLOCK_ROLLED
   for (const int64_t item : items_of_thread(count)) {
-    Place place;
-    Place unused;
-    walk.advance(0, item, place, unused);
-    const int64_t at = source.locate(place);
+    Place place[1];
+    walk.advance(0, item, place);
+    const int64_t at = source.locate(place[0]);
     const T value = at == kAbsent ? T{} : load_as<T>(source.data, source.dtype, at);
     out[item] = negates ? T{} - value : value;
   }
 }
 
-inline void convert_into(const Job& job, const Values& from, const Source& to,
+inline void convert_into(const Call& call, const Values& from, const Source& to,
                          bool negates = false) {
   const int64_t count = element_count(from.shape);
   if (count == 0) return;
   if (from.source.dtype == to.dtype && from.is_row_major() && !negates) {
-    return job.queue.copy(to.data, from.source.data, count * to.dtype.bytes());
+    return call.copy(to.data, from.source.data, count * to.dtype.bytes());
   }
   visit_type(to.dtype, [&]<class T>(T) {
-    job.queue.launch(convert_elements<T>, threads_for(count), Walk(from, from), from.source,
-                     negates, static_cast<T*>(to.data), count);
+    call.launch(convert_elements<T>, threads_for(count), walk_of(from), from.source, negates,
+                static_cast<T*>(to.data), count);
   });
 }
 
 /// Row-major and of this type, by a copy if need be.
-inline Values packed(const Job& job, const Values& values, DType dtype) {
+inline Values packed(const Call& call, const Values& values, DType dtype) {
   if (values.source.dtype == dtype && values.is_row_major()) {
     return row_major(values.source.data, dtype, values.shape);
   }
-  Values copy = new_values(job, dtype, values.shape);
-  convert_into(job, values, copy.source);
+  Values copy = new_values(call, dtype, values.shape);
+  convert_into(call, values, copy.source);
   return copy;
 }
 
 /// An element that the view repeats is converted once.
-inline Values in_job_type(const Job& job, const Values& values) {
-  if (values.source.dtype == job.dtype) return values;
+inline Values in_call_type(const Call& call, const Values& values) {
+  if (values.source.dtype == call.dtype()) return values;
   Values distinct = values;
   for (size_t axis = 0; axis < values.shape.size(); ++axis) {
     if (values.steps[axis].offset == 0 && values.steps[axis].key == 0) distinct.shape[axis] = 1;
   }
-  return broadcast(packed(job, distinct, job.dtype), values.shape);
+  return broadcast(packed(call, distinct, call.dtype()), values.shape);
 }
 
 /// Neighbouring cells of a sparse array whose entries are single elements.
@@ -135,45 +101,42 @@ OARLOCK_DEVICE Pack<T> read_pack(const Source& source, const Place& place, const
 
 /// A thread writes 16 bytes of a line along the innermost axis.
 template <class T>
-__global__ void combine_elements(Walk walk, Operation operation, Source x, Source y, T* out,
-                                 int64_t lines) {
-  const Walk::Axis inner = walk.axes[0];
+__global__ void combine_elements(Walk<Place, 2> walk, Operation operation, Source x, Source y,
+                                 T* out, int64_t lines) {
+  const auto inner = walk.axes[0];
   const auto packs = ceil_div<uint64_t>(inner.size, Pack<T>::kCount);
   OARLOCK_ROLLED
   for (const uint64_t item : items_of_thread(static_cast<int64_t>(lines * packs))) {
     const uint64_t line = lines == 1 ? 0 : item / packs;
     const auto first = static_cast<int64_t>(item - line * packs) * Pack<T>::kCount;
-    const int count = pack_length<T>(first, inner.size);
-    Place in_x;
-    Place in_y;
-    in_x.advance(first, inner.x);
-    in_y.advance(first, inner.y);
-    walk.advance(1, line, in_x, in_y);
-    const Pack<T> left = read_pack<T>(x, in_x, inner.x, count);
-    const Pack<T> right = read_pack<T>(y, in_y, inner.y, count);
+    const int count = at_most(Pack<T>::kCount, inner.size - first);
+    Place places[] = {inner.steps[0] * first, inner.steps[1] * first};
+    walk.advance(1, line, places);
+    const Pack<T> left = read_pack<T>(x, places[0], inner.steps[0], count);
+    const Pack<T> right = read_pack<T>(y, places[1], inner.steps[1], count);
     store_pack(out + line * inner.size + first, count, apply(operation, left, right));
   }
 }
 
 /// The views have one shape, and any types.
-inline void combine_into(const Job& job, Operation operation, const Values& x, const Values& y,
+inline void combine_into(const Call& call, Operation operation, const Values& x, const Values& y,
                          void* out) {
   const int64_t count = element_count(x.shape);
   if (count == 0) return;
-  const Values left = in_job_type(job, x);
-  const Values right = in_job_type(job, y);
-  const Walk walk(left, right);
+  const Values left = in_call_type(call, x);
+  const Values right = in_call_type(call, y);
+  const auto walk = walk_of(left, right);
   const int64_t lines = count / walk.axes[0].size;
-  visit_type(job.dtype, [&]<class T>(T) {
+  visit_type(call.dtype(), [&]<class T>(T) {
     const int64_t packs = ceil_div(walk.axes[0].size, Pack<T>::kCount);
-    job.queue.launch(combine_elements<T>, threads_for(lines * packs), walk, operation, left.source,
-                     right.source, static_cast<T*>(out), lines);
+    call.launch(combine_elements<T>, threads_for(lines * packs), walk, operation, left.source,
+                right.source, static_cast<T*>(out), lines);
   });
 }
 
-inline Values combined(const Job& job, Operation operation, const Values& x, const Values& y) {
-  Values out = new_values(job, job.dtype, x.shape);
-  combine_into(job, operation, x, y, out.source.data);
+inline Values combined(const Call& call, Operation operation, const Values& x, const Values& y) {
+  Values out = new_values(call, call.dtype(), x.shape);
+  combine_into(call, operation, x, y, out.source.data);
   return out;
 }
 

@@ -22,91 +22,86 @@ inline Target target_for(const Array& a, const Array& b, const Shape& shape) {
   return {first == second ? first : Storage::kCsr, shape, a.lines.is_wide() || b.lines.is_wide()};
 }
 
-inline void write_values(const Job& job, Operation operation, const Array& a, const Array& b,
+inline void write_values(const Call& call, Operation operation, const Array& a, const Array& b,
                          const Array& out) {
-  const Values x = values_at(job, a, out);
-  combine_into(job, operation, x, values_at(job, b, out), out.data());
+  const Values x = values_at(call, a, out);
+  combine_into(call, operation, x, values_at(call, b, out), out.data());
 }
 
 /// The rows of a row-sparse array, repeated up to `count`. Its values stay as they are.
-inline Array with_rows(const Job& job, Array array, int64_t count) {
+inline Array with_rows(const Call& call, Array array, int64_t count) {
   if (array.lines.length == count) return array;
-  const Lines all = new_lines(job, {1, count, array.lines.entries * count}, array.lines.is_wide());
-  job.for_each(all.items(), WriteRectangle{{1, {}, all.entries, {}}, all});
+  const Lines all = new_lines(call, {1, count, array.lines.entries * count}, array.lines.is_wide());
+  write_rectangle(call, {1, {}, all.entries, {}}, all);
   array.lines = all;
   return array;
 }
 
 /// A row-sparse result, whose values are still to be written.
-inline Array find_rows(const Job& job, Operation operation, const Array& a, const Array& b,
+inline Array find_rows(const Call& call, Operation operation, const Array& a, const Array& b,
                        const Target& target) {
   const int64_t count = target.shape[0];
   if (!a.is_sparse() || !b.is_sparse() || is_same_memory(a.lines, b.lines)) {
-    return target.with_lines_of(job, with_rows(job, a.is_sparse() ? a : b, count).lines);
+    return target.with_lines_of(call, with_rows(call, a.is_sparse() ? a : b, count).lines);
   }
   if (operation != Operation::kMultiply || a.shape[0] == b.shape[0]) {
-    const Array first = with_rows(job, a, count);
-    return merge(job, operation, first, with_rows(job, b, count), target);
+    const Array first = with_rows(call, a, count);
+    return merge(call, operation, first, with_rows(call, b, count), target);
   }
   // One row stands for all, so the product has the other's rows, or none.
   const Lines& full = (a.shape[0] == count ? a : b).lines;
   const Lines& single = (a.shape[0] == count ? b : a).lines;
-  return target.with_lines_of(job, single.entries > 0 ? full : single);
+  return target.with_lines_of(call, single.entries > 0 ? full : single);
 }
 
 /// Only a product may have the dense operand first, and that commutes.
-inline Array scale_entries(const Job& job, Operation operation, const Array& sparse,
+inline Array scale_entries(const Call& call, Operation operation, const Array& sparse,
                            const Array& dense, const Target& target) {
-  if (dense.values.source.dtype != job.dtype) {
-    Array out = target.with_lines_of(job, sparse.lines);
-    combine_into(job, operation, sparse.values, values_at(job, dense, out), out.data());
+  if (dense.values.source.dtype != call.dtype()) {
+    Array out = target.with_lines_of(call, sparse.lines);
+    combine_into(call, operation, sparse.values, values_at(call, dense, out), out.data());
     return out;
   }
-  Array out = target.allocate(job, sparse.lines.entries);
-  keep_pattern(job, operation, sparse, Across(dense.values, out), out);
+  Array out = target.allocate(call, sparse.lines.entries);
+  keep_pattern(call, operation, sparse, Across(dense.values, out), out);
   return out;
 }
 
-struct IsFound {
-  OARLOCK_DEVICE bool operator()(int64_t entry) const { return places[entry] != kAbsent; }
-
-  Indices places;
-};
-
 /// The product of lines of the result's sizes, and of a row or a column that is repeated.
-inline Array multiply_by_repeated(const Job& job, const Array& full, const Array& repeated,
+inline Array multiply_by_repeated(const Call& call, const Array& full, const Array& repeated,
                                   const Target& target) {
   const Indices places =
-      find_places(job, matrix_of(repeated.lines), matrix_of(full.lines), full.lines.entries);
-  const Selection found = select_entries(job, full.lines, IsFound{places}, target);
+      find_places(call, matrix_of(repeated.lines), matrix_of(full.lines), full.lines.entries);
+  const auto is_found = [=] __device__(int64_t entry) { return places[entry] != kAbsent; };
+  const Selection found = select_entries(call, full.lines, is_found, target);
   const int64_t count = found.array.lines.entries;
-  combine_into(job, Operation::kMultiply, picked_rows(full.values, found.kept, count),
-               picked_rows(repeated.values, picked(job, places, found.kept, count), count),
+  combine_into(call, Operation::kMultiply, picked_rows(full.values, found.kept, count),
+               picked_rows(repeated.values, picked(call, places, found.kept, count), count),
                found.array.data());
   return found.array;
 }
 
 /// The product of lines of one cell each, and of one line.
-inline Array multiply_outer(const Job& job, const Array& column, const Array& row,
+inline Array multiply_outer(const Call& call, const Array& column, const Array& row,
                             const Target& target) {
   const Rectangle both{column.lines.entries, column.lines.offsets, row.lines.entries,
                        row.lines.indices};
-  Array out = allocate_rectangle(job, both, target);
-  combine_into(job, Operation::kMultiply, entries_along(0, column, both.shape()),
+  Array out = allocate_rectangle(call, both, target);
+  combine_into(call, Operation::kMultiply, entries_along(0, column, both.shape()),
                entries_along(1, row, both.shape()), out.data());
   return out;
 }
 
 /// The sparse operands' lines run the same way as the target's.
-inline Array combine_compressed(const Job& job, Operation operation, const Array& a, const Array& b,
-                                const Target& target) {
+inline Array combine_compressed(const Call& call, Operation operation, const Array& a,
+                                const Array& b, const Target& target) {
   const Lines sizes = lines_for(target.storage, target.shape, 0);
-  const auto whole = [&](const Array& array) { return broadcast_lines(job, array, sizes); };
-  if (!b.is_sparse()) return scale_entries(job, operation, whole(a), b, target);
-  if (!a.is_sparse()) return scale_entries(job, operation, whole(b), a, target);
+  const auto whole = [&](const Array& array) { return broadcast_lines(call, array, sizes); };
+  if (!b.is_sparse()) return scale_entries(call, operation, whole(a), b, target);
+  if (!a.is_sparse()) return scale_entries(call, operation, whole(b), a, target);
   if (is_same_memory(a.lines, b.lines)) {
-    Array out = target.with_lines_of(job, a.lines);
-    combine_into(job, operation, a.values, b.values, out.data());
+    Array out = target.with_lines_of(call, a.lines);
+    combine_into(call, operation, a.values, b.values, out.data());
     return out;
   }
   const auto is_full = [&](const Array& array) {
@@ -114,38 +109,38 @@ inline Array combine_compressed(const Job& job, Operation operation, const Array
   };
   if (operation != Operation::kMultiply || (is_full(a) && is_full(b))) {
     const Array first = whole(a);
-    return merge(job, operation, first, whole(b), target);
+    return merge(call, operation, first, whole(b), target);
   }
   // Repeating an operand would cost far more than the product has entries.
-  if (is_full(a)) return multiply_by_repeated(job, a, b, target);
-  if (is_full(b)) return multiply_by_repeated(job, b, a, target);
-  return a.lines.count == sizes.count ? multiply_outer(job, a, b, target)
-                                      : multiply_outer(job, b, a, target);
+  if (is_full(a)) return multiply_by_repeated(call, a, b, target);
+  if (is_full(b)) return multiply_by_repeated(call, b, a, target);
+  return a.lines.count == sizes.count ? multiply_outer(call, a, b, target)
+                                      : multiply_outer(call, b, a, target);
 }
 
-inline Array sparse_result(const Job& job, Operation operation, const Array& a, const Array& b,
+inline Array sparse_result(const Call& call, Operation operation, const Array& a, const Array& b,
                            const Target& target) {
-  if (target.storage == Storage::kCsc) return combine_compressed(job, operation, a, b, target);
+  if (target.storage == Storage::kCsc) return combine_compressed(call, operation, a, b, target);
   if (target.storage == Storage::kCsr) {
-    const Array first = as_csr(job, a);
-    return combine_compressed(job, operation, first, as_csr(job, b), target);
+    const Array first = as_csr(call, a);
+    return combine_compressed(call, operation, first, as_csr(call, b), target);
   }
-  Array out = find_rows(job, operation, a, b, target);
-  write_values(job, operation, a, b, out);
+  Array out = find_rows(call, operation, a, b, target);
+  write_values(call, operation, a, b, out);
   return out;
 }
 
-inline void run_forward(const Job& job, Operation operation) {
-  const std::vector<Array> operands = read_operands(job, /*has_grad=*/false);
+inline void run_forward(const Call& call, Operation operation) {
+  const std::vector<Array> operands = read_operands(call, /*has_grad=*/false);
   const Array& a = operands[0];
   const Array& b = operands[1];
-  const OarlockArgument& out = job.call.raw_output("out");
+  const OarlockArgument& out = call.raw_output("out");
   if (storage_of(out) == Storage::kDense) {
-    return write_values(job, operation, a, b, dense_array(values_of(out.parts[0])));
+    return write_values(call, operation, a, b, dense_array(values_of(out.parts[0])));
   }
   Target target = target_for(a, b, shape_of(out));
   target.output = "out";
-  sparse_result(job, operation, a, b, target);
+  sparse_result(call, operation, a, b, target);
 }
 
 }  // namespace oarlock::gpu::elementwise

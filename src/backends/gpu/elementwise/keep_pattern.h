@@ -5,20 +5,15 @@
 
 #include "backends/gpu/elementwise/arithmetic.h"
 #include "backends/gpu/elementwise/arrays.h"
-#include "backends/gpu/elementwise/packs.h"
 
 namespace oarlock::gpu::elementwise {
 
 /// The line of one entry in so many is found beforehand, which leaves the others a short search.
 inline constexpr int kLandmarkGap = 128;
 
-struct FindLandmarks {
-  OARLOCK_DEVICE void operator()(int64_t item) const {
-    landmarks.set(item, lines.line_of(item * kLandmarkGap));
-  }
-
-  Lines lines;
-  Indices landmarks;
+struct Cell {
+  int64_t row;
+  int64_t column;
 };
 
 /// A dense matrix, as seen from some lines.
@@ -28,6 +23,11 @@ struct Across {
     const bool by_columns = array.storage == Storage::kCsc;
     line_stride = matrix.steps[by_columns ? 1 : 0].offset;
     index_stride = matrix.steps[by_columns ? 0 : 1].offset;
+  }
+
+  /// A cell's row is its line.
+  [[nodiscard]] OARLOCK_DEVICE int64_t place_of(const Cell& cell) const {
+    return cell.row * line_stride + cell.column * index_stride;
   }
 
   Source source;
@@ -73,7 +73,7 @@ __global__ void combine_at_entries(Operation operation, Lines lines, const T* ow
   OARLOCK_ROLLED
   for (const uint64_t pack : items_of_thread(ceil_div(lines.entries, kCount))) {
     const auto first = static_cast<Index>(pack * kCount);
-    const int count = pack_length<T>(first, lines.entries);
+    const int count = at_most(Pack<T>::kCount, lines.entries - first);
     const auto indices = load_pack<Index, kCount>(lines.indices.as<Index>() + first, count);
     const Pack<T> x = operation == Operation::kSecond ? Pack<T>{} : load_pack(own + first, count);
     Index line[kCount] = {};
@@ -89,8 +89,7 @@ __global__ void combine_at_entries(Operation operation, Lines lines, const T* ow
     OARLOCK_UNROLL
     for (int item = 0; item < kCount; ++item) {
       y.items[item] =
-          element_at<T>(dense.source.data,
-                        line[item] * dense.line_stride + indices.items[item] * dense.index_stride);
+          element_at<T>(dense.source.data, dense.place_of({line[item], indices.items[item]}));
     }
     if (copies) store_pack(copy.indices.as<Index>() + first, count, indices);
     store_pack(out + first, count, apply(operation, x, y));
@@ -101,22 +100,24 @@ __global__ void combine_at_entries(Operation operation, Lines lines, const T* ow
   }
 }
 
-/// Both have the job's type. The lines of `out` are written too, unless it has none.
-inline void keep_pattern(const Job& job, Operation operation, const Array& sparse,
+/// Both have the call's type. The lines of `out` are written too, unless it has none.
+inline void keep_pattern(const Call& call, Operation operation, const Array& sparse,
                          const Across& dense, const Array& out) {
-  const Lines lines = widened_if(job, out.lines.is_wide(), sparse.lines);
+  const Lines lines = widened_if(call, out.lines.is_wide(), sparse.lines);
   Indices landmarks;
   if (dense.line_stride != 0 && lines.entries > 0) {
     const int64_t count = ceil_div(lines.entries, kLandmarkGap) + 1;
-    landmarks = new_indices(job, count, lines.is_wide());
-    job.for_each(count, FindLandmarks{lines, landmarks});
+    landmarks = new_indices(call, count, lines.is_wide());
+    call.for_each(count, [=] __device__(int64_t item) {
+      landmarks.set(item, lines.line_of(item * kLandmarkGap));
+    });
   }
-  visit_type(job.dtype, [&]<class T>(T) {
+  visit_type(call.dtype(), [&]<class T>(T) {
     const Grid grid =
         threads_for(std::max(ceil_div(lines.entries, Pack<T>::kCount), lines.count + 1));
     const auto launch = [&](auto kernel, const auto* marks) {
-      job.queue.launch(kernel, grid, operation, lines, static_cast<const T*>(sparse.data()), dense,
-                       marks, out.lines, static_cast<T*>(out.data()));
+      call.launch(kernel, grid, operation, lines, static_cast<const T*>(sparse.data()), dense,
+                  marks, out.lines, static_cast<T*>(out.data()));
     };
     lines.is_wide() ? launch(combine_at_entries<T, int64_t>, landmarks.as<int64_t>())
                     : launch(combine_at_entries<T, int32_t>, landmarks.as<int32_t>());

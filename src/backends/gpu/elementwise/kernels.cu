@@ -1,4 +1,6 @@
 // The element-wise operators' kernels. Each serves every type.
+//
+// The steps are headers of one source, since a GPU's compiler spends seconds on starting each.
 #include "backends/gpu/elementwise/backward.h"
 #include "backends/gpu/elementwise/forward.h"
 #include "oarlock/extension.h"
@@ -6,17 +8,16 @@
 namespace oarlock::gpu {
 namespace {
 
-using elementwise::Job;
 using elementwise::Operation;
 
 template <Operation kOperation>
-void forward(const Call& call) {
-  run_forward(Job(call), kOperation);
+void forward(const extension::Call& call) {
+  run_forward(call, kOperation);
 }
 
 template <Operation kOperation>
-void backward(const Call& call) {
-  run_backward(Job(call), kOperation);
+void backward(const extension::Call& call) {
+  run_backward(call, kOperation);
 }
 
 template <Operation kOperation>

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "backends/gpu/elementwise/job.h"
+#include "backends/gpu/call.h"
 
 namespace oarlock::gpu::elementwise {
 
@@ -95,58 +95,43 @@ void visit_index_type(bool is_wide, const Visit& visit) {
   is_wide ? visit(int64_t{}) : visit(int32_t{});
 }
 
-inline Indices new_indices(const Job& job, int64_t count, bool is_wide) {
-  return {job.room(is_wide ? kInt64 : kInt32, count), is_wide};
+inline Indices new_indices(const Call& call, int64_t count, bool is_wide) {
+  return {call.room(is_wide ? kInt64 : kInt32, count), is_wide};
 }
 
 /// Room for lines of these sizes.
-inline Lines new_lines(const Job& job, Lines sizes, bool is_wide) {
+inline Lines new_lines(const Call& call, Lines sizes, bool is_wide) {
   is_wide = is_wide || sizes.needs_wide();
-  sizes.offsets = new_indices(job, std::min(sizes.count, INT64_MAX - 1) + 1, is_wide);
-  sizes.indices = new_indices(job, sizes.entries, is_wide);
+  sizes.offsets = new_indices(call, std::min(sizes.count, INT64_MAX - 1) + 1, is_wide);
+  sizes.indices = new_indices(call, sizes.entries, is_wide);
   return sizes;
 }
 
-inline Lines one_line(const Job& job, int64_t length, int64_t entries, Indices indices) {
+inline Lines one_line(const Call& call, int64_t length, int64_t entries, Indices indices) {
   Lines line{1, length, entries, indices, indices};
   visit_index_type(indices.is_wide, [&]<class Index>(Index) {
-    line.offsets.data = job.on_device(Pack<Index>{{0, static_cast<Index>(entries)}});
+    line.offsets.data = call.on_device(Pack<Index>{{0, static_cast<Index>(entries)}});
   });
   return line;
 }
 
-struct PickIndices {
-  OARLOCK_DEVICE void operator()(int64_t item) const { to.set(item, from[places[item]]); }
-
-  Indices from;
-  Indices places;
-  Indices to;
-};
-
-inline Indices picked(const Job& job, Indices from, Indices places, int64_t count) {
-  const Indices to = new_indices(job, count, from.is_wide);
-  job.for_each(count, PickIndices{from, places, to});
+inline Indices picked(const Call& call, Indices from, Indices places, int64_t count) {
+  const Indices to = new_indices(call, count, from.is_wide);
+  call.for_each(count, [=] __device__(int64_t item) { to.set(item, from[places[item]]); });
   return to;
 }
 
-struct CopyLines {
-  OARLOCK_DEVICE void operator()(int64_t item) const {
+inline void copy_lines(const Call& call, const Lines& from, const Lines& to) {
+  call.for_each(to.items(), [=] __device__(int64_t item) {
     if (item <= to.count) to.offsets.set(item, from.offsets[item]);
     if (item < to.entries) to.indices.set(item, from.indices[item]);
-  }
-
-  Lines from;
-  Lines to;
-};
-
-inline void copy_lines(const Job& job, const Lines& from, const Lines& to) {
-  job.for_each(to.items(), CopyLines{from, to});
+  });
 }
 
-inline Lines widened_if(const Job& job, bool is_wide, const Lines& lines) {
+inline Lines widened_if(const Call& call, bool is_wide, const Lines& lines) {
   if (!is_wide || lines.is_wide()) return lines;
-  const Lines wide = new_lines(job, lines, true);
-  copy_lines(job, lines, wide);
+  const Lines wide = new_lines(call, lines, true);
+  copy_lines(call, lines, wide);
   return wide;
 }
 

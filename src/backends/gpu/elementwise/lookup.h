@@ -8,8 +8,10 @@
 namespace oarlock::gpu::elementwise {
 
 /// Cells are numbered line by line. A thread finds the entries of 64 of them.
-struct WriteDirectory {
-  OARLOCK_DEVICE void operator()(int64_t item) const {
+inline const DirectoryWord* directory_of(const Call& call, const Lines& lines) {
+  const int64_t count = ceil_div(lines.count * lines.length, DirectoryWord::kCells);
+  auto* words = call.room<DirectoryWord>(count);
+  call.for_each(count, [=] __device__(int64_t item) {
     const int64_t first = item * DirectoryWord::kCells;
     int64_t line = first / lines.length;
     // The bit that the line's index 0 has, or would have.
@@ -27,21 +29,16 @@ struct WriteDirectory {
       }
     }
     words[item] = {stored, entry};
-  }
-
-  Lines lines;
-  DirectoryWord* words;
-};
+  });
+  return words;
+}
 
 /// An array at every cell of `shape`. A sparse one's directory takes 2 bits for each of its cells.
-inline Values at_every_cell(const Job& job, const Array& array, const Shape& shape) {
+inline Values at_every_cell(const Call& call, const Array& array, const Shape& shape) {
   if (!array.is_sparse() || element_count(shape) == 0) return broadcast(array.values, shape);
   const Lines& lines = array.lines;
-  const int64_t count = ceil_div(lines.count * lines.length, DirectoryWord::kCells);
-  auto* words = scratch<DirectoryWord>(job.call, count);
-  job.for_each(count, WriteDirectory{lines, words});
   Values values = picked_rows(array.values, {}, lines.length);
-  values.source.directory = words;
+  values.source.directory = directory_of(call, lines);
   if (array.storage != Storage::kRowSparse) {
     const Place along{0, 1};
     const Place across{0, lines.length};
@@ -52,11 +49,6 @@ inline Values at_every_cell(const Job& job, const Array& array, const Shape& sha
   }
   return broadcast(values, shape);
 }
-
-struct Cell {
-  int64_t row;
-  int64_t column;
-};
 
 /// Between the cells of a sparse matrix and the places of its values.
 struct SparseMatrix {
@@ -92,36 +84,18 @@ inline SparseMatrix matrix_of(const Lines& lines) {
   return {Storage::kCsr, lines.count, lines.length, lines};
 }
 
-struct DenseMatrix {
-  [[nodiscard]] OARLOCK_DEVICE int64_t place_of(const Cell& cell) const {
-    return cell.row * row_stride + cell.column * column_stride;
-  }
-
-  int64_t row_stride;
-  int64_t column_stride;
-};
-
-template <class Matrix>
-struct FindPlaces {
-  OARLOCK_DEVICE void operator()(int64_t item) const {
-    places[item] = searched.place_of(wanted.cell_of(item));
-  }
-
-  Matrix searched;
-  SparseMatrix wanted;
-  int64_t* places;
-};
-
 /// Where `searched` keeps the cell of each of the `count` values of `wanted`.
 template <class Matrix>
-Indices find_places(const Job& job, const Matrix& searched, const SparseMatrix& wanted,
+Indices find_places(const Call& call, const Matrix& searched, const SparseMatrix& wanted,
                     int64_t count) {
-  auto* places = scratch<int64_t>(job.call, count);
-  job.for_each(count, FindPlaces<Matrix>{searched, wanted, places});
+  auto* places = call.room<int64_t>(count);
+  call.for_each(count, [=] __device__(int64_t item) {
+    places[item] = searched.place_of(wanted.cell_of(item));
+  });
   return {places, true};
 }
 
-inline Values dense_at_entries(const Job& job, const Values& dense, const Array& frame) {
+inline Values dense_at_entries(const Call& call, const Values& dense, const Array& frame) {
   const int64_t entries = frame.lines.entries;
   if (frame.storage == Storage::kRowSparse) {
     return picked_rows(broadcast(dense, frame.shape), frame.lines.indices, entries);
@@ -130,31 +104,30 @@ inline Values dense_at_entries(const Job& job, const Values& dense, const Array&
   if (across.line_stride == 0) {
     return picked_rows({dense.source, {0}, {{across.index_stride}}}, frame.lines.indices, entries);
   }
-  if (dense.source.dtype != job.dtype) {
-    const DenseMatrix matrix{across.line_stride, across.index_stride};
-    return picked_elements(dense.source, find_places(job, matrix, matrix_of(frame.lines), entries),
+  if (dense.source.dtype != call.dtype()) {
+    return picked_elements(dense.source, find_places(call, across, matrix_of(frame.lines), entries),
                            {entries});
   }
-  const Array gathered = dense_array(new_values(job, job.dtype, {entries}));
-  keep_pattern(job, Operation::kSecond, frame, across, gathered);
+  const Array gathered = dense_array(new_values(call, call.dtype(), {entries}));
+  keep_pattern(call, Operation::kSecond, frame, across, gathered);
   return gathered.values;
 }
 
 /// In the shape of the values of `frame`, to whose own shape the array broadcasts.
-inline Values values_at(const Job& job, const Array& array, const Array& frame) {
-  if (!frame.is_sparse()) return at_every_cell(job, array, frame.shape);
-  if (!array.is_sparse()) return dense_at_entries(job, array.values, frame);
+inline Values values_at(const Call& call, const Array& array, const Array& frame) {
+  if (!frame.is_sparse()) return at_every_cell(call, array, frame.shape);
+  if (!array.is_sparse()) return dense_at_entries(call, array.values, frame);
   const Shape& stored = frame.values.shape;
   if (array.storage == frame.storage && is_same_memory(array.lines, frame.lines)) {
     return broadcast(array.values, stored);
   }
   if (array.storage == Storage::kRowSparse && frame.storage == Storage::kRowSparse) {
     const Indices rows =
-        find_places(job, matrix_of(array.lines), matrix_of(frame.lines), stored[0]);
+        find_places(call, matrix_of(array.lines), matrix_of(frame.lines), stored[0]);
     return picked_rows(broadcast(array.values, stored), rows, stored[0]);
   }
   const Indices places =
-      find_places(job, matrix_of(array), matrix_of(frame), element_count(stored));
+      find_places(call, matrix_of(array), matrix_of(frame), element_count(stored));
   return picked_elements(array.values.source, places, stored);
 }
 

@@ -112,26 +112,26 @@ __global__ void write_merged(Operation operation, MergePlan plan, bool has_value
 
 /// The operands' lines have the target's sizes. A row-sparse target's values are left unwritten.
 /// It waits for the number of entries.
-inline Array merge(const Job& job, Operation operation, const Array& a, const Array& b,
+inline Array merge(const Call& call, Operation operation, const Array& a, const Array& b,
                    Target target) {
-  Lines first = widened_if(job, b.lines.is_wide(), a.lines);
-  Lines second = widened_if(job, a.lines.is_wide(), b.lines);
-  const MergePlan plan = plan_merge(job, operation != Operation::kMultiply, first, second);
+  Lines first = widened_if(call, b.lines.is_wide(), a.lines);
+  Lines second = widened_if(call, a.lines.is_wide(), b.lines);
+  const MergePlan plan = plan_merge(call, operation != Operation::kMultiply, first, second);
   target.is_wide = target.is_wide || first.is_wide();
-  Array out = target.allocate(job, scan_for_total(job, plan.results, plan.tiles));
-  first = widened_if(job, out.lines.is_wide(), first);
-  second = widened_if(job, out.lines.is_wide(), second);
+  Array out = target.allocate(call, scan_for_total(call, plan.results, plan.tiles));
+  first = widened_if(call, out.lines.is_wide(), first);
+  second = widened_if(call, out.lines.is_wide(), second);
   const bool has_values = target.storage != Storage::kRowSparse;
   const Grid grid{plan.tiles, kLegsPerTile, kTileWeight * sizeof(Origin)};
   const auto launch = [&]<class T, class Index>(T, Index) {
     const auto entries = [&](const Lines& lines, void* values) {
       return Entries<T, Index>{lines.indices.as<Index>(), static_cast<T*>(values)};
     };
-    job.queue.launch(write_merged<T, Index>, grid, operation, plan, has_values,
-                     entries(first, a.data()), entries(second, b.data()),
-                     out.lines.offsets.as<Index>(), entries(out.lines, out.data()));
+    call.launch(write_merged<T, Index>, grid, operation, plan, has_values, entries(first, a.data()),
+                entries(second, b.data()), out.lines.offsets.as<Index>(),
+                entries(out.lines, out.data()));
   };
-  visit_type(job.dtype, [&](auto value) {
+  visit_type(call.dtype(), [&](auto value) {
     out.lines.is_wide() ? launch(value, int64_t{}) : launch(value, int32_t{});
   });
   return out;

@@ -61,21 +61,6 @@ OARLOCK_DEVICE Cut<Size> find_cut(Size weight, Size last, const StartOf& start_o
   return {line, in_a, parts_twins ? in_b + 1 : in_b};
 }
 
-template <class Index>
-struct FindTiles {
-  OARLOCK_DEVICE void operator()(int64_t tile) const {
-    const auto start_of = [&](int64_t line) {
-      return Cut<int64_t>{line, a.offsets.as<Index>()[line], b.offsets.as<Index>()[line]};
-    };
-    const int64_t weight = smaller(tile * kTileWeight, a.count + a.entries + b.entries);
-    cuts[tile] = find_cut(weight, a.count, start_of, a.indices.as<Index>(), b.indices.as<Index>());
-  }
-
-  Lines a;
-  Lines b;
-  Cut<int64_t>* cuts;
-};
-
 /// A tile's indices and the starts of its lines, in shared memory. Each takes an Index or less.
 template <class Index>
 class MergeTile {
@@ -142,25 +127,10 @@ class MergeTile {
     uint16_t b;
   };
 
-  /// Several loads are under way before the first is stored.
   template <class Keep>
   static OARLOCK_DEVICE void stage(const Index* from, int count, const Keep& keep) {
-    constexpr int kAtOnce = 8;
-    OARLOCK_ROLLED
-    for (int first = thread_index(); first < count; first += kAtOnce * kLegsPerTile) {
-      const Index* own = from + first;
-      Index items[kAtOnce];
-      OARLOCK_UNROLL
-      for (int item = 0; item < kAtOnce; ++item) {
-        const int place = item * kLegsPerTile;
-        items[item] = place < count - first ? own[place] : 0;
-      }
-      OARLOCK_UNROLL
-      for (int item = 0; item < kAtOnce; ++item) {
-        const int place = item * kLegsPerTile;
-        if (place < count - first) keep(first + place, items[item]);
-      }
-    }
+    const auto load = [from](int place) { return from[place]; };
+    load_together<8>(count, kLegsPerTile, load, keep);
   }
 
   Cut<int> size_;
@@ -195,17 +165,25 @@ __global__ void plan_tiles(Lines a, Lines b, MergePlan plan) {
   }
 }
 
-/// The lines have one type. The plan's results are not yet scanned.
-inline MergePlan plan_merge(const Job& job, bool is_union, const Lines& a, const Lines& b) {
-  const int64_t tiles = (a.count + a.entries + b.entries) / kTileWeight + 1;
-  const MergePlan plan{is_union, tiles, scratch<Cut<int64_t>>(job.call, tiles + 1),
-                       scratch<Leg>(job.call, tiles * kLegsPerTile),
-                       scratch<int64_t>(job.call, tiles + 1)};
-  visit_index_type(a.is_wide(), [&]<class Index>(Index) {
-    job.for_each(tiles + 1, FindTiles<Index>{a, b, plan.cuts});
-    job.queue.launch(plan_tiles<Index>, {tiles, kLegsPerTile, MergeTile<Index>::kBytes}, a, b,
-                     plan);
+template <class Index>
+void write_plan(const Call& call, const Lines& a, const Lines& b, const MergePlan& plan) {
+  call.for_each(plan.tiles + 1, [=] __device__(int64_t tile) {
+    const auto start_of = [&](int64_t line) {
+      return Cut<int64_t>{line, a.offsets.as<Index>()[line], b.offsets.as<Index>()[line]};
+    };
+    const int64_t weight = smaller(tile * kTileWeight, a.count + a.entries + b.entries);
+    plan.cuts[tile] =
+        find_cut(weight, a.count, start_of, a.indices.as<Index>(), b.indices.as<Index>());
   });
+  call.launch(plan_tiles<Index>, {plan.tiles, kLegsPerTile, MergeTile<Index>::kBytes}, a, b, plan);
+}
+
+/// The lines have one type. The plan's results are not yet scanned.
+inline MergePlan plan_merge(const Call& call, bool is_union, const Lines& a, const Lines& b) {
+  const int64_t tiles = (a.count + a.entries + b.entries) / kTileWeight + 1;
+  const MergePlan plan{is_union, tiles, call.room<Cut<int64_t>>(tiles + 1),
+                       call.room<Leg>(tiles * kLegsPerTile), call.room<int64_t>(tiles + 1)};
+  visit_index_type(a.is_wide(), [&]<class Index>(Index) { write_plan<Index>(call, a, b, plan); });
   return plan;
 }
 

@@ -13,65 +13,65 @@ inline bool is_wide_part(const OarlockTensor& part) {
   return dtype.bits >= 32 && dtype != kInt32;
 }
 
-inline Lines read_lines(const Job& job, const OarlockArgument& given) {
+inline Lines read_lines(const Call& call, const OarlockArgument& given) {
   Lines lines = lines_for(storage_of(given), shape_of(given), given.parts[1].shape[0]);
   const bool is_wide =
       is_wide_part(given.parts[0]) || is_wide_part(given.parts[1]) || lines.needs_wide();
   const auto plain = [&](const OarlockTensor& part) {
-    return Indices{packed(job, values_of(part), is_wide ? kInt64 : kInt32).source.data, is_wide};
+    return Indices{packed(call, values_of(part), is_wide ? kInt64 : kInt32).source.data, is_wide};
   };
   lines.indices = plain(given.parts[1]);
   if (given.kind == OARLOCK_ROW_SPARSE) {
-    return one_line(job, lines.length, lines.entries, lines.indices);
+    return one_line(call, lines.length, lines.entries, lines.indices);
   }
   lines.offsets = plain(given.parts[0]);
   return lines;
 }
 
 /// A dense array keeps its type, since a sparse result may need few of its elements.
-inline Array read_array(const Job& job, const OarlockArgument& given) {
+inline Array read_array(const Call& call, const OarlockArgument& given) {
   Values values = values_of(given.parts[given.num_parts - 1]);
   if (given.kind == OARLOCK_NUMBER) {
-    visit_type(job.dtype, [&]<class T>(T) {
+    visit_type(call.dtype(), [&]<class T>(T) {
       const Pack<T> number{{load_as<T>(values.source.data, values.source.dtype, 0)}};
-      values.source = {job.on_device(bits_as<Pack<int64_t>>(number)), job.dtype};
+      values.source = {call.on_device(bits_as<Pack<int64_t>>(number)), call.dtype()};
     });
   }
   if (storage_of(given) == Storage::kDense) return dense_array(values);
-  return {storage_of(given), shape_of(given), read_lines(job, given),
-          packed(job, values, job.dtype)};
+  return {storage_of(given), shape_of(given), read_lines(call, given),
+          packed(call, values, call.dtype())};
 }
 
 /// One wait serves for all the arrays.
-inline std::vector<Verdict> check_arrays(const Job& job, const std::vector<Array>& arrays) {
+inline std::vector<Verdict> check_arrays(const Call& call, const std::vector<Array>& arrays) {
   const auto count = static_cast<int64_t>(arrays.size());
   const int64_t bytes = count * int64_t{sizeof(Verdict)};
-  auto* on_device = scratch<Verdict>(job.call, count);
-  job.queue.fill(on_device, 0xff, bytes);
+  auto* on_device = call.room<Verdict>(count);
+  call.fill(on_device, 0xff, bytes);
   for (int64_t place = 0; place < count; ++place) {
-    if (arrays[place].is_sparse()) queue_check(job, arrays[place].lines, on_device + place);
+    if (arrays[place].is_sparse()) queue_check(call, arrays[place].lines, on_device + place);
   }
   std::vector<Verdict> verdicts(count);
-  job.queue.download(verdicts.data(), on_device, bytes);
+  call.download(verdicts.data(), on_device, bytes);
   return verdicts;
 }
 
 /// The inputs a and b, and then grad if the call has it.
-inline std::vector<Array> read_operands(const Job& job, bool has_grad) {
+inline std::vector<Array> read_operands(const Call& call, bool has_grad) {
   const auto given = [&](size_t place) -> const OarlockArgument& {
-    return job.call.raw_input(place == 0 ? "a" : place == 1 ? "b" : "grad");
+    return call.raw_input(place == 0 ? "a" : place == 1 ? "b" : "grad");
   };
   std::vector<Array> arrays(has_grad ? 3 : 2);
   bool has_indices = false;
   for (size_t place = 0; place < arrays.size(); ++place) {
-    arrays[place] = read_array(job, given(place));
+    arrays[place] = read_array(call, given(place));
     has_indices = has_indices || arrays[place].is_sparse();
   }
   if (!has_indices) return arrays;
 
-  const std::vector<Verdict> verdicts = check_arrays(job, arrays);
+  const std::vector<Verdict> verdicts = check_arrays(call, arrays);
   const auto findings = [&](size_t place) {
-    return Findings(job, given(place), arrays[place].lines, verdicts[place]);
+    return Findings(call, given(place), arrays[place].lines, verdicts[place]);
   };
   // Of several faults, this names the one that the CPU does.
   for (size_t place = 0; place < arrays.size(); ++place) {
@@ -81,7 +81,7 @@ inline std::vector<Array> read_operands(const Job& job, bool has_grad) {
   }
   for (size_t place = 0; place < arrays.size(); ++place) {
     findings(place).refuse_bad_indices();
-    if (verdicts[place].falls != Verdict::kFine) arrays[place] = put_in_order(job, arrays[place]);
+    if (verdicts[place].falls != Verdict::kFine) arrays[place] = put_in_order(call, arrays[place]);
   }
   return arrays;
 }

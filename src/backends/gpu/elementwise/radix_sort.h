@@ -95,21 +95,22 @@ static __global__ void move_by_digit(SortPass pass, Keyed to) {
 }
 
 /// The keys are from 0 to below `limit`. What is given stays as it is.
-inline Keyed sorted_by_key(const Job& job, const Keyed& given, int64_t count, int64_t limit) {
+inline Keyed sorted_by_key(const Call& call, const Keyed& given, int64_t count, int64_t limit) {
   if (count <= 1 || limit <= 1) return given;
   const int64_t tiles = ceil_div(count, kSortTile);
-  const int warps = kSortThreads / job.queue.chip().warp;
+  const int warps = kSortThreads / call.chip().warp;
   const Grid grid{ceil_div(tiles, warps), kSortThreads, warps * kDigits * int{sizeof(int64_t)}};
-  SortPass pass{given, count, tiles, 0, scratch<int64_t>(job.call, kDigits * tiles + 1)};
+  SortPass pass{given, count, tiles, 0, call.room<int64_t>(kDigits * tiles + 1)};
   Keyed spare[2]{};
   for (int64_t rest = limit - 1; rest > 0; rest >>= kDigitBits, pass.shift += kDigitBits) {
     Keyed& to = spare[pass.shift / kDigitBits % 2];
     if (to.keys.data == nullptr) {
-      to = {new_indices(job, count, limit > INT32_MAX), new_indices(job, count, count > INT32_MAX)};
+      to = {new_indices(call, count, limit > INT32_MAX),
+            new_indices(call, count, count > INT32_MAX)};
     }
-    job.queue.launch(count_digits, grid, pass);
-    scan(job, pass.bins, kDigits * tiles);
-    job.queue.launch(move_by_digit, grid, pass, to);
+    call.launch(count_digits, grid, pass);
+    scan(call, pass.bins, kDigits * tiles);
+    call.launch(move_by_digit, grid, pass, to);
     pass.from = to;
   }
   return pass.from;

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backends/gpu/elementwise/job.h"
+#include "backends/gpu/call.h"
 
 namespace oarlock::gpu::elementwise {
 
@@ -62,31 +62,22 @@ static __global__ void scan_tiles(int64_t* counts, int64_t size, int64_t* totals
   }
 }
 
-struct AddEarlierTiles {
-  OARLOCK_DEVICE void operator()(int64_t item) const {
-    counts[item] = item == size ? before[tiles] : counts[item] + before[item / kScanTile];
-  }
-
-  int64_t* counts;
-  int64_t size;
-  const int64_t* before;
-  int64_t tiles;
-};
-
 /// Replaces each count by the sum of those before it, and writes their total after the last.
-inline void scan(const Job& job, int64_t* counts, int64_t size) {
+inline void scan(const Call& call, int64_t* counts, int64_t size) {
   const int64_t tiles = std::max<int64_t>(ceil_div(size, kScanTile), 1);
-  int64_t* totals = tiles == 1 ? counts + size : scratch<int64_t>(job.call, tiles + 1);
-  job.queue.launch(scan_tiles, {tiles, kScanThreads, kScanBytes}, counts, size, totals, tiles);
+  int64_t* totals = tiles == 1 ? counts + size : call.room<int64_t>(tiles + 1);
+  call.launch(scan_tiles, {tiles, kScanThreads, kScanBytes}, counts, size, totals, tiles);
   if (tiles == 1) return;
-  scan(job, totals, tiles);
-  job.for_each(size + 1, AddEarlierTiles{counts, size, totals, tiles});
+  scan(call, totals, tiles);
+  call.for_each(size + 1, [=] __device__(int64_t item) {
+    counts[item] = item == size ? totals[tiles] : counts[item] + totals[item / kScanTile];
+  });
 }
 
 /// The same, and waits for the total.
-inline int64_t scan_for_total(const Job& job, int64_t* counts, int64_t size) {
-  scan(job, counts, size);
-  return job.queue.download(counts + size);
+inline int64_t scan_for_total(const Call& call, int64_t* counts, int64_t size) {
+  scan(call, counts, size);
+  return call.download(counts + size);
 }
 
 }  // namespace oarlock::gpu::elementwise

@@ -95,37 +95,37 @@ struct SumSegments {
 };
 
 template <class T, class Sum>
-Rows<Sum> sum_level(const Job& job, const Rows<T>& rows, Sum* out) {
+Rows<Sum> sum_level(const Call& call, const Rows<T>& rows, Sum* out) {
   const int64_t count = rows.count / kFanIn;
-  job.for_each(count * rows.width, SumSegments<T, Sum>{rows, equal_segments(count, kFanIn), out});
+  call.for_each(count * rows.width, SumSegments<T, Sum>{rows, equal_segments(count, kFanIn), out});
   return {out, count, rows.width};
 }
 
 template <class T, class Sum>
-void sum_rows(const Job& job, const Rows<T>& rows, const Segments& segments, Sum* out) {
+void sum_rows(const Call& call, const Rows<T>& rows, const Segments& segments, Sum* out) {
   SumSegments<T, Sum> work{rows, segments, out};
   for (int64_t longest = segments.longest; longest / 2 > kFanIn; longest /= kFanIn) {
     ++work.levels;
   }
   if (work.levels > 0) {
-    Sum* next = scratch<Sum>(job.call, rows.count / (kFanIn - 1) * rows.width);
+    Sum* next = call.room<Sum>(rows.count / (kFanIn - 1) * rows.width);
     work.tree = next;
-    Rows<Sum> level = sum_level(job, rows, next);
+    Rows<Sum> level = sum_level(call, rows, next);
     for (int height = 1; height < work.levels; ++height) {
       next += level.count * level.width;
-      level = sum_level(job, level, next);
+      level = sum_level(call, level, next);
     }
   }
-  job.for_each(segments.count * rows.width, work);
+  call.for_each(segments.count * rows.width, work);
 }
 
 /// Sums `count` rows of `width` terms, taken in `order`, in the type of `out`: theirs, or double.
-inline void sum_segments(const Job& job, const Source& terms, int64_t count, int64_t width,
+inline void sum_segments(const Call& call, const Source& terms, int64_t count, int64_t width,
                          Indices order, const Segments& segments, const Source& out) {
   const int parts = terms.dtype.kind == DType::Kind::kComplex ? 2 : 1;
   const auto sum_as = [&]<class T, class Sum>(T, Sum) {
     const Rows<T> rows{static_cast<const T*>(terms.data), count, width * parts, order};
-    sum_rows(job, rows, segments, static_cast<Sum*>(out.data));
+    sum_rows(call, rows, segments, static_cast<Sum*>(out.data));
   };
   const bool is_narrow = terms.dtype.bits / parts == 32;
   if (terms.dtype.is_integer()) {
@@ -135,14 +135,15 @@ inline void sum_segments(const Job& job, const Source& terms, int64_t count, int
   out.dtype == terms.dtype ? sum_as(float{}, float{}) : sum_as(float{}, double{});
 }
 
-inline Values new_sums(const Job& job, const Shape& shape) {
-  return new_values(job, job.dtype.kind == DType::Kind::kComplex ? kComplex128 : kFloat64, shape);
+inline Values new_sums(const Call& call, const Shape& shape) {
+  return new_values(call, call.dtype().kind == DType::Kind::kComplex ? kComplex128 : kFloat64,
+                    shape);
 }
 
 /// Sums in double, over the axes on which `shape`, of the same rank, has 1.
-inline Values sum_dense(const Job& job, const Values& terms, const Shape& shape) {
+inline Values sum_dense(const Call& call, const Values& terms, const Shape& shape) {
   if (terms.shape == shape) return terms;
-  Values sums = packed(job, terms, job.dtype);
+  Values sums = packed(call, terms, call.dtype());
   Shape now = terms.shape;
   for (size_t axis = 0; axis < now.size(); ++axis) {
     int64_t length = 1;
@@ -152,10 +153,10 @@ inline Values sum_dense(const Job& job, const Values& terms, const Shape& shape)
     }
     if (length == 1) continue;
     const Source earlier = sums.source;
-    sums = new_sums(job, now);
+    sums = new_sums(call, now);
     const int64_t width = element_count(now, axis);
     const int64_t count = width == 0 ? 0 : element_count(now) / width;
-    sum_segments(job, earlier, count * length, width, {}, equal_segments(count, length),
+    sum_segments(call, earlier, count * length, width, {}, equal_segments(count, length),
                  sums.source);
   }
   return sums;

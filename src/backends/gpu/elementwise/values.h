@@ -19,10 +19,11 @@ struct alignas(16) DirectoryWord {
 
 /// Where an element is, or how far it is to the next one.
 struct Place {
-  OARLOCK_ANYWHERE void advance(int64_t steps, const Place& step) {
-    offset += steps * step.offset;
-    key += steps * step.key;
+  OARLOCK_ANYWHERE Place operator+(Place step) const {
+    return {offset + step.offset, key + step.key};
   }
+  OARLOCK_ANYWHERE Place operator*(int64_t steps) const { return {offset * steps, key * steps}; }
+  bool operator==(const Place&) const = default;
 
   int64_t offset = 0;
   int64_t key = 0;
@@ -97,8 +98,8 @@ inline Values row_major(void* data, DType dtype, const Shape& shape) {
   return values;
 }
 
-inline Values new_values(const Job& job, DType dtype, const Shape& shape) {
-  return row_major(job.room(dtype, element_count(shape)), dtype, shape);
+inline Values new_values(const Call& call, DType dtype, const Shape& shape) {
+  return row_major(call.room(dtype, element_count(shape)), dtype, shape);
 }
 
 inline Values values_of(const OarlockTensor& tensor) {

@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "backends/gpu/numbers.h"
+#include "backends/gpu/complex.h"
+#include "backends/gpu/packs.h"
 
 namespace oarlock::gpu::inversion {
 
@@ -12,44 +13,7 @@ using gpu::multiply_add;
 
 /// A complex number that one instruction loads. A caller's may be aligned only as their parts are.
 template <class Real>
-struct alignas(2 * sizeof(Real)) Pair {
-  Real re;
-  Real im;
-};
-
-template <class T>
-inline constexpr bool kIsComplex = !std::is_floating_point_v<T>;
-
-template <class T>
-using RealOf = std::conditional_t<sizeof(T) == (kIsComplex<T> ? 8 : 4), float, double>;
-
-/// A real T has no use for `im`.
-template <class T>
-OARLOCK_ANYWHERE T from_parts(RealOf<T> re, [[maybe_unused]] RealOf<T> im) {
-  if constexpr (kIsComplex<T>) {
-    return {re, im};
-  } else {
-    return re;
-  }
-}
-
-template <class T>
-OARLOCK_DEVICE RealOf<T> real_part(T value) {
-  if constexpr (kIsComplex<T>) {
-    return value.re;
-  } else {
-    return value;
-  }
-}
-
-template <class T>
-OARLOCK_DEVICE RealOf<T> imaginary_part([[maybe_unused]] T value) {
-  if constexpr (kIsComplex<T>) {
-    return value.im;
-  } else {
-    return 0;
-  }
-}
+using Pair = Complex<Real, 2 * sizeof(Real)>;
 
 /// Clang takes a struct that is only ever copied whole out of registers.
 template <class T>
@@ -71,48 +35,26 @@ OARLOCK_DEVICE T with_signs(T value, T signs) {
                        imaginary_part(value) * imaginary_part(signs));
 }
 
-template <class T>
-OARLOCK_DEVICE T conjugate(T value) {
-  return from_parts<T>(real_part(value), -imaginary_part(value));
-}
-
-template <class Real>
-OARLOCK_DEVICE Pair<Real> operator-(Pair<Real> a) {
-  return {-a.re, -a.im};
-}
-
-template <class Real>
-OARLOCK_DEVICE Pair<Real> operator+(Pair<Real> a, Pair<Real> b) {
-  return {a.re + b.re, a.im + b.im};
-}
-
 template <class Real>
 OARLOCK_DEVICE Pair<Real> multiply_add(Pair<Real> a, Pair<Real> b, Pair<Real> sum) {
   return {multiply_add(-a.im, b.im, multiply_add(a.re, b.re, sum.re)),
           multiply_add(a.im, b.re, multiply_add(a.re, b.im, sum.im))};
 }
 
-OARLOCK_DEVICE float absolute(float value) {
-  return fabsf(value);
-}
-OARLOCK_DEVICE double absolute(double value) {
-  return fabs(value);
-}
-
 /// What pivots are compared by, as in LAPACK.
 template <class T>
 OARLOCK_DEVICE RealOf<T> size_of(T value) {
   if constexpr (kIsComplex<T>) {
-    return absolute(value.re) + absolute(value.im);
+    return std::fabs(value.re) + std::fabs(value.im);
   } else {
-    return absolute(value);
+    return std::fabs(value);
   }
 }
 
 /// The modulus, or NaN if a part is not finite. So a norm tells such entries from its own overflow.
 template <class Real>
 OARLOCK_DEVICE Real magnitude(Real value) {
-  return multiply_add(value, Real{0}, absolute(value));
+  return multiply_add(value, Real{0}, std::fabs(value));
 }
 
 template <class Real>
@@ -126,12 +68,7 @@ OARLOCK_DEVICE Real magnitude(Pair<Real> value) {
   const Real unscale = size > kLarge ? kUp : size < 1 / kLarge ? 1 / kUp : 1;
   const Real re = value.re * scale;
   const Real im = value.im * scale;
-  const Real square = magnitude(multiply_add(re, re, im * im));
-  if constexpr (kIsFloat) {
-    return sqrtf(square) * unscale;
-  } else {
-    return sqrt(square) * unscale;
-  }
+  return std::sqrt(magnitude(multiply_add(re, re, im * im))) * unscale;
 }
 
 }  // namespace oarlock::gpu::inversion

@@ -107,7 +107,7 @@ __global__ __launch_bounds__(kPatchThreads<T>,
   for (const int64_t item : items_of_block(blocks)) {
     const int64_t first = item * per_block;
     const int64_t start = first * stack.n * stack.n;
-    const auto matrices = static_cast<int>(smaller<int64_t>(per_block, problem.count - first));
+    const int matrices = at_most(per_block, problem.count - first);
     T y_share[kShare] = {};
     T grad_share[kShare] = {};
     stack.fetch<kPatchThreads<T>>(problem.y + start, matrices, y_share);
@@ -135,32 +135,32 @@ __global__ __launch_bounds__(kPatchThreads<T>,
 
 /// Returns false if a block cannot hold a matrix.
 template <class T>
-bool try_in_shared(const Queue& queue, const BackwardProblem<T>& problem) {
+bool try_in_shared(const Call& call, const BackwardProblem<T>& problem) {
   const int side = ceil_div(problem.n, kPatchSide);
   if (int64_t{side} * side > kPatchThreads<T>) return false;
   const Stack stack(problem.n);
   const int bytes = 2 * stack.matrix_stride * int{sizeof(T)};
-  const int room = queue.chip().shared_bytes;
+  const int room = call.chip().shared_bytes;
   if (bytes > room) return false;
   // Two blocks should fit a processor, so that one's loads overlap another's sums.
   const int per_block = std::max(1, std::min(kPatchThreads<T> / (side * side), room / 2 / bytes));
   const int64_t blocks = ceil_div(problem.count, per_block);
-  queue.launch(differentiate_in_shared<T>, {blocks, kPatchThreads<T>, per_block * bytes}, problem,
-               stack, per_block, blocks);
+  call.launch(differentiate_in_shared<T>, {blocks, kPatchThreads<T>, per_block * bytes}, problem,
+              stack, per_block, blocks);
   return true;
 }
 
 template <class T>
-void differentiate(const Call& call, const Queue& queue, const BackwardProblem<T>& problem) {
-  if (try_in_shared(queue, problem)) return;
+void differentiate(const Call& call, const BackwardProblem<T>& problem) {
+  if (try_in_shared(call, problem)) return;
   const int n = problem.n;
   const int64_t entries = int64_t{n} * n;
   const auto multiply_into = [&](T* result, const Factor<T>& left, const Factor<T>& right) {
-    multiply(queue, Product<T>{left, right, result, entries, n, problem.count, n, n, n});
+    multiply(call, Product<T>{left, right, result, entries, n, problem.count, n, n, n});
   };
   const T conjugated = from_parts<T>(1, -1);
   const T negated = from_parts<T>(-1, -1);
-  T* const first = scratch<T>(call, problem.count * entries);
+  T* const first = call.room<T>(problem.count * entries);
   multiply_into(first, {problem.grad, entries, n, 1, negated},
                 {problem.y, entries, n, 1, conjugated});
   multiply_into(problem.da, {problem.y, entries, 1, n, conjugated}, {first, entries, 1, n});

@@ -15,24 +15,13 @@ OARLOCK_ANYWHERE int staging_packs(int order) {
   return (order + 1) * Strip<T>::kPacks + order / Pack<int>::kCount;
 }
 
-/// The block copies from(place) to to(place), with a few loads of each thread under way together.
+/// The block copies from(place) to to(place).
 template <class From, class To>
 OARLOCK_DEVICE void copy_packs(int count, From from, To to) {
-  constexpr int kTogether = 4;
-  OARLOCK_ROLLED
-  for (int first = thread_index(); first < count; first += kTogether * thread_count()) {
-    uint4 packs[kTogether] = {};
-    OARLOCK_UNROLL
-    for (int own = 0; own < kTogether; ++own) {
-      const int place = first + own * thread_count();
-      if (place < count) packs[own] = *reinterpret_cast<const uint4*>(from(place));
-    }
-    OARLOCK_UNROLL
-    for (int own = 0; own < kTogether; ++own) {
-      const int place = first + own * thread_count();
-      if (place < count) *reinterpret_cast<uint4*>(to(place)) = packs[own];
-    }
-  }
+  load_together<4>(
+      count, thread_count(),
+      [&](int place) { return *reinterpret_cast<const uint4*>(from(place)); },
+      [&](int place, uint4 pack) { *reinterpret_cast<uint4*>(to(place)) = pack; });
 }
 
 /// The strip is staged in shared memory, or in `overflow` if there is one.
@@ -93,65 +82,62 @@ __global__ void take_panel_factors(Workspace<T> all, int64_t count, Columns pane
 }
 
 template <class T>
-__global__ void record_findings(Problem<T> problem, const Findings<RealOf<T>>* all) {
-  for (const int64_t index : items_of_thread(problem.count)) {
-    const Findings<RealOf<T>> findings = all[index];
-    problem.record(index, findings.largest_pivot, findings.a_norm.value(), findings.y_norm.value());
-  }
-}
-
-template <class T>
 class BlockedInverse {
  public:
-  BlockedInverse(const Call& call, const Queue& queue, const Problem<T>& problem)
-      : queue_(queue), problem_(problem), order_(padded_order(problem.n)) {
+  BlockedInverse(const Call& call, const Problem<T>& problem)
+      : call_(call), problem_(problem), order_(padded_order(problem.n)) {
     const int64_t rows = problem.count * order_;
     work_ = {order_,
-             scratch<T>(call, rows * order_),
-             scratch<T>(call, rows * kPanelWidth<T>),
-             scratch<int>(call, rows),
-             scratch<int>(call, rows),
-             scratch<Findings<RealOf<T>>>(call, problem.count)};
+             call.room<T>(rows * order_),
+             call.room<T>(rows * kPanelWidth<T>),
+             call.room<int>(rows),
+             call.room<int>(rows),
+             call.room<Findings<RealOf<T>>>(problem.count)};
     const int threads = static_cast<int>(std::bit_ceil<unsigned>(order_));
     strip_grid_ = {problem.count, std::clamp(threads, kMaxWarp, kMostStripThreads),
                    sizeof(Auction<T>)};
     const int staging_bytes = staging_packs<T>(order_) * int{sizeof(Pack<T>)};
-    if (strip_grid_.shared_bytes + staging_bytes <= queue.chip().shared_bytes) {
+    if (strip_grid_.shared_bytes + staging_bytes <= call.chip().shared_bytes) {
       strip_grid_.shared_bytes += staging_bytes;
     } else {
-      overflow_ = scratch<Pack<T>>(call, problem.count * staging_packs<T>(order_));
+      overflow_ = call.room<Pack<T>>(problem.count * staging_packs<T>(order_));
     }
   }
 
   void run() const {
     const Grid bands{problem_.count * ceil_div(order_, kBandWidth), kBandThreads,
                      kBandThreads * sizeof(RealOf<T>)};
-    queue_.fill(work_.findings, 0, problem_.count * int64_t{sizeof(*work_.findings)});
-    queue_.launch(copy_bands<T, true>, bands, problem_, work_);
+    call_.fill(work_.findings, 0, problem_.count * int64_t{sizeof(*work_.findings)});
+    call_.launch(copy_bands<T, true>, bands, problem_, work_);
     for (int first = 0; first < order_; first += kPanelWidth<T>) {
       const Columns panel{first, std::min(kPanelWidth<T>, order_ - first)};
       eliminate(panel);
       apply_to_the_rest(panel);
     }
-    queue_.launch(copy_bands<T, false>, bands, problem_, work_);
-    queue_.launch(record_findings<T>, threads_for(problem_.count), problem_, work_.findings);
+    call_.launch(copy_bands<T, false>, bands, problem_, work_);
+    const Problem<T>& problem = problem_;
+    const Findings<RealOf<T>>* all = work_.findings;
+    call_.for_each(problem.count, [=] __device__(int64_t index) {
+      const auto [a_norm, y_norm, largest_pivot] = all[index];
+      problem.record(index, largest_pivot, a_norm.value(), y_norm.value());
+    });
   }
 
  private:
   void eliminate(Columns panel) const {
     for (int first = panel.first; first < panel.end(); first += kStripWidth) {
-      queue_.launch(eliminate_strips<T>, strip_grid_, work_, problem_.count, problem_.n, panel,
-                    first, overflow_);
-      multiply(queue_, update({first, kStripWidth}, panel));
+      call_.launch(eliminate_strips<T>, strip_grid_, work_, problem_.count, problem_.n, panel,
+                   first, overflow_);
+      multiply(call_, update({first, kStripWidth}, panel));
     }
   }
 
   void apply_to_the_rest(Columns panel) const {
-    queue_.launch(take_panel_factors<T>, {problem_.count * panel.count, kBandThreads}, work_,
-                  problem_.count, panel);
+    call_.launch(take_panel_factors<T>, {problem_.count * panel.count, kBandThreads}, work_,
+                 problem_.count, panel);
     Product<T> product = update(panel, {0, order_});
     product.skipped_column = panel.first;
-    multiply(queue_, product);
+    multiply(call_, product);
   }
 
   /// Takes the steps of `done` on `targets`, once the factors are taken.
@@ -169,7 +155,7 @@ class BlockedInverse {
             .adds_to_result = true};
   }
 
-  const Queue& queue_;
+  const Call& call_;
   Problem<T> problem_;
   int order_;
   Workspace<T> work_{};

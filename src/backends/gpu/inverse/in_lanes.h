@@ -4,9 +4,9 @@
 // shared memory turns columns into rows and back, and undoes the pivoting on the way.
 #pragma once
 
+#include "backends/gpu/call.h"
 #include "backends/gpu/inverse/problem.h"
 #include "backends/gpu/inverse/step.h"
-#include "backends/gpu/queue.h"
 
 namespace oarlock::gpu::inversion {
 
@@ -112,11 +112,11 @@ __global__ __launch_bounds__(kMaxWarp) void invert_in_lanes(Problem<T> problem) 
 }
 
 template <int kWidth, class T>
-void launch_in_lanes(const Queue& queue, const Problem<T>& problem) {
+void launch_in_lanes(const Call& call, const Problem<T>& problem) {
   using Group = LaneGroup<T, kWidth>;
   constexpr int kBytes = Group::kPerBlock * Group::kTileEntries * int{sizeof(T)};
-  queue.launch(invert_in_lanes<T, kWidth>,
-               {ceil_div(problem.count, Group::kPerBlock), kMaxWarp, kBytes}, problem);
+  call.launch(invert_in_lanes<T, kWidth>,
+              {ceil_div(problem.count, Group::kPerBlock), kMaxWarp, kBytes}, problem);
 }
 
 }  // namespace oarlock::gpu::inversion

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/gpu/call.h"
 #include "backends/gpu/inverse/padding.h"
-#include "backends/gpu/queue.h"
 
 namespace oarlock::gpu::inversion {
 
@@ -79,7 +79,7 @@ OARLOCK_DEVICE void apply_strip(const SharedMatrix<T>& matrix, const Strip<T>& s
       T sum{};
       OARLOCK_UNROLL
       for (int step = 0; step < kStripWidth; ++step) {
-        sum = multiply_add(multipliers.entries[step], factors[step].items[item], sum);
+        sum = multiply_add(multipliers.items[step], factors[step].items[item], sum);
       }
       // Added last, a large entry is rounded once.
       entries.items[item] = sum + choose(is_pivot_row, T{}, entries.items[item]);
@@ -125,13 +125,13 @@ bool fits_in_shared(const Chip& chip, int n) {
 }
 
 template <class T>
-void launch_in_shared(const Queue& queue, const Problem<T>& problem) {
+void launch_in_shared(const Call& call, const Problem<T>& problem) {
   const int bytes = SharedMatrix<T>::bytes_for(padded_order(problem.n));
   // Threads without a row slow the strips down, and pay only where few blocks fit a processor.
-  const int threads = 3 * bytes > queue.chip().shared_bytes
+  const int threads = 3 * bytes > call.chip().shared_bytes
                           ? kMostSharedThreads
                           : static_cast<int>(std::bit_ceil<unsigned>(problem.n));
-  queue.launch(invert_in_shared<T>, {problem.count, std::max(threads, kMaxWarp), bytes}, problem);
+  call.launch(invert_in_shared<T>, {problem.count, std::max(threads, kMaxWarp), bytes}, problem);
 }
 
 }  // namespace oarlock::gpu::inversion

@@ -1,10 +1,10 @@
 // The tiniest matrices: each in the registers of one thread.
 #pragma once
 
+#include "backends/gpu/call.h"
 #include "backends/gpu/inverse/problem.h"
 #include "backends/gpu/inverse/stack.h"
 #include "backends/gpu/inverse/step.h"
-#include "backends/gpu/queue.h"
 
 namespace oarlock::gpu::inversion {
 
@@ -98,7 +98,7 @@ __global__ __launch_bounds__(kTinyThreads) void invert_in_threads(Problem<T> pro
   T* const own = stack + thread_index() * kStack.matrix_stride;
   for (const int64_t item : items_of_block(ceil_div(problem.count, kTinyThreads))) {
     const int64_t first = item * kTinyThreads;
-    const auto matrices = static_cast<int>(smaller<int64_t>(kTinyThreads, problem.count - first));
+    const int matrices = at_most(kTinyThreads, problem.count - first);
     T share[kEntries] = {};
     kStack.fetch<kTinyThreads>(problem.a + first * kEntries, matrices, share);
     kStack.deliver<kTinyThreads>(share, matrices, stack);
@@ -118,10 +118,10 @@ __global__ __launch_bounds__(kTinyThreads) void invert_in_threads(Problem<T> pro
 }
 
 template <int kOrder, class T>
-void launch_in_threads(const Queue& queue, const Problem<T>& problem) {
+void launch_in_threads(const Call& call, const Problem<T>& problem) {
   const int bytes = kTinyThreads * Stack(kOrder).matrix_stride * int{sizeof(T)};
-  queue.launch(invert_in_threads<T, kOrder>,
-               {ceil_div(problem.count, kTinyThreads), kTinyThreads, bytes}, problem);
+  call.launch(invert_in_threads<T, kOrder>,
+              {ceil_div(problem.count, kTinyThreads), kTinyThreads, bytes}, problem);
 }
 
 }  // namespace oarlock::gpu::inversion

@@ -1,6 +1,7 @@
 // The inverse's three operators: their arguments, their errors, and the choice of a kernel.
 #include <string>
 
+#include "backends/gpu/any_type.h"
 #include "backends/gpu/inverse/backward.h"
 #include "backends/gpu/inverse/blocked.h"
 #include "backends/gpu/inverse/in_lanes.h"
@@ -13,31 +14,14 @@ namespace oarlock::gpu {
 namespace inversion {
 namespace {
 
-template <class Signed>
-OARLOCK_DEVICE double read_integer(const void* from, int64_t place, bool is_signed) {
-  const Signed value = static_cast<const Signed*>(from)[place];
-  return is_signed ? static_cast<double>(value)
-                   : static_cast<double>(static_cast<std::make_unsigned_t<Signed>>(value));
-}
-
-__global__ void widen_integers(const void* from, DType type, double* to, int64_t count) {
-  const bool is_signed = type.kind == DType::Kind::kInt;
-  for (const int64_t place : items_of_thread(count)) {
-    const double value = type.bits == 8    ? read_integer<int8_t>(from, place, is_signed)
-                         : type.bits == 16 ? read_integer<int16_t>(from, place, is_signed)
-                         : type.bits == 32 ? read_integer<int32_t>(from, place, is_signed)
-                                           : read_integer<int64_t>(from, place, is_signed);
-    // Any byte but 0 is true.
-    to[place] = type.kind == DType::Kind::kBool ? smaller(value, 1.0) : value;
-  }
-}
-
-template <class T>
-__global__ void record_as_empty(int32_t* info, T* rcond, int64_t count) {
-  for (const int64_t index : items_of_thread(count)) {
-    info[index] = 0;
-    rcond[index] = 1;
-  }
+const double* as_doubles(const Call& call, const AnyView& integers) {
+  auto* const to = call.room<double>(integers.size());
+  const void* const from = integers.handle();
+  const DType dtype = integers.dtype();
+  call.for_each(integers.size(), [=] __device__(int64_t place) {
+    to[place] = load_integer_as<double>(from, dtype, place);
+  });
+  return to;
 }
 
 /// A call's matrices as arrays of T. Those that are not aligned as a Pair is go through scratch.
@@ -45,8 +29,8 @@ template <class T>
 class Operands {
  public:
   /// The output must have entries.
-  Operands(const Call& call, const Queue& queue, const char* output)
-      : call_(call), queue_(queue), output_(call.output(output)), result_(aligned_for(output_)) {}
+  Operands(const Call& call, const char* output)
+      : call_(call), output_(call.output(output)), result_(aligned_for(output_)) {}
 
   [[nodiscard]] int order() const { return static_cast<int>(output_.shape(-1)); }
   [[nodiscard]] int64_t count() const { return output_.size() / order() / order(); }
@@ -55,12 +39,7 @@ class Operands {
   [[nodiscard]] const T* input(const char* name) const {
     const AnyView view = call_.input(name);
     if constexpr (std::is_same_v<T, double>) {
-      if (view.dtype() != kFloat64) {
-        auto* const widened = scratch<double>(call_, view.size());
-        queue_.launch(widen_integers, threads_for(view.size()), view.handle(), view.dtype(),
-                      widened, view.size());
-        return widened;
-      }
+      if (view.dtype() != kFloat64) return as_doubles(call_, view);
     }
     T* const aligned = aligned_for(view);
     copy_if_apart(aligned, view.handle());
@@ -72,48 +51,46 @@ class Operands {
  private:
   [[nodiscard]] T* aligned_for(const AnyView& view) const {
     return is_aligned(view.handle(), alignof(T)) ? static_cast<T*>(view.handle())
-                                                 : scratch<T>(call_, view.size());
+                                                 : call_.room<T>(view.size());
   }
 
   void copy_if_apart(void* to, const void* from) const {
-    if (to != from) queue_.copy(to, from, output_.size() * int64_t{sizeof(T)});
+    if (to != from) call_.copy(to, from, output_.size() * int64_t{sizeof(T)});
   }
 
   const Call& call_;
-  const Queue& queue_;
   AnyView output_;
   T* result_;
 };
 
 /// The choice ignores the batch, so a matrix has the same bits in any.
 template <class T>
-void launch_for_order(const Call& call, const Queue& queue, const Problem<T>& problem) {
+void launch_for_order(const Call& call, const Problem<T>& problem) {
   const int n = problem.n;
-  if (n == 1) return launch_in_threads<1>(queue, problem);
-  if (n == 2) return launch_in_threads<2>(queue, problem);
-  if (n == 3) return launch_in_threads<3>(queue, problem);
-  if (n == 4) return launch_in_threads<4>(queue, problem);
-  if (n <= 8) return launch_in_lanes<8>(queue, problem);
-  if (n <= 16) return launch_in_lanes<16>(queue, problem);
-  if (n <= 32) return launch_in_lanes<32>(queue, problem);
-  if (fits_in_shared<T>(queue.chip(), n)) return launch_in_shared(queue, problem);
-  BlockedInverse<T>(call, queue, problem).run();
+  if (n == 1) return launch_in_threads<1>(call, problem);
+  if (n == 2) return launch_in_threads<2>(call, problem);
+  if (n == 3) return launch_in_threads<3>(call, problem);
+  if (n == 4) return launch_in_threads<4>(call, problem);
+  if (n <= 8) return launch_in_lanes<8>(call, problem);
+  if (n <= 16) return launch_in_lanes<16>(call, problem);
+  if (n <= 32) return launch_in_lanes<32>(call, problem);
+  if (fits_in_shared<T>(call.chip(), n)) return launch_in_shared(call, problem);
+  BlockedInverse<T>(call, problem).run();
 }
 
 template <class T>
-void invert(const Call& call, const Queue& queue, int32_t* info, RealOf<T>* rcond,
-            AtomicWord* first_singular) {
-  const Operands<T> operands(call, queue, "y");
+void invert(const Call& call, int32_t* info, RealOf<T>* rcond, AtomicWord* first_singular) {
+  const Operands<T> operands(call, "y");
   const Problem<T> problem{operands.input("a"),
                            operands.result(),
                            operands.count(),
                            operands.order(),
-                           scratch<uint8_t>(call, operands.count()),
+                           call.room<uint8_t>(operands.count()),
                            info,
                            rcond,
                            first_singular};
-  launch_for_order(call, queue, problem);
-  look_again_at_doubts(call, queue, Review(problem));
+  launch_for_order(call, problem);
+  look_again_at_doubts(call, Review(problem));
   operands.deliver_result();
 }
 
@@ -134,50 +111,47 @@ void invert(const Call& call, const Queue& queue, int32_t* info, RealOf<T>* rcon
 template <class T>
 void inverse(const Call& call) {
   if (call.output("y").size() == 0) return;
-  const Queue queue(call);
-  auto* const first_singular = scratch<AtomicWord>(call, 1);
-  queue.fill(first_singular, 0xff, sizeof(AtomicWord));
-  invert<T>(call, queue, nullptr, nullptr, first_singular);
-  const AtomicWord report = queue.download(first_singular);
+  auto* const first_singular = call.room<AtomicWord>(1);
+  call.fill(first_singular, 0xff, sizeof(AtomicWord));
+  invert<T>(call, nullptr, nullptr, first_singular);
+  const AtomicWord report = call.download(first_singular);
   if (report != kNoneSingular) throw_singular(call.input("a"), report);
 }
 
 template <class T>
 void inverse_ex(const Call& call) {
-  const Queue queue(call);
-  const auto info = call.output<int32_t>("info");
+  int32_t* const info = call.output<int32_t>("info").data();
   RealOf<T>* const rcond = call.output<RealOf<T>>("rcond").data();
-  if (call.output("y").size() > 0) return invert<T>(call, queue, info.data(), rcond, nullptr);
-  queue.launch(record_as_empty<RealOf<T>>, threads_for(info.size()), info.data(), rcond,
-               info.size());
+  if (call.output("y").size() > 0) return invert<T>(call, info, rcond, nullptr);
+  call.for_each(call.output("info").size(), [=] __device__(int64_t index) {
+    info[index] = 0;
+    rcond[index] = 1;
+  });
 }
 
 template <class T>
 void inverse_backward(const Call& call) {
   if (call.output("da").size() == 0) return;
-  const Queue queue(call);
-  const Operands<T> operands(call, queue, "da");
-  differentiate(call, queue,
-                BackwardProblem<T>{operands.input("y"), operands.input("grad"), operands.result(),
-                                   operands.count(), operands.order()});
+  const Operands<T> operands(call, "da");
+  differentiate(call, BackwardProblem<T>{operands.input("y"), operands.input("grad"),
+                                         operands.result(), operands.count(), operands.order()});
   operands.deliver_result();
 }
 
-template <class T>
-void add_kernels(extension::Library& library, DType dtype) {
-  library.find("inverse").kernel(kDeviceType, dtype, inverse<T>);
-  library.find("inverse_ex").kernel(kDeviceType, dtype, inverse_ex<T>);
-  library.find("inverse_backward").kernel(kDeviceType, dtype, inverse_backward<T>);
+template <class Body>
+void add_kernels(extension::Definition definition, Body body) {
+  definition.kernel<float, double, Pair<float>, Pair<double>>(kDeviceType, body);
 }
 
 }  // namespace
 }  // namespace inversion
 
 void add_inverse_kernels(extension::Library& library) {
-  inversion::add_kernels<float>(library, kFloat32);
-  inversion::add_kernels<double>(library, kFloat64);
-  inversion::add_kernels<inversion::Pair<float>>(library, kComplex64);
-  inversion::add_kernels<inversion::Pair<double>>(library, kComplex128);
+  using namespace inversion;
+  add_kernels(library.find("inverse"), []<class T>(const Call& call) { inverse<T>(call); });
+  add_kernels(library.find("inverse_ex"), []<class T>(const Call& call) { inverse_ex<T>(call); });
+  add_kernels(library.find("inverse_backward"),
+              []<class T>(const Call& call) { inverse_backward<T>(call); });
 }
 
 }  // namespace oarlock::gpu

@@ -9,9 +9,6 @@
 
 namespace oarlock::gpu::inversion {
 
-/// The 64 bits that both vendors' atomics take.
-using AtomicWord = unsigned long long;
-
 /// A singular matrix is reported as its index above this many bits of its step.
 inline constexpr int kStepBits = 21;
 inline constexpr AtomicWord kNoneSingular = ~AtomicWord{0};

@@ -1,8 +1,8 @@
 // A batch of large matrix products, in tiles that spread over the whole GPU.
 #pragma once
 
+#include "backends/gpu/call.h"
 #include "backends/gpu/inverse/arithmetic.h"
-#include "backends/gpu/queue.h"
 #include "backends/gpu/threads.h"
 
 namespace oarlock::gpu::inversion {
@@ -197,12 +197,12 @@ __global__ __launch_bounds__(Tiling<T>::kThreads,
 }
 
 template <class T>
-void multiply(const Queue& queue, const Product<T>& product) {
+void multiply(const Call& call, const Product<T>& product) {
   const int down = ceil_div(product.rows, Tiling<T>::kRows);
   const int across = ceil_div(product.columns, Tiling<T>::kColumns);
-  queue.launch(multiply_tiles<T>,
-               {product.count * down * across, Tiling<T>::kThreads, 2 * sizeof(Slices<T>)}, product,
-               down, across);
+  call.launch(multiply_tiles<T>,
+              {product.count * down * across, Tiling<T>::kThreads, 2 * sizeof(Slices<T>)}, product,
+              down, across);
 }
 
 }  // namespace oarlock::gpu::inversion

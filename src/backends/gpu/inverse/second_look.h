@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "backends/gpu/call.h"
 #include "backends/gpu/inverse/problem.h"
-#include "backends/gpu/queue.h"
 
 namespace oarlock::gpu::inversion {
 
@@ -99,45 +99,43 @@ static __global__ __launch_bounds__(kMostTeamThreads) void look_again(Review rev
   }
 }
 
-static __global__ void record_verdict(Review review, int64_t index, second_look::Verdict verdict) {
-  if (thread_index() == 0) review.record(index, verdict);
-}
-
-inline void look_again_on_device(const Call& call, const Queue& queue, const Review& review) {
+inline void look_again_on_device(const Call& call, const Review& review) {
   constexpr int64_t kLeastBudget = 32 << 20;
   const int n = review.a.n;
   const bool is_alone = n <= kMostForOneThread;
   const int64_t wides = second_look::count_wides(n, review.a.parts);
   const int64_t budget = std::max(kLeastBudget, review.count * review.matrix_bytes / 8);
-  const int64_t busy = int64_t{queue.chip().processors} * (is_alone ? kMostTeamThreads : 8);
+  const int64_t busy = int64_t{call.chip().processors} * (is_alone ? kMostTeamThreads : 8);
   const int64_t teams = std::clamp<int64_t>(budget / (wides * int64_t{sizeof(second_look::Wide)}),
                                             1, std::min(review.count, busy));
   const int threads =
       std::clamp(static_cast<int>(std::bit_ceil<unsigned>(n)), kMaxWarp, kMostTeamThreads);
-  queue.launch(look_again, {is_alone ? ceil_div(teams, threads) : teams, threads}, review,
-               {teams, wides, scratch<second_look::Line>(call, teams * n),
-                scratch<second_look::Wide>(call, teams * wides)});
+  call.launch(look_again, {is_alone ? ceil_div(teams, threads) : teams, threads}, review,
+              {teams, wides, call.room<second_look::Line>(teams * n),
+               call.room<second_look::Wide>(teams * wides)});
 }
 
-inline void look_again_on_host(const Call& call, const Queue& queue, const Review& review) {
+inline void look_again_on_host(const Call& call, const Review& review) {
   std::vector<uint8_t> doubts(review.count);
-  queue.download(doubts.data(), review.doubts, review.count);
+  call.download(doubts.data(), review.doubts, review.count);
   for (int64_t index = 0; index < review.count; ++index) {
     if (doubts[index] == 0) continue;
     std::vector<uint8_t> a(review.matrix_bytes);
     std::vector<uint8_t> y(review.matrix_bytes);
-    queue.download(a.data(), review.matrix(review.a.data, index).data, review.matrix_bytes);
-    const auto [info, rcond] = call.invert_on_host(call.dtype(), review.a.n, a.data(), y.data());
-    queue.upload(review.matrix(review.y, index).data, y.data(), review.matrix_bytes);
-    queue.launch(record_verdict, {1, kMaxWarp}, review, index, {info, rcond});
+    call.download(a.data(), review.matrix(review.a.data, index).data, review.matrix_bytes);
+    const auto verdict = call.invert_on_host(call.dtype(), review.a.n, a.data(), y.data());
+    call.upload(review.matrix(review.y, index).data, y.data(), review.matrix_bytes);
+    call.for_each(1, [=] __device__(int64_t) {
+      review.record(index, {verdict.info, verdict.rcond});
+    });
   }
 }
 
-inline void look_again_at_doubts(const Call& call, const Queue& queue, const Review& review) {
-  if (review.a.n > kMostForOneBlock && !queue.is_capturing()) {
-    return look_again_on_host(call, queue, review);
+inline void look_again_at_doubts(const Call& call, const Review& review) {
+  if (review.a.n > kMostForOneBlock && !call.is_capturing()) {
+    return look_again_on_host(call, review);
   }
-  look_again_on_device(call, queue, review);
+  look_again_on_device(call, review);
 }
 
 }  // namespace oarlock::gpu::inversion

@@ -79,7 +79,7 @@ class Pivot {
     if constexpr (kIsComplex<T>) {
       using Bits = std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t>;
       // With its exponent's bits flipped, 2^e is 2^(1 - e).
-      const Bits flipped = ~bits_as<Bits>(larger(absolute(value.re), absolute(value.im)));
+      const Bits flipped = ~bits_as<Bits>(larger(std::fabs(value.re), std::fabs(value.im)));
       const auto power = bits_as<Real>(flipped & bits_as<Bits>(infinity<Real>()));
       return {value.re * power * Real{0.25}, value.im * power * Real{0.25}};
     } else {

@@ -9,9 +9,7 @@ inline constexpr int kStripWidth = 8;
 inline constexpr int kMostStripThreads = 512;
 
 template <class T>
-struct alignas(16) StripRow {
-  T entries[kStripWidth];
-};
+using StripRow = Pack<T, kStripWidth>;
 
 /// Each warp's best row, in shared memory. Steps use the two halves in turn, so one barrier serves.
 template <class T>
@@ -35,7 +33,7 @@ struct Strip {
       const Pack<T> pack = packs[place * stride + row];
       OARLOCK_UNROLL
       for (int item = 0; item < Pack<T>::kCount; ++item) {
-        result.entries[place * Pack<T>::kCount + item] = by_parts(pack.items[item]);
+        result.items[place * Pack<T>::kCount + item] = by_parts(pack.items[item]);
       }
     }
     return result;
@@ -47,7 +45,7 @@ struct Strip {
       Pack<T> pack;
       OARLOCK_UNROLL
       for (int item = 0; item < Pack<T>::kCount; ++item) {
-        pack.items[item] = by_parts(from.entries[place * Pack<T>::kCount + item]);
+        pack.items[item] = by_parts(from.items[place * Pack<T>::kCount + item]);
       }
       packs[place * stride + row] = pack;
     }
@@ -104,7 +102,7 @@ OARLOCK_DEVICE void eliminate_strip(const Strip<T>& strip, int n, Auction<T>& au
     const int winner = hold_auction(strip, own, auction, half);
     const int chosen = auction.rows[half][winner];
     const StripRow<T> pivot_row = auction.entries[half][winner];
-    const Pivot<T> pivot(pivot_row.entries[0]);
+    const Pivot<T> pivot(pivot_row.items[0]);
     // Past n, the pivots are the padding's.
     if (step < n) pivot.note(largest_pivot);
     own = {};
@@ -112,10 +110,10 @@ OARLOCK_DEVICE void eliminate_strip(const Strip<T>& strip, int n, Auction<T>& au
     for (const int row : share_of_block(strip.height)) {
       const bool can_bid = strip.steps[row] == kUnused && row != chosen;
       StripRow<T> values = strip.read(row);
-      take_step(values.entries, row == chosen, pivot,
-                [&](int column) { return pivot_row.entries[column]; });
+      take_step(values.items, row == chosen, pivot,
+                [&](int column) { return pivot_row.items[column]; });
       strip.write(row, values);
-      if (can_bid) own.consider(row, values.entries[0]);
+      if (can_bid) own.consider(row, values.items[0]);
       if (row == chosen) {
         strip.steps[row] = step;
         strip.pivots[step] = row;

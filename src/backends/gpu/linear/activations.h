@@ -6,19 +6,6 @@
 
 namespace oarlock::gpu::linear {
 
-OARLOCK_DEVICE float exponential(float power) {
-  return expf(power);
-}
-OARLOCK_DEVICE double exponential(double power) {
-  return exp(power);
-}
-OARLOCK_DEVICE float error_complement(float value) {
-  return erfcf(value);
-}
-OARLOCK_DEVICE double error_complement(double value) {
-  return erfc(value);
-}
-
 /// Each smooth activation is z times a gate that rises from 0 to 1.
 template <class Real>
 struct Gate {
@@ -32,14 +19,13 @@ OARLOCK_DEVICE Gate<Real> gate_of(Activation activation, Real z) {
   constexpr auto kRootOfTwoOverPi = static_cast<Real>(0.79788456080286536);
   constexpr auto kCubic = static_cast<Real>(0.044715);
   if (activation == Activation::kGelu) {
-    return {error_complement(-z * kRootOfHalf) / 2,
-            exponential(-z * z / 2) * (kRootOfTwoOverPi / 2)};
+    return {std::erfc(-z * kRootOfHalf) / 2, std::exp(-z * z / 2) * (kRootOfTwoOverPi / 2)};
   }
   const bool is_silu = activation == Activation::kSilu;
   const Real u = is_silu ? z : 2 * kRootOfTwoOverPi * (z + kCubic * z * z * z);
   const Real du = is_silu ? 1 : 2 * kRootOfTwoOverPi * (1 + 3 * kCubic * z * z);
-  const Real value = 1 / (1 + exponential(-u));
-  const Real spread = value / (1 + exponential(u));
+  const Real value = 1 / (1 + std::exp(-u));
+  const Real spread = value / (1 + std::exp(u));
   return {value, spread == 0 ? 0 : spread * du};
 }
 

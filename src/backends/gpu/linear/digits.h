@@ -35,26 +35,6 @@ struct Target {
   int64_t* corrections;
 };
 
-template <class T, class Combine>
-OARLOCK_DEVICE T reduce_block(T value, Combine combine) {
-  value = reduce_lanes(value, 1, kWarp, combine);
-  if (thread_count() == kWarp) return value;
-  T* of_warps = shared_memory<T>();
-  if (lane_index() == 0) of_warps[warp_index()] = value;
-  __syncthreads();
-  value = of_warps[0];
-  for (int warp = 1; warp < thread_count() / kWarp; ++warp) {
-    value = combine(value, of_warps[warp]);
-  }
-  __syncthreads();
-  return value;
-}
-
-template <class T>
-OARLOCK_DEVICE T largest_of_block(T value) {
-  return reduce_block(value, [](T one, T other) { return larger(one, other); });
-}
-
 /// `integers_at(column)` gives a quad of the line, with zeros beyond its end.
 template <class Integers>
 OARLOCK_DEVICE void write_digits(const Target& target, int64_t line, Integers integers_at) {
@@ -98,20 +78,14 @@ OARLOCK_DEVICE Real top_of(const Matrix& lines, int64_t line) {
   return largest_of_block(top);
 }
 
-OARLOCK_DEVICE int32_t nearest(float value) {
-  return static_cast<int32_t>(rintf(value));
-}
-OARLOCK_DEVICE int32_t nearest(double value) {
-  return static_cast<int32_t>(rint(value));
-}
-
 template <class Real>
 OARLOCK_DEVICE Quad<int32_t> round_quad(const Matrix& lines, Place place, Real top, int32_t level) {
   const Quad<Real> values = load_quad<Real>(lines, place);
   Quad<int32_t> integers;
   OARLOCK_UNROLL
   for (int item = 0; item < kQuad; ++item) {
-    integers.items[item] = nearest(values.items[item] / top * static_cast<Real>(level));
+    const Real scaled = values.items[item] / top * static_cast<Real>(level);
+    integers.items[item] = static_cast<int32_t>(std::rint(scaled));
   }
   return integers;
 }
@@ -168,9 +142,9 @@ static __global__ void __launch_bounds__(kMaxLineThreads, 1)
   }
 }
 
-inline Target target_for(const Memory& memory, const Matrix& lines, int digits) {
-  return {memory.matrix(Format::kInt8, lines.rows * digits, lines.columns), digits,
-          memory.allocate<int64_t>(digits == 2 ? lines.rows : 0)};
+inline Target target_for(const Call& call, const Matrix& lines, int digits) {
+  return {new_matrix(call, dtype_of<int8_t>(), lines.rows * digits, lines.columns), digits,
+          digits == 2 ? call.room<int64_t>(lines.rows) : nullptr};
 }
 
 inline Grid grid_for(const Matrix& lines, const Chip& chip) {
@@ -183,23 +157,20 @@ inline Grid grid_for(const Matrix& lines, const Chip& chip) {
 
 /// Rounds each row of `lines`, by steps 1 to 3 of docs/linear.md.
 inline Digits round_to_digits(const Call& call, const Matrix& lines, Compute compute) {
-  const Memory memory(call);
-  const Queue queue(call);
   // Each line is read up to three times, which must not be across the grain.
-  const Matrix along = lines.column_stride == 1 ? lines : with_packs(memory, lines, lines.format);
-  const Target target = target_for(memory, lines, value_type(compute, {}).bits / 8);
-  auto* scales = memory.allocate<double>(lines.rows);
-  const bool in_double = is_32_bit(compute) || lines.format == Format::kFloat64;
-  queue.launch(in_double ? round_lines<double> : round_lines<float>, grid_for(lines, queue.chip()),
-               along, largest_value(compute), target, scales);
+  const Matrix along = lines.column_stride == 1 ? lines : with_packs(call, lines, lines.dtype);
+  const Target target = target_for(call, lines, value_type(compute, {}).bits / 8);
+  auto* scales = call.room<double>(lines.rows);
+  const bool in_double = is_32_bit(compute) || lines.dtype == kFloat64;
+  call.launch(in_double ? round_lines<double> : round_lines<float>, grid_for(lines, call.chip()),
+              along, largest_value(compute), target, scales);
   return {target.bytes, target.digits, {scales, target.corrections}};
 }
 
 /// For rows that are rounded already, and whose scales the caller has.
-inline Digits split_into_digits(const Memory& memory, const Matrix& integers) {
-  const Queue queue(memory.call());
-  const Target target = target_for(memory, integers, bytes_of(integers.format));
-  queue.launch(split_lines, grid_for(integers, queue.chip()), integers, target);
+inline Digits split_into_digits(const Call& call, const Matrix& integers) {
+  const Target target = target_for(call, integers, integers.dtype.bits / 8);
+  call.launch(split_lines, grid_for(integers, call.chip()), integers, target);
   return {target.bytes, target.digits, {nullptr, target.corrections}};
 }
 

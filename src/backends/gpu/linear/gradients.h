@@ -3,7 +3,6 @@
 
 #include "backends/gpu/linear/activations.h"
 #include "backends/gpu/linear/matrix.h"
-#include "backends/gpu/threads.h"
 #include "core/weight/scales.h"
 
 namespace oarlock::gpu::linear {
@@ -18,43 +17,41 @@ OARLOCK_DEVICE float take_term(float& rest) {
   return term;
 }
 
-template <class Half>
-OARLOCK_DEVICE void store_terms(const Matrix& to, Place place, Quad<float> rest) {
-  for (int number = 0; number < to.terms; ++number) {
-    Quad<float> term;
-    OARLOCK_UNROLL
-    for (int item = 0; item < kQuad; ++item) {
-      term.items[item] = take_term<Half>(rest.items[item]);
+template <class T>
+OARLOCK_DEVICE void store_terms(const Matrix& to, Place place, Quad<SumOf<T>> rest) {
+  if constexpr (kIsHalf<T>) {
+    for (int number = 0; number < to.terms; ++number) {
+      Quad<float> term;
+      OARLOCK_UNROLL
+      for (int item = 0; item < kQuad; ++item) {
+        term.items[item] = take_term<T>(rest.items[item]);
+      }
+      store_quad_of<T>(to, place, term, number);
     }
-    store_quad_of<Half>(to.term<Half>(number), place, term);
+  } else {
+    store_quad(to, place, rest);
   }
 }
 
 /// dz = grad * activation'(z). It may lie where z does.
 template <class T>
-__global__ void differentiate(Activation activation, Matrix z, Matrix grad, Matrix dz) {
+void differentiate(const Call& call, Activation activation, Matrix z, Matrix grad, Matrix dz) {
   using Real = SumOf<T>;
-  for (const int64_t quad : items_of_thread(count_quads(dz))) {
-    const Place place = place_of_quad(dz, quad);
+  for_each_quad(call, dz, [=] __device__(Place place) {
     const Quad<Real> sums = load_quad_of<Real, Real>(z, place);
     Quad<Real> values = load_quad<Real>(grad, place);
     OARLOCK_UNROLL
     for (int item = 0; item < kQuad; ++item) {
       values.items[item] = through(activation, sums.items[item], values.items[item]);
     }
-    if constexpr (kIsHalf<T>) {
-      store_terms<T>(dz, place, values);
-    } else {
-      store_quad(dz, place, values);
-    }
-  }
+    store_terms<T>(dz, place, values);
+  });
 }
 
 /// The floats that a weight of integers stands for.
 template <class Real>
-__global__ void unpack(Matrix integers, const double* scales, Matrix floats) {
-  for (const int64_t quad : items_of_thread(count_quads(floats))) {
-    const Place place = place_of_quad(floats, quad);
+void unpack(const Call& call, Matrix integers, const double* scales, Matrix floats) {
+  for_each_quad(call, floats, [=] __device__(Place place) {
     const Quad<int32_t> values = load_integers(integers, place);
     Quad<Real> scaled{};
     OARLOCK_UNROLL
@@ -65,14 +62,14 @@ __global__ void unpack(Matrix integers, const double* scales, Matrix floats) {
       }
     }
     store_quad(floats, place, scaled);
-  }
+  });
 }
 
 template <class Real>
-__global__ void fill_with_ones(Matrix matrix) {
-  for (const int64_t quad : items_of_thread(count_quads(matrix))) {
-    store_quad(matrix, place_of_quad(matrix, quad), Quad<Real>{{1, 1, 1, 1}});
-  }
+void fill_with_ones(const Call& call, Matrix matrix) {
+  for_each_quad(call, matrix, [=] __device__(Place place) {
+    store_quad(matrix, place, Quad<Real>{{1, 1, 1, 1}});
+  });
 }
 
 }  // namespace oarlock::gpu::linear

@@ -1,9 +1,7 @@
 // The linear layer and its gradients, as products. It is one unit, since each costs seconds to
 // compile before its first kernel.
 #include <algorithm>
-#include <memory>
 #include <string>
-#include <vector>
 
 #include "backends/gpu/linear/digits.h"
 #include "backends/gpu/linear/gradients.h"
@@ -25,20 +23,14 @@ Enum choice_of(const Call& call, const Choices<Enum, kCount>& choices) {
   return static_cast<Enum>(std::find(names.begin(), names.end(), name) - names.begin());
 }
 
-/// What `make(memory)` derives from a packed weight, once for each device.
-template <class Make, class Layout = std::invoke_result_t<Make, const Memory&>>
-Layout kept_with_weight(const Call& call, const Make& make) {
-  struct Kept {
-    std::vector<std::shared_ptr<void>> memory;
-    Layout layout;
-  };
-  const auto make_kept = [&] {
+/// What `make(lasting)` derives from a packed weight, once for each device.
+template <class Make>
+auto kept_with_weight(const Call& call, const Make& make) {
+  return call.kept("w", 0, [&](const Call& lasting) {
     // There is always some, since freeing it waits for the streams that still read the weight.
-    Kept kept{{Queue(call).allocate_lasting(1)}, {}};
-    kept.layout = make(Memory(call, &kept.memory));
-    return kept;
-  };
-  return call.plan("w", 0, make_kept).layout;
+    static_cast<void>(lasting.room<char>(1));
+    return make(lasting);
+  });
 }
 
 class Layer {
@@ -47,7 +39,7 @@ class Layer {
       : call_(call),
         compute_(choice_of(call, kComputes)),
         activation_(choice_of(call, kActivations)),
-        alpha_(call.has("alpha") ? call.attribute<double>("alpha") : 1),
+        alpha_(call.attribute_or("alpha", 1.0)),
         x_(matrix_of(call, call.input("x"))),
         w_(matrix_of(call, AnyView(call.raw_input("w").parts[0]))),
         is_packed_(call.raw_input("w").kind == OARLOCK_PACKED_WEIGHT) {}
@@ -56,23 +48,21 @@ class Layer {
 
   /// dx = alpha * dz @ wᵀ, dw = alpha * xᵀ @ dz, and dbias = ones @ dz.
   void backward() const {
-    const Memory memory(call_);
     const Matrix w = has_integers() ? unpacked_weight() : float_weight();
-    const Matrix dz = through_activation(w.format);
+    const Matrix dz = through_activation(w.dtype);
     if (call_.has("dx")) multiply(call_, dz, w.transposed(), {output("dx"), alpha_});
     if (w_.columns == 0) return;
     if (call_.has("dw")) {
-      multiply(call_, with_packs(memory, x_.transposed(), w.format), dz, {output("dw"), alpha_});
+      multiply(call_, with_packs(call_, x_.transposed(), w.dtype), dz, {output("dw"), alpha_});
     }
     if (!call_.has("dbias")) return;
-    const Matrix ones = memory.matrix(w.format, 1, x_.rows);
-    Queue(call_).launch(is_double() ? fill_with_ones<double> : fill_with_ones<float>,
-                        threads_for(count_quads(ones)), ones);
+    const Matrix ones = new_matrix(call_, w.dtype, 1, x_.rows);
+    (is_double() ? fill_with_ones<double> : fill_with_ones<float>)(call_, ones);
     multiply(call_, ones, dz, {output("dbias")});
   }
 
  private:
-  [[nodiscard]] bool is_double() const { return x_.format == Format::kFloat64; }
+  [[nodiscard]] bool is_double() const { return x_.dtype == kFloat64; }
   [[nodiscard]] bool has_integers() const { return is_packed_ && compute_ != Compute::kFloat; }
 
   [[nodiscard]] Matrix output(const char* name) const {
@@ -85,24 +75,22 @@ class Layer {
 
   [[nodiscard]] Matrix float_weight() const {
     if (!is_packed_) return w_;
-    return kept_with_weight(call_, [this](const Memory& memory) {
-      return w_.has_packs() ? w_ : with_packs(memory, w_, w_.format);
-    });
+    return kept_with_weight(
+        call_, [this](const Call& lasting) { return with_packs(lasting, w_, w_.dtype); });
   }
 
   [[nodiscard]] Digits weight_digits() const {
     if (!is_packed_) return round_to_digits(call_, w_.transposed(), compute_);
     Digits digits = kept_with_weight(
-        call_, [this](const Memory& memory) { return split_into_digits(memory, w_.transposed()); });
+        call_, [this](const Call& lasting) { return split_into_digits(lasting, w_.transposed()); });
     digits.scaling.scales = packed_scales();
     return digits;
   }
 
   [[nodiscard]] Matrix unpacked_weight() const {
     static_cast<void>(weight_digits());  // For the plan, which guards the weight's memory.
-    const Matrix floats = Memory(call_).matrix(sum_format(x_.format), w_.rows, w_.columns);
-    Queue(call_).launch(is_double() ? unpack<double> : unpack<float>,
-                        threads_for(count_quads(floats)), w_, packed_scales(), floats);
+    const Matrix floats = new_matrix(call_, sum_type(x_.dtype), w_.rows, w_.columns);
+    (is_double() ? unpack<double> : unpack<float>)(call_, w_, packed_scales(), floats);
     return floats;
   }
 
@@ -111,7 +99,7 @@ class Layer {
     Result result{.y = y, .alpha = alpha_, .activation = activation};
     if (call_.has("bias")) result.bias = matrix_of(call_, call_.input("bias"));
     if (compute_ == Compute::kFloat) {
-      return multiply(call_, with_packs(Memory(call_), x_, x_.format), float_weight(), result);
+      return multiply(call_, with_packs(call_, x_, x_.dtype), float_weight(), result);
     }
     const Digits rows = round_to_digits(call_, x_, compute_);
     const Digits columns = weight_digits();
@@ -123,26 +111,22 @@ class Layer {
 
   /// After a smooth activation, dz has float's precision. As a sum of 16-bit floats, it keeps that
   /// and can still go to the matrix unit.
-  [[nodiscard]] int terms_of_dz(Format format) const {
+  [[nodiscard]] int terms_of_dz(DType dtype) const {
     if (activation_ == Activation::kRelu) return 1;
-    return format == Format::kFloat16 ? 2 : 3;
+    return dtype == kFloat16 ? 2 : 3;
   }
 
-  [[nodiscard]] Matrix through_activation(Format format) const {
-    const Memory memory(call_);
+  [[nodiscard]] Matrix through_activation(DType dtype) const {
     const Matrix grad = matrix_of(call_, call_.input("grad"));
-    if (activation_ == Activation::kNone) return with_packs(memory, grad, format);
-    Matrix z = memory.matrix(sum_format(format), grad.rows, grad.columns);
-    const Matrix dz = z.format == format
+    if (activation_ == Activation::kNone) return with_packs(call_, grad, dtype);
+    Matrix z = new_matrix(call_, sum_type(dtype), grad.rows, grad.columns);
+    const Matrix dz = z.dtype == dtype
                           ? z
-                          : memory.matrix(format, grad.rows, grad.columns, terms_of_dz(format));
+                          : new_matrix(call_, dtype, grad.rows, grad.columns, terms_of_dz(dtype));
     z.columns = grad.columns;
     apply(z, Activation::kNone);
-    const auto kernel = format == Format::kFloat16    ? differentiate<Float16>
-                        : format == Format::kBFloat16 ? differentiate<BFloat16>
-                        : format == Format::kFloat32  ? differentiate<float>
-                                                      : differentiate<double>;
-    Queue(call_).launch(kernel, threads_for(count_quads(dz)), activation_, z, grad, dz);
+    dispatch<float, double, Float16, BFloat16>(
+        dtype, [&]<class T>() { differentiate<T>(call_, activation_, z, grad, dz); });
     return dz;
   }
 
@@ -156,24 +140,17 @@ class Layer {
   bool is_packed_;
 };
 
-void forward(const Call& call) {
-  Layer(call).forward();
-}
-
-void backward(const Call& call) {
-  Layer(call).backward();
-}
-
 }  // namespace
 }  // namespace linear
 
 void add_linear_kernels(extension::Library& library) {
-  for (const DType dtype : {kFloat32, kFloat64, kFloat16, kBFloat16}) {
-    library.find("linear").kernel(kDeviceType, dtype, linear::forward, extension::kStrided);
-    library.find("linear_backward")
-        .kernel(kDeviceType, dtype, linear::backward, extension::kStrided,
-                {"dx=None", "dw=None", "dbias=None"});
-  }
+  library.find("linear").kernel<float, double, Float16, BFloat16>(
+      kDeviceType, []<class T>(const Call& call) { linear::Layer(call).forward(); },
+      extension::kStrided);
+  library.find("linear_backward")
+      .kernel<float, double, Float16, BFloat16>(
+          kDeviceType, []<class T>(const Call& call) { linear::Layer(call).backward(); },
+          extension::kStrided, {"dx=None", "dw=None", "dbias=None"});
 }
 
 }  // namespace oarlock::gpu

@@ -6,7 +6,6 @@
 #include <cstdlib>
 
 #include "backends/gpu/linear/product_kernels.h"
-#include "backends/gpu/queue.h"
 
 namespace oarlock::gpu::linear {
 
@@ -14,7 +13,7 @@ namespace oarlock::gpu::linear {
 inline Tiling tiling_of(const Product& product, int tile_rows, const Chip& chip) {
   const int64_t down = ceil_div(product.rows, tile_rows);
   const int64_t across = ceil_div(product.columns, kTileColumns);
-  const int64_t step = kStepBytes / bytes_of(product.left.format);
+  const int64_t step = kStepBytes / product.left.dtype.bytes();
   const int64_t steps = std::max<int64_t>(ceil_div(product.left.columns, step), 1);
   const int64_t fewest_steps = 2 + std::min<int64_t>(product.rows, tile_rows) / 16;
   const int64_t room = int64_t{chip.processors} * (tile_rows == kTallRows ? 2 : 4);
@@ -32,28 +31,27 @@ inline bool suits_tall_tiles(const Product& product, const Chip& chip) {
 }
 
 template <class Tile>
-void run_tiles(const Call& call, const Queue& queue, Product product, const Result& result) {
+void run_tiles(const Call& call, Product product, const Result& result) {
   using Sum = typename Tile::Sum;
-  const Chip chip = queue.chip();
+  const Chip chip = call.chip();
   const Tiling tiling = product.tiling = tiling_of(product, Tile::kRows, chip);
   if (tiling.splits > 1) {
-    product.parts = scratch<Sum>(call, tiling.splits * product.rows * tiling.across * kTileColumns);
+    product.parts = call.room<Sum>(tiling.splits * product.rows * tiling.across * kTileColumns);
   }
   const int stages = kCopiesInBackground && 2 * Tile::kStageBytes <= chip.shared_bytes ? 2 : 1;
   const int64_t blocks = tiling.down * tiling.across * tiling.splits;
-  queue.launch(multiply_tiles<Tile>, {blocks, Tile::kThreads, stages * Tile::kStageBytes}, product,
-               result);
+  call.launch(multiply_tiles<Tile>, {blocks, Tile::kThreads, stages * Tile::kStageBytes}, product,
+              result);
   if (tiling.splits > 1) {
     constexpr int kBandBytes = kAddedRows * Band<TotalOf<Sum>>::kRowBytes;
-    queue.launch(add_parts<Sum>, {count_bands(product), kAddingThreads, kBandBytes}, product,
-                 result);
+    call.launch(add_parts<Sum>, {count_bands(product), kAddingThreads, kBandBytes}, product,
+                result);
   }
 }
 
 template <class T, bool kIsAcross>
 void multiply_lying(const Call& call, const Matrix& left, const Matrix& right,
                     const Result& result) {
-  const Queue queue(call);
   const Matrix lines = kIsAcross ? right : right.transposed();
   const Product product{.left = left,
                         .right = lines,
@@ -62,40 +60,26 @@ void multiply_lying(const Call& call, const Matrix& left, const Matrix& right,
                         .columns = result.y.columns * result.digits,
                         .tiling = {},
                         .parts = nullptr};
-  if (suits_tall_tiles(product, queue.chip())) {
-    run_tiles<Tile<T, kTallRows, kIsAcross>>(call, queue, product, result);
+  if (suits_tall_tiles(product, call.chip())) {
+    run_tiles<Tile<T, kTallRows, kIsAcross>>(call, product, result);
   } else {
-    run_tiles<Tile<T, kFlatRows, kIsAcross>>(call, queue, product, result);
+    run_tiles<Tile<T, kFlatRows, kIsAcross>>(call, product, result);
   }
 }
 
-template <class T>
-void multiply_floats(const Call& call, const Matrix& left, const Matrix& right,
-                     const Result& result) {
-  if (std::abs(right.column_stride) < std::abs(right.row_stride)) {
-    multiply_lying<T, true>(call, left, right, result);
-  } else {
-    multiply_lying<T, false>(call, left, right, result);
-  }
-}
-
-/// `left` must have packs. `right` has the same format and any strides, and is read where it lies.
+/// `left` must have packs. `right` has the same type and any strides, and is read where it lies.
 /// Either may be padded with zeros.
 inline void multiply(const Call& call, const Matrix& left, const Matrix& right,
                      const Result& result) {
   if (result.y.rows == 0 || result.y.columns == 0) return;
-  switch (left.format) {
-    case Format::kFloat32:
-      return multiply_floats<float>(call, left, right, result);
-    case Format::kFloat64:
-      return multiply_floats<double>(call, left, right, result);
-    case Format::kFloat16:
-      return multiply_floats<Float16>(call, left, right, result);
-    case Format::kBFloat16:
-      return multiply_floats<BFloat16>(call, left, right, result);
-    default:
-      return multiply_lying<int8_t, false>(call, left, right, result);
-  }
+  if (left.dtype.is_integer()) return multiply_lying<int8_t, false>(call, left, right, result);
+  dispatch<float, double, Float16, BFloat16>(left.dtype, [&]<class T>() {
+    if (std::abs(right.column_stride) < std::abs(right.row_stride)) {
+      multiply_lying<T, true>(call, left, right, result);
+    } else {
+      multiply_lying<T, false>(call, left, right, result);
+    }
+  });
 }
 
 }  // namespace oarlock::gpu::linear

@@ -151,9 +151,8 @@ OARLOCK_DEVICE void write_results(const Result& result, const Band<Integer>& ban
   const int64_t column = (band.corner.column >> doublings) + own_column;
   if (column >= result.y.columns) return;
   const Quad<double> bias = load_quad<double>(result.bias, {0, column});
-  const Matrix all_scales{const_cast<double*>(result.columns.scales), Format::kFloat64, 1,
-                          result.y.columns};
-  const Quad<double> scales = load_quad_of<double, double>(all_scales, {0, column});
+  const Quad<double> scales = load_pack<double, kQuad>(result.columns.scales + column,
+                                                       at_most(kQuad, result.y.columns - column));
 
   bool are_moderate = is_moderate(result.alpha);
   OARLOCK_UNROLL
@@ -178,7 +177,7 @@ OARLOCK_DEVICE void write_results(const Result& result, const Band<Integer>& ban
                                                   scales.items[item], bias.items[item]);
       narrowed.items[item] = static_cast<float>(z.items[item]);
     }
-    if (result.y.format == Format::kFloat64) {
+    if (result.y.holds<double>()) {
       activate_and_store(result, place, z);
     } else {
       activate_and_store(result, place, narrowed);

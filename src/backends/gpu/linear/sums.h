@@ -148,8 +148,7 @@ class PlainSums {
         const int first = byte / kBytes * kStride + column_of(across) * kBytes;
         OARLOCK_UNROLL
         for (int k = 0; k < Words::kCount; ++k) {
-          const auto run =
-              *reinterpret_cast<const Pack<T, kRun * kBytes>*>(right + (first + k * kStride));
+          const auto run = *reinterpret_cast<const Pack<T, kRun>*>(right + (first + k * kStride));
           OARLOCK_UNROLL
           for (int item = 0; item < kRun; ++item) {
             rights[across + item].items[k] = run.items[item];

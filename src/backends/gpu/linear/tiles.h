@@ -22,10 +22,6 @@ inline constexpr int kMaxSplitDepth = 1 << 16;
 /// waits in registers. The chips that have such copies are those with a matrix unit, and room.
 inline constexpr int kStages = kCopiesInBackground && kHasMatrixUnit ? 2 : 1;
 
-OARLOCK_DEVICE int at_most(int limit, int64_t count) {
-  return static_cast<int>(smaller<int64_t>(count, limit));
-}
-
 /// A rectangle that moves through a matrix, down or to the right, and is brought to shared memory
 /// at each step. What lies outside the matrix is zero.
 template <class T, int kLines, int kLength, int kThreads, bool kMovesDown>
@@ -36,8 +32,7 @@ class Window {
 
   OARLOCK_DEVICE Window(const Matrix& matrix, Place corner, int term)
       : matrix_(matrix),
-        from_(matrix.term<T>(term).template at<T>(corner.row + own_line(),
-                                                  corner.column + own_item())),
+        from_(matrix.at<T>(corner.row + own_line(), corner.column + own_item(), term)),
         lines_(at_most(kMaxSplitDepth, matrix.rows - corner.row) - own_line()),
         length_(at_most(kMaxSplitDepth, matrix.columns - corner.column) - own_item()) {}
 
