@@ -6,6 +6,8 @@
 #include <exception>
 #include <thread>
 
+#include "base/scoped.h"
+
 namespace oarlock {
 
 /// It is no Error, as nothing went wrong.
@@ -23,10 +25,20 @@ class Interrupts {
   Interrupts& operator=(const Interrupts&) = delete;
 
   /// That of the call that this thread works on, or null if nothing can interrupt it.
-  static Interrupts* current();
+  static Interrupts* current() { return Scoped<Interrupts>::current(); }
 
   /// On the thread that made the call, this asks the host whenever it is time to.
-  bool must_stop();
+  bool must_stop() {
+    if (stopped_.load(std::memory_order_relaxed)) return true;
+    if (std::this_thread::get_id() != caller_) return false;
+    const Clock::time_point now = Clock::now();
+    if (last_asked_ == Clock::time_point{}) last_asked_ = now;
+    if (now - last_asked_ < kAskEvery) return false;
+    const bool stops = ask_host();
+    stopped_.store(stops, std::memory_order_relaxed);
+    last_asked_ = Clock::now();
+    return stops;
+  }
 
  protected:
   Interrupts() = default;
@@ -41,16 +53,6 @@ class Interrupts {
   std::atomic<bool> stopped_{false};
 };
 
-/// While it lives, `interrupts` is this thread's current one.
-class ScopedInterrupts {
- public:
-  explicit ScopedInterrupts(Interrupts* interrupts);
-  ScopedInterrupts(const ScopedInterrupts&) = delete;
-  ScopedInterrupts& operator=(const ScopedInterrupts&) = delete;
-  ~ScopedInterrupts();
-
- private:
-  Interrupts* outer_;
-};
+using ScopedInterrupts = Scoped<Interrupts>;
 
 }  // namespace oarlock

@@ -9,9 +9,11 @@ namespace oarlock {
 
 inline constexpr int kCacheLineBytes = 64;
 
-/// A stride for rows of this many bytes: an odd number of cache lines, so that they use every set.
-constexpr int64_t skewed_stride(int64_t bytes) {
-  return ((bytes + kCacheLineBytes - 1) / kCacheLineBytes | 1) * kCacheLineBytes;
+/// A stride for rows of `count` items: an odd number of cache lines, so that they use every set.
+template <class T = std::byte>
+constexpr int64_t skewed_stride(int64_t count) {
+  constexpr int64_t kPerLine = kCacheLineBytes / sizeof(T);
+  return ((count + kPerLine - 1) / kPerLine | 1) * kPerLine;
 }
 
 /// The second cache can wait for many more lines at once than the first.

@@ -23,7 +23,6 @@ constexpr double kCyclesPerThread = 40'000;
 constexpr int64_t kPlainTasksInARow = 16;
 
 std::atomic<Executor*> host_executor{nullptr};
-thread_local Executor* scoped_executor = nullptr;
 
 // Reading the clock for each of many tiny tasks would show.
 constexpr int64_t kMicrosecondsPerPoll = 1000;
@@ -91,13 +90,6 @@ void set_executor(Executor* executor) {
   host_executor = executor;
 }
 
-ScopedExecutor::ScopedExecutor(Executor* executor)
-    : outer_(std::exchange(scoped_executor, executor)) {}
-
-ScopedExecutor::~ScopedExecutor() {
-  scoped_executor = outer_;
-}
-
 int threads_for(double cycles) {
   return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, num_threads()));
 }
@@ -117,7 +109,8 @@ void parallel_workers(int64_t tasks, int threads, const std::function<void(TaskQ
   std::mutex error_mutex;
   std::exception_ptr error;
   int64_t failed_task = 0;
-  Executor* host = scoped_executor != nullptr ? scoped_executor : host_executor.load();
+  Executor* host = ScopedExecutor::current();
+  if (host == nullptr) host = host_executor;
   Executor& executor = host != nullptr ? *host : thread_pool();
   executor.run(static_cast<int>(std::min<int64_t>(threads, tasks)), [&] {
     const StandardFloatModes modes;

@@ -1,9 +1,13 @@
 // Sharing numbered tasks among threads.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
+
+#include "base/arithmetic.h"
+#include "base/scoped.h"
 
 namespace oarlock {
 
@@ -39,16 +43,7 @@ class TaskQueue {
 class Executor;
 
 /// While it lives, the work that this thread starts runs on `executor`, unless that is null.
-class ScopedExecutor {
- public:
-  explicit ScopedExecutor(Executor* executor);
-  ScopedExecutor(const ScopedExecutor&) = delete;
-  ScopedExecutor& operator=(const ScopedExecutor&) = delete;
-  ~ScopedExecutor();
-
- private:
-  Executor* outer_;
-};
+using ScopedExecutor = Scoped<Executor>;
 
 /// How many threads are worth waking for a job of about this many CPU cycles.
 int threads_for(double cycles);
@@ -60,5 +55,12 @@ void parallel_workers(int64_t tasks, int threads, const std::function<void(TaskQ
 
 /// Runs `task` for each number below `tasks`.
 void parallel_for(int64_t tasks, int threads, const std::function<void(int64_t)>& task);
+
+/// Cuts the numbers below `count` into parts of `each`, and runs work(first, end) for each part.
+template <class Work>
+void parallel_parts(int64_t count, int64_t each, int threads, const Work& work) {
+  parallel_for(ceil_div(count, each), threads,
+               [&](int64_t part) { work(part * each, std::min((part + 1) * each, count)); });
+}
 
 }  // namespace oarlock

@@ -46,11 +46,8 @@ Bytes bytes_of(const std::vector<Tensor>& tensors) {
 
 /// Destroys the output's elements.
 bool guards_are_intact(const GuardedTensor& output) {
-  const int64_t bytes = output.view.dtype().bytes();
-  for (int64_t flat = 0, count = output.view.size(); flat < count; ++flat) {
-    const int64_t at = offset_of(flat, output.view.shape(), output.view.strides());
-    std::fill_n(output.view.bytes() + at * bytes, bytes, kGuardByte);
-  }
+  const TensorView first_guard = output.memory.with_layout({}, {});
+  copy_elements(broadcast_to(first_guard, output.view.shape()), output.view);
   const Bytes all = bytes_of({output.memory});
   return std::all_of(all.begin(), all.end(), [](std::byte byte) { return byte == kGuardByte; });
 }

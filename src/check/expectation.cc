@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "check/halves.h"
 #include "core/floats.h"
 #include "core/numbers.h"
 #include "core/sparse/formats.h"
@@ -21,6 +20,35 @@ constexpr double kSmallError = 8;
 
 TensorView reals_of(const AnyArray& array) {
   return as_reals(*array.values().owner());
+}
+
+/// The same numbers, with every 16-bit float a float32 in `memory`. A kernel for such floats is
+/// held to what the reference gives in float32, before any narrowing.
+Arguments widened(Arguments arguments, std::vector<Tensor>& memory) {
+  const auto wide = [&](const TensorView& view) -> TensorView {
+    if (!is_half(view.dtype())) return view;
+    return memory.emplace_back(converted(view, kFloat32));
+  };
+  for (Input& input : arguments.inputs) {
+    if (auto* array = std::get_if<AnyArray>(&input)) *array = wide(array->values());
+    if (auto* weight = std::get_if<PackedWeight>(&input)) {
+      *weight = PackedWeight::from_values(to_string(weight->compute()), sum_type(weight->dtype()),
+                                          wide(weight->values()), weight->scales());
+    }
+  }
+  return arguments;
+}
+
+/// The nearest value that a 16-bit type holds.
+double narrowed(double value, DType dtype) {
+  return visit_float(dtype, [=]<class T>(T) -> double { return rounded_to<T>(value); });
+}
+
+/// Half the distance between such values around this one.
+double half_ulp(double value, DType dtype) {
+  const bool is_float16 = dtype == kFloat16;
+  const double normal = std::max(std::abs(value), is_float16 ? 0x1p-14 : 0x1p-126);
+  return std::ldexp(is_float16 ? 0x1p-11 : 0x1p-8, std::ilogb(normal));
 }
 
 TensorView nudged(const TensorView& view, Random& random, std::vector<Tensor>& memory) {

@@ -41,11 +41,6 @@ const DriverEntry* entry_of(Device::Kind kind) {
   return find_entry([kind](const Driver& own) { return own.kind == kind; });
 }
 
-const Driver* find_driver(Device::Kind kind) {
-  const DriverEntry* entry = entry_of(kind);
-  return entry != nullptr ? entry->driver.get() : nullptr;
-}
-
 /// False in a child of the process that used the device, which lacks the runtime's threads.
 bool claim([[maybe_unused]] const DriverEntry& entry) {
 #if defined(_WIN32)
@@ -87,11 +82,11 @@ struct ChosenStream {
 
 // A plain array, since MinGW runs the destructors of thread-local objects on freed memory.
 thread_local std::array<ChosenStream, 64> chosen_streams;
-thread_local const Loan* newest_loan = nullptr;
 thread_local Device current_device;
 
 const Loan* loan_for(Device device) {
-  return newest_loan != nullptr && newest_loan->device == device ? newest_loan : nullptr;
+  const Loan* loan = Loan::newest();
+  return loan != nullptr && loan->device == device ? loan : nullptr;
 }
 
 }  // namespace
@@ -118,20 +113,6 @@ Device CurrentDevice::get() {
   return current_device;
 }
 
-Loan::Loan(Device device, void* stream, Allocate allocate)
-    : device(device),
-      stream(stream),
-      allocate(std::move(allocate)),
-      outer_(std::exchange(newest_loan, this)) {}
-
-Loan::~Loan() {
-  newest_loan = outer_;
-}
-
-const Loan* Loan::newest() {
-  return newest_loan;
-}
-
 void add_driver(std::unique_ptr<const Driver> driver) {
   const DriverEntry* taken = find_entry([&](const Driver& other) {
     return other.kind == driver->kind || other.name == driver->name;
@@ -153,7 +134,7 @@ std::vector<const Driver*> drivers() {
 }
 
 std::string kind_name(Device::Kind kind) {
-  if (const Driver* driver = find_driver(kind)) return driver->name;
+  if (const DriverEntry* entry = entry_of(kind)) return entry->driver->name;
   switch (kind) {
     case Device::Kind::kCpu:
       return "cpu";
@@ -188,8 +169,8 @@ Device find_device(std::string_view name) {
 }
 
 bool handles_are_addresses(Device device) {
-  const Driver* driver = find_driver(device.kind);
-  return driver == nullptr || driver->handles_are_addresses;
+  const DriverEntry* entry = entry_of(device.kind);
+  return entry == nullptr || entry->driver->handles_are_addresses;
 }
 
 bool survives(Device device) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/scoped.h"
 #include "oarlock/any_array.h"
 
 namespace oarlock {
@@ -71,20 +72,18 @@ class Loan {
   using Allocate = std::function<void*(DType dtype, const Dims& shape)>;
 
   /// What is null is the driver's own.
-  Loan(Device device, void* stream, Allocate allocate);
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
-  ~Loan();
+  Loan(Device device, void* stream, Allocate allocate)
+      : device(device), stream(stream), allocate(std::move(allocate)) {}
 
   /// This thread's, or null.
-  static const Loan* newest();
+  static const Loan* newest() { return Scoped<const Loan>::current(); }
 
   const Device device;
   void* const stream;
   const Allocate allocate;
 
  private:
-  const Loan* outer_;
+  Scoped<const Loan> scope_{this};
 };
 
 /// Room for a row-major tensor, off the CPU.

@@ -26,6 +26,14 @@ Dims operator+(Dims first, const Dims& second) {
   return first;
 }
 
+Dims padded(const Dims& shape, int rank) {
+  Dims ones;
+  while (ones.size() + shape.size() < rank) {
+    ones.push_back(1);
+  }
+  return ones + shape;
+}
+
 std::optional<Dims> broadcast_shapes(const Dims& first, const Dims& second) {
   if (first.size() < second.size()) return broadcast_shapes(second, first);
   Dims shape = first;

@@ -18,6 +18,15 @@ inline Dims leading_dims(const Dims& shape, int trailing) {
   return shape.slice(0, shape.size() - trailing);
 }
 
+/// The same shape, but for its first size.
+inline Dims with_rows(Dims shape, int64_t rows) {
+  shape[0] = rows;
+  return shape;
+}
+
+/// With leading dimensions of 1 up to `rank`.
+Dims padded(const Dims& shape, int rank);
+
 /// The shape that both broadcast to by NumPy's rule, if there is one.
 std::optional<Dims> broadcast_shapes(const Dims& first, const Dims& second);
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <type_traits>
 
-#include "base/arithmetic.h"
 #include "base/parallel.h"
+#include "core/floats.h"
 #include "core/integers.h"
 #include "core/layout.h"
 
@@ -26,11 +26,10 @@ To converted_number(From value) {
   if constexpr (std::is_same_v<From, Flag>) {
     return converted_number<To>(value == Flag{} ? 0 : 1);
   } else if constexpr (is_complex(dtype_of<To>())) {
-    using Real = typename To::value_type;
     if constexpr (is_complex(dtype_of<From>()))
       return To(value);
     else
-      return To(static_cast<Real>(value));
+      return To(static_cast<RealOf<To>>(value));
   } else if constexpr (is_complex(dtype_of<From>())) {
     return static_cast<To>(value.real());
   } else {
@@ -47,17 +46,14 @@ void convert_each(const void* from, int64_t count, To* to) {
 
 void convert_plain(const void* from, DType own, int64_t count, DType dtype, void* target) {
   visit_arithmetic(dtype, [&]<class To>(To) {
-    To* to = static_cast<To*>(target);
-    if (own == kBool) return convert_each<To, Flag>(from, count, to);
-    if (own.is_integer()) {
-      return visit_integer_type(own,
-                                [&]<class From>(From) { convert_each<To, From>(from, count, to); });
+    const auto convert_from = [&]<class From>(From) {
+      convert_each<To, From>(from, count, static_cast<To*>(target));
+    };
+    if (own == kBool) return convert_from(Flag{});
+    if (own.is_integer()) return visit_integer_type(own, convert_from);
+    if constexpr (is_inexact(dtype_of<To>())) {
+      is_half(own) ? visit_float(own, convert_from) : visit_inexact(own, convert_from);
     }
-    visit_arithmetic(own, [&]<class From>(From) {
-      if constexpr (is_inexact(dtype_of<From>()) && is_inexact(dtype_of<To>())) {
-        convert_each<To, From>(from, count, to);
-      }
-    });
   });
 }
 
@@ -88,10 +84,8 @@ void pick_and_convert(const Strip& from, int64_t count, DType dtype, void* to, P
 
 template <class Work>
 void share_elements(const Tensor& tensor, const Work& work) {
-  const int64_t count = tensor.size();
-  const int64_t each = kBytesPerCopyTask / tensor.dtype().bytes();
-  parallel_for(ceil_div(count, each), threads_for(static_cast<double>(count)),
-               [&](int64_t task) { work(task * each, std::min((task + 1) * each, count)); });
+  parallel_parts(tensor.size(), kBytesPerCopyTask / tensor.dtype().bytes(),
+                 threads_for(static_cast<double>(tensor.size())), work);
 }
 
 }  // namespace

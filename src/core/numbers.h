@@ -34,17 +34,6 @@ void visit_item(DType dtype, Visit visit) {
   }
 }
 
-/// Calls `visit` with a number of a type that arithmetic is done in. Any 64-bit integer is int64.
-template <class Visit>
-void visit_arithmetic(DType dtype, Visit visit) {
-  if (dtype == kFloat32) return visit(float{});
-  if (dtype == kFloat64) return visit(double{});
-  if (dtype == kComplex64) return visit(std::complex<float>{});
-  if (dtype == kComplex128) return visit(std::complex<double>{});
-  if (dtype.bits == 32) return visit(int32_t{});
-  return visit(int64_t{});
-}
-
 constexpr bool is_complex(DType dtype) {
   return dtype.kind == DType::Kind::kComplex;
 }
@@ -53,11 +42,33 @@ constexpr bool is_inexact(DType dtype) {
   return dtype.kind == DType::Kind::kFloat || is_complex(dtype);
 }
 
+/// Calls `visit` with a real or complex number of this type, in single or double precision.
+template <class Visit>
+auto visit_inexact(DType dtype, Visit visit) {
+  if (dtype == kFloat32) return visit(float{});
+  if (dtype == kFloat64) return visit(double{});
+  return dtype == kComplex64 ? visit(std::complex<float>{}) : visit(std::complex<double>{});
+}
+
+/// Likewise for any type that arithmetic is done in. Any 64-bit integer is int64.
+template <class Visit>
+auto visit_arithmetic(DType dtype, Visit visit) {
+  if (is_inexact(dtype)) return visit_inexact(dtype, visit);
+  return dtype.bits == 32 ? visit(int32_t{}) : visit(int64_t{});
+}
+
 /// The type of a complex number's parts. Any other type is its own.
 constexpr DType real_type(DType dtype) {
   if (!is_complex(dtype)) return dtype;
   return {DType::Kind::kFloat, static_cast<uint8_t>(dtype.bits / 2)};
 }
+
+template <class T>
+using RealOf = decltype(std::real(T{}));
+
+/// How many real numbers make a T.
+template <class T>
+inline constexpr int kPartsOf = is_complex(dtype_of<T>()) ? 2 : 1;
 
 /// Elements at even steps.
 struct Strip {

@@ -184,10 +184,10 @@ void define_inverse(Builtins& ops) {
   using namespace inversion;
   const std::vector dtypes{kFloat32, kFloat64, kComplex64, kComplex128};
   const auto forward = [](Call& call) {
-    visit_type(call.dtype, [&]<class T>(T) { invert<T>(call); });
+    visit_inexact(call.dtype, [&]<class T>(T) { invert<T>(call); });
   };
   const auto backward = [](Call& call) {
-    visit_type(call.dtype, [&]<class T>(T) { differentiate<T>(call); });
+    visit_inexact(call.dtype, [&]<class T>(T) { differentiate<T>(call); });
   };
   for (const char* name : {"inverse", "inverse_ex"}) {
     ops.define(name)

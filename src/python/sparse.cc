@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/message.h"
-#include "core/sparse/dense.h"
 #include "core/sparse/formats.h"
 #include "oarlock/device.h"
 #include "python/arrays.h"

@@ -13,28 +13,29 @@
 #include <immintrin.h>
 #elif defined(OARLOCK_TARGET_NEON)
 #include <arm_neon.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
 #endif
 
 OARLOCK_BEGIN_TARGET
 
+// OARLOCK_INTRINSIC is an instruction that all three sets have, by its names on x86 and on ARM.
 #if defined(OARLOCK_TARGET_AVX512)
 inline constexpr int kVectorBytes = 64;
 inline constexpr int kRegisters = 32;
+// With every lane on, these are the plain instructions, whose GCC 12 intrinsics warn falsely.
+#define OARLOCK_INTRINSIC(x86, arm, ...) _mm512_maskz_##x86(-1, __VA_ARGS__)
 #elif defined(OARLOCK_TARGET_AVX2)
 inline constexpr int kVectorBytes = 32;
 inline constexpr int kRegisters = 16;
+#define OARLOCK_INTRINSIC(x86, arm, ...) _mm256_##x86(__VA_ARGS__)
 #elif defined(OARLOCK_TARGET_NEON)
 inline constexpr int kVectorBytes = 16;
 inline constexpr int kRegisters = 32;
+#define OARLOCK_INTRINSIC(x86, arm, ...) arm(__VA_ARGS__)
 #else
 inline constexpr int kVectorBytes = 16;
 inline constexpr int kRegisters = 16;
-#endif
-
-#if defined(OARLOCK_TARGET_AVX512) || defined(OARLOCK_TARGET_AVX2) || defined(OARLOCK_TARGET_NEON)
-inline constexpr bool kFusesMultiplyAdd = true;
-#else
-inline constexpr bool kFusesMultiplyAdd = false;
 #endif
 
 using Floats = float __attribute__((vector_size(kVectorBytes)));
@@ -116,19 +117,6 @@ OARLOCK_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 OARLOCK_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) {
   return _mm512_fmadd_pd(a, b, c);
 }
-// With every lane on, these are the plain instructions, whose GCC 12 intrinsics warn falsely.
-OARLOCK_INLINE Floats max(Floats a, Floats b) {
-  return _mm512_maskz_max_ps(0xffff, a, b);
-}
-OARLOCK_INLINE Doubles max(Doubles a, Doubles b) {
-  return _mm512_maskz_max_pd(0xff, a, b);
-}
-OARLOCK_INLINE Floats min(Floats a, Floats b) {
-  return _mm512_maskz_min_ps(0xffff, a, b);
-}
-OARLOCK_INLINE Doubles min(Doubles a, Doubles b) {
-  return _mm512_maskz_min_pd(0xff, a, b);
-}
 OARLOCK_INLINE Floats select(uint32_t bits, Floats a, Floats b) {
   return _mm512_mask_blend_ps(bits, b, a);
 }
@@ -146,12 +134,6 @@ OARLOCK_INLINE void store_first(float* to, Floats vector, int count) {
 }
 OARLOCK_INLINE void store_first(double* to, Doubles vector, int count) {
   _mm512_mask_storeu_pd(to, (1U << count) - 1, vector);
-}
-OARLOCK_INLINE Floats square_root(Floats vector) {
-  return _mm512_maskz_sqrt_ps(0xffff, vector);
-}
-OARLOCK_INLINE Doubles square_root(Doubles vector) {
-  return _mm512_maskz_sqrt_pd(0xff, vector);
 }
 
 #else
@@ -178,18 +160,6 @@ OARLOCK_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 OARLOCK_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) {
   return _mm256_fmadd_pd(a, b, c);
 }
-OARLOCK_INLINE Floats max(Floats a, Floats b) {
-  return _mm256_max_ps(a, b);
-}
-OARLOCK_INLINE Doubles max(Doubles a, Doubles b) {
-  return _mm256_max_pd(a, b);
-}
-OARLOCK_INLINE Floats min(Floats a, Floats b) {
-  return _mm256_min_ps(a, b);
-}
-OARLOCK_INLINE Doubles min(Doubles a, Doubles b) {
-  return _mm256_min_pd(a, b);
-}
 OARLOCK_INLINE Floats load_first(const float* from, int count) {
   const auto wanted = lane_numbers<Floats>() < static_cast<uint32_t>(count);
   return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(wanted));
@@ -197,12 +167,6 @@ OARLOCK_INLINE Floats load_first(const float* from, int count) {
 OARLOCK_INLINE Doubles load_first(const double* from, int count) {
   const auto wanted = lane_numbers<Doubles>() < static_cast<uint64_t>(count);
   return _mm256_maskload_pd(from, reinterpret_cast<__m256i>(wanted));
-}
-OARLOCK_INLINE Floats square_root(Floats vector) {
-  return _mm256_sqrt_ps(vector);
-}
-OARLOCK_INLINE Doubles square_root(Doubles vector) {
-  return _mm256_sqrt_pd(vector);
 }
 
 #else
@@ -225,24 +189,6 @@ OARLOCK_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 OARLOCK_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) {
   return vfmaq_f64(c, a, b);
 }
-OARLOCK_INLINE Floats max(Floats a, Floats b) {
-  return vmaxq_f32(a, b);
-}
-OARLOCK_INLINE Doubles max(Doubles a, Doubles b) {
-  return vmaxq_f64(a, b);
-}
-OARLOCK_INLINE Floats min(Floats a, Floats b) {
-  return vminq_f32(a, b);
-}
-OARLOCK_INLINE Doubles min(Doubles a, Doubles b) {
-  return vminq_f64(a, b);
-}
-OARLOCK_INLINE Floats square_root(Floats vector) {
-  return vsqrtq_f32(vector);
-}
-OARLOCK_INLINE Doubles square_root(Doubles vector) {
-  return vsqrtq_f64(vector);
-}
 
 #else
 
@@ -250,6 +196,38 @@ template <class V>
 OARLOCK_INLINE V multiply_add(V a, V b, V c) {
   return a * b + c;
 }
+
+#endif
+#endif
+#endif
+
+#if defined(OARLOCK_INTRINSIC)
+
+inline constexpr bool kFusesMultiplyAdd = true;
+
+OARLOCK_INLINE Floats max(Floats a, Floats b) {
+  return OARLOCK_INTRINSIC(max_ps, vmaxq_f32, a, b);
+}
+OARLOCK_INLINE Doubles max(Doubles a, Doubles b) {
+  return OARLOCK_INTRINSIC(max_pd, vmaxq_f64, a, b);
+}
+OARLOCK_INLINE Floats min(Floats a, Floats b) {
+  return OARLOCK_INTRINSIC(min_ps, vminq_f32, a, b);
+}
+OARLOCK_INLINE Doubles min(Doubles a, Doubles b) {
+  return OARLOCK_INTRINSIC(min_pd, vminq_f64, a, b);
+}
+OARLOCK_INLINE Floats square_root(Floats vector) {
+  return OARLOCK_INTRINSIC(sqrt_ps, vsqrtq_f32, vector);
+}
+OARLOCK_INLINE Doubles square_root(Doubles vector) {
+  return OARLOCK_INTRINSIC(sqrt_pd, vsqrtq_f64, vector);
+}
+
+#else
+
+inline constexpr bool kFusesMultiplyAdd = false;
+
 template <class V>
 OARLOCK_INLINE V max(V a, V b) {
   return a > b ? a : b;
@@ -268,8 +246,6 @@ OARLOCK_INLINE V square_root(V vector) {
 }
 
 #endif
-#endif
-#endif
 
 /// Keeps the compiler from putting off the work on `vector` until it is used.
 template <class V>
@@ -278,6 +254,11 @@ OARLOCK_INLINE V in_order(V vector) {
   asm volatile("" : "+v"(vector));
 #endif
   return vector;
+}
+
+template <class V>
+OARLOCK_INLINE V absolute(V vector) {
+  return V(WordsOf<V>(vector) & (~WordsOf<V>{} >> 1));
 }
 
 /// The first `count` lanes from a, the rest from b. `count` may be more than there are.

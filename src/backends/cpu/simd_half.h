@@ -8,10 +8,6 @@
 #include "backends/cpu/simd.h"
 #include "core/floats.h"
 
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
-
 OARLOCK_BEGIN_TARGET
 
 /// The bits of as many halves as a vector has floats.

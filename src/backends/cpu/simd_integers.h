@@ -6,10 +6,6 @@
 
 #include "backends/cpu/simd.h"
 
-#if defined(__SSE2__)
-#include <emmintrin.h>
-#endif
-
 OARLOCK_BEGIN_TARGET
 
 using Ints = Vec<int32_t>;

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "backends/cpu/simd_half.h"
+#include "backends/cpu/simd_math.h"
 
 OARLOCK_BEGIN_TARGET
 
@@ -63,6 +64,27 @@ OARLOCK_INLINE void for_each_strip(int width, const Visit& visit) {
       visit(Strip<T, count, false>{first * kLanes<T>, kLanes<T>});
     }
   });
+}
+
+/// Loads a square of kLanes vectors that are `stride` apart, and transposes it.
+template <class Storage, class V>
+OARLOCK_INLINE void load_transposed(const Storage* from, int64_t stride, V* square) {
+  OARLOCK_UNROLL
+  for (int i = 0; i < kLanes<Lane<V>>; ++i) {
+    square[i] = load(from + i * stride);
+  }
+  transpose(square);
+}
+
+template <class Storage, class T>
+OARLOCK_INLINE void copy_transposed(const Storage* from, int64_t from_stride, T* to,
+                                    int64_t to_stride) {
+  Vec<T> square[kLanes<T>];
+  load_transposed(from, from_stride, square);
+  OARLOCK_UNROLL
+  for (int i = 0; i < kLanes<T>; ++i) {
+    store(to + i * to_stride, square[i]);
+  }
 }
 
 OARLOCK_END_TARGET

@@ -101,23 +101,20 @@ int64_t count_by_rows(const Formula& formula, const RowRule* filter, int64_t que
   const int threads =
       threads_for(static_cast<double>(queries) * formula.load.runs * kCountingCyclesPerRun);
   std::atomic<int64_t> total{0};
-  parallel_workers(ceil_div(queries, kRowsPerCount), threads, [&](TaskQueue& queue) {
+  parallel_parts(queries, kRowsPerCount, threads, [&](int64_t first, int64_t end) {
     Evaluator evaluator;
     std::vector<KeyRun> room;
     std::vector<KeyRun> filter_room;
     int64_t count = 0;
-    while (queue.take()) {
-      const int64_t first = queue.task() * kRowsPerCount;
-      for (int64_t query = first; query < std::min(first + kRowsPerCount, queries); ++query) {
-        const std::span<const KeyRun> runs = evaluator.row(formula, query, {}, room);
-        if (filter == nullptr) {
-          count += count_keys(runs);
-          continue;
-        }
-        const RowRule::Row allowed = filter->row(query, filter_room);
-        for (const KeyRun& run : runs) {
-          count += count_within(allowed, run);
-        }
+    for (int64_t query = first; query < end; ++query) {
+      const std::span<const KeyRun> runs = evaluator.row(formula, query, {}, room);
+      if (filter == nullptr) {
+        count += count_keys(runs);
+        continue;
+      }
+      const RowRule::Row allowed = filter->row(query, filter_room);
+      for (const KeyRun& run : runs) {
+        count += count_within(allowed, run);
       }
     }
     total += count;

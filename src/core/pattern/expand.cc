@@ -2,24 +2,17 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/memory.h"
 #include "base/message.h"
 #include "base/parallel.h"
 #include "core/layout.h"
-#include "core/pattern/pair_list.h"
-#include "core/pattern/places.h"
+#include "core/numbers.h"
 #include "core/pattern/row_reader.h"
 
 namespace oarlock {
 namespace {
 
-constexpr int64_t kPairsPerPoll = 1 << 12;
-
 Tensor zeros_per_head(std::string_view who, const Pattern& pattern, DType dtype, const Dims& each) {
-  Tensor tensor =
-      allocating_for(who, [&] { return Tensor(dtype, leading_dims(pattern.shape(), 2) + each); });
-  std::fill_n(tensor.bytes(), tensor.size() * dtype.bytes(), std::byte{0});
-  return tensor;
+  return allocating_for(who, [&] { return zeros(dtype, leading_dims(pattern.shape(), 2) + each); });
 }
 
 /// Where cell number `cell` starts, when `length` is cut into `cells` nearly equal ones.
@@ -62,31 +55,6 @@ Tensor Pattern::to_mask() const {
     }
   }
   return mask;
-}
-
-Tensor Pattern::index(const TensorView& queries, const TensorView& keys) const {
-  constexpr std::string_view kWho = "Pattern.index";
-  const PairList pairs = read_pairs(kWho, queries, keys, {num_queries(), num_keys()});
-  Tensor places = zeros_per_head(kWho, *this, kInt64, {pairs.count});
-  auto* place = places.data<int64_t>();
-  const std::vector<int64_t>& pairs_before = pairs_before_runs(*storage_);
-  for (int64_t head = 0; head < num_heads(); ++head) {
-    for (int64_t pair = 0; pair < pairs.count; ++pair, ++place) {
-      if ((pair + 1) % kPairsPerPoll == 0) stop_if_interrupted();
-      const int32_t key = pairs.keys[pair];
-      *place = -1;
-      RowPlaces(*storage_, pairs_before, head, pairs.queries[pair])
-          .find({key, 1, 1}, [place](int32_t, int64_t found, int32_t) { *place = found; });
-      if (*place < 0) {
-        const Dims heads = leading_dims(shape(), 2);
-        fail(kWho, "queries[", pair, "] and keys[", pair, "] are ", pairs.queries[pair], " and ",
-             key, ", but ",
-             heads.size() == 0 ? "the pattern" : element_name("pattern", head, heads),
-             " lacks that pair");
-      }
-    }
-  }
-  return places;
 }
 
 Tensor Pattern::density(Extent cells) const {

@@ -1,4 +1,4 @@
-// Patterns from lists of pairs.
+// Lists of pairs: patterns from them, and their places in a pattern.
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -6,14 +6,16 @@
 
 #include "base/memory.h"
 #include "base/message.h"
+#include "base/parallel.h"
 #include "core/integers.h"
 #include "core/layout.h"
 #include "core/pattern/key_sorter.h"
-#include "core/pattern/pair_list.h"
-#include "core/pattern/storage.h"
+#include "core/pattern/places.h"
 
 namespace oarlock {
 namespace {
+
+constexpr int64_t kPairsPerPoll = 1 << 12;
 
 /// Reads every row of `offsets`, which must each rise from 0 to at most `entries`.
 Buffer<int64_t> read_offsets(const IndexArgument& offsets, int64_t entries,
@@ -34,6 +36,32 @@ Buffer<int64_t> read_offsets(const IndexArgument& offsets, int64_t entries,
     }
   }
   return values;
+}
+
+struct PairList {
+  int64_t count;
+  Buffer<int32_t> queries;
+  Buffer<int32_t> keys;
+};
+
+/// Throws unless the lists are of one length, and every pair lies within `shape`.
+PairList read_pairs(std::string_view who, const TensorView& queries, const TensorView& keys,
+                    Extent shape) {
+  const IndexArgument query_list(who, "queries", queries, 1, 1);
+  const IndexArgument key_list(who, "keys", keys, 1, 1);
+  const int64_t count = query_list.length();
+  if (key_list.length() != count) {
+    fail(who, "queries is ", queries.shape(), " and keys is ", keys.shape(),
+         ", but they must be of one length");
+  }
+  PairList pairs = allocating_for(who, [count] {
+    return PairList{count, Buffer<int32_t>(count), Buffer<int32_t>(count)};
+  });
+  query_list.read(0, 0, count, shape.queries - 1,
+                  concat("the pattern has ", shape.queries, " queries"), pairs.queries.data());
+  key_list.read(0, 0, count, shape.keys - 1, concat("the pattern has ", shape.keys, " keys"),
+                pairs.keys.data());
+  return pairs;
 }
 
 }  // namespace
@@ -130,6 +158,31 @@ Pattern Pattern::from_runs(const TensorView& run_offsets, const TensorView& runs
     }
   };
   return build_pattern(kWho, shape, {.entries = static_cast<double>(runs.size())}, make_row);
+}
+
+Tensor Pattern::index(const TensorView& queries, const TensorView& keys) const {
+  constexpr std::string_view kWho = "Pattern.index";
+  const PairList pairs = read_pairs(kWho, queries, keys, {num_queries(), num_keys()});
+  const Dims heads = leading_dims(shape(), 2);
+  Tensor places = allocating_for(kWho, [&] { return Tensor(kInt64, heads + Dims{pairs.count}); });
+  auto* place = places.data<int64_t>();
+  const std::vector<int64_t>& pairs_before = pairs_before_runs(*storage_);
+  for (int64_t head = 0; head < num_heads(); ++head) {
+    for (int64_t pair = 0; pair < pairs.count; ++pair, ++place) {
+      if ((pair + 1) % kPairsPerPoll == 0) stop_if_interrupted();
+      const int32_t key = pairs.keys[pair];
+      *place = -1;
+      RowPlaces(*storage_, pairs_before, head, pairs.queries[pair])
+          .find({key, 1, 1}, [place](int32_t, int64_t found, int32_t) { *place = found; });
+      if (*place < 0) {
+        fail(kWho, "queries[", pair, "] and keys[", pair, "] are ", pairs.queries[pair], " and ",
+             key, ", but ",
+             heads.size() == 0 ? "the pattern" : element_name("pattern", head, heads),
+             " lacks that pair");
+      }
+    }
+  }
+  return places;
 }
 
 }  // namespace oarlock

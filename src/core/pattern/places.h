@@ -10,9 +10,6 @@
 
 namespace oarlock {
 
-/// For each of the pattern's runs, and for their end, the pairs before it. It is made on first use.
-const std::vector<int64_t>& pairs_before_runs(const PatternStorage& pattern);
-
 /// Finds the places of one row's keys. It is quickest for keys that rise from call to call.
 class RowPlaces {
  public:

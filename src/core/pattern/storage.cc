@@ -92,6 +92,11 @@ int64_t PatternStorage::nnz() const {
   return most;
 }
 
+const std::vector<int64_t>& pairs_before_runs(const PatternStorage& pattern) {
+  return pattern.plans.find_or_make<std::vector<int64_t>>(
+      {"places", {}}, [&] { return pairs_before(pattern.table().all()); });
+}
+
 void check_pattern_shape(std::string_view who, const Dims& shape) {
   if (shape.size() < 2 || shape.size() > kMaxPatternRank) {
     fail(who, "the shape is ", shape, ", but must be [Lq, Lk], [H, Lq, Lk] or [B, H, Lq, Lk]");

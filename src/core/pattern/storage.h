@@ -75,6 +75,9 @@ struct detail::PatternStorage {
 
 using detail::PatternStorage;
 
+/// For each of the pattern's runs, and for their end, the pairs before it. It is made on first use.
+const std::vector<int64_t>& pairs_before_runs(const PatternStorage& pattern);
+
 /// Throws unless a pattern may have this shape.
 void check_pattern_shape(std::string_view who, const Dims& shape);
 

@@ -55,9 +55,8 @@ class KeyCollector {
       return;
     }
     std::vector<KeyRun> room;
-    parallel_for(ceil_div(pattern_.queries, kRowsPerStep), 1, [&](int64_t step) {
-      const int64_t end = std::min((step + 1) * kRowsPerStep, pattern_.queries);
-      for (int64_t query = step * kRowsPerStep; query < end && !has_all_; ++query) {
+    parallel_parts(pattern_.queries, kRowsPerStep, 1, [&](int64_t first, int64_t end) {
+      for (int64_t query = first; query < end && !has_all_; ++query) {
         add(evaluator_.row(formula, query, {}, room));
       }
     });

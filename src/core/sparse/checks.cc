@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 
-#include "base/arithmetic.h"
 #include "base/message.h"
 #include "base/parallel.h"
 #include "core/integers.h"
@@ -59,10 +58,9 @@ template <class Fault>
 int64_t first_fault(int64_t count, Fault fault) {
   std::atomic<bool> found{false};
   const int threads = threads_for(static_cast<double>(count));
-  parallel_for(ceil_div(count, kCheckedPerTask), threads, [&](int64_t task) {
+  parallel_parts(count, kCheckedPerTask, threads, [&](int64_t first, int64_t end) {
     decltype(fault(0)) all = 0;
-    const int64_t end = std::min(count, (task + 1) * kCheckedPerTask);
-    for (int64_t place = task * kCheckedPerTask; place < end; ++place) {
+    for (int64_t place = first; place < end; ++place) {
       all |= fault(place);
     }
     if (all < 0) found = true;
@@ -132,11 +130,10 @@ bool is_orderly(const Compressed& pattern) {
   std::atomic<bool> orderly{true};
   const int64_t work = pattern.weight(pattern.rows);
   const int threads = threads_for(static_cast<double>(work));
-  parallel_for(ceil_div(work, kCheckedPerTask), threads, [&](int64_t task) {
+  parallel_parts(work, kCheckedPerTask, threads, [&](int64_t first, int64_t end) {
     if (!orderly) return;
-    const Cut from = cut_at(pattern, task * kCheckedPerTask);
-    const Cut to = cut_at(pattern, (task + 1) * kCheckedPerTask, from);
-    if (!is_orderly(pattern, from, to)) orderly = false;
+    const Cut from = cut_at(pattern, first);
+    if (!is_orderly(pattern, from, cut_at(pattern, end, from))) orderly = false;
   });
   return orderly;
 }

@@ -1,13 +1,9 @@
-#include "core/sparse/dense.h"
-
+// Between sparse and dense storage.
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <numeric>
 #include <vector>
 
-#include "base/arithmetic.h"
-#include "base/memory.h"
 #include "base/message.h"
 #include "base/parallel.h"
 #include "core/drivers.h"
@@ -15,7 +11,6 @@
 #include "core/layout.h"
 #include "core/sparse/formats.h"
 #include "core/sparse/indices.h"
-#include "core/sparse/sorting.h"
 
 namespace oarlock::sparse {
 namespace {
@@ -131,7 +126,7 @@ AnyArray row_sparse_from_dense(const AnyArray& array) {
   const Elements matrix = as_matrix(array.values());
   const DType dtype = array.dtype();
   const std::vector<int64_t> used = rows_in_use(Indices(count_stored(matrix)), matrix.shape()[0]);
-  const Tensor values(dtype, Dims{std::ssize(used)} + array.shape().slice(1, array.shape().size()));
+  const Tensor values(dtype, with_rows(array.shape(), std::ssize(used)));
   const int64_t width = matrix.shape()[1];
   parallel_for(std::ssize(used), threads_for(static_cast<double>(values.size())), [&](int64_t k) {
     convert(matrix_row(matrix, used[k]), width, dtype, values.bytes() + k * width * dtype.bytes());

@@ -18,17 +18,17 @@ constexpr double kCyclesToPlaceOne = 10;
 /// A new CSR array, for `fill(offsets, columns, values)` to write through typed pointers.
 template <class Fill>
 AnyArray make_csr(const Dims& shape, int64_t entries, DType index_model, DType dtype, Fill fill) {
-  const DType index = index_type(index_model, shape, entries);
-  const Tensor values(dtype, {entries});
-  const Tensor columns(index, {entries});
-  const int64_t rows = shape.size() == 1 ? 1 : shape[0];
-  const Tensor offsets(index, {std::min(rows, std::numeric_limits<int64_t>::max() - 1) + 1});
+  AnyArray csr = new_csr(shape, entries, index_model, dtype);
+  const Tensor& offsets = *csr.offsets().owner();
+  const Tensor& columns = *csr.indices().owner();
   visit_item(dtype, [&]<class T>(T) {
-    T* items = reinterpret_cast<T*>(values.bytes());
-    if (index == kInt32) return fill(offsets.data<int32_t>(), columns.data<int32_t>(), items);
+    T* items = reinterpret_cast<T*>(csr.values().owner()->bytes());
+    if (offsets.dtype() == kInt32) {
+      return fill(offsets.data<int32_t>(), columns.data<int32_t>(), items);
+    }
     fill(offsets.data<int64_t>(), columns.data<int64_t>(), items);
   });
-  return {Storage::kCsr, offsets, columns, values, shape};
+  return csr;
 }
 
 /// A stable counting sort of entries by their row. `columns_from(first)` gives a function that
@@ -53,7 +53,6 @@ AnyArray sort_by_row(const Indices& rows, const TensorView& given, const Dims& s
         ++own[rows[entry]];
       }
     });
-    offsets[0] = 0;
     for (int64_t row = 0; row < height; ++row) {
       Index next = offsets[row];
       for (int64_t part = 0; part < parts; ++part) {
@@ -147,7 +146,7 @@ AnyArray broadcast_row_sparse(const AnyArray& array, const Dims& shape) {
     all.dtype() == kInt32 ? count_up(all.values<int32_t>()) : count_up(all.values<int64_t>());
     rows = all;
   }
-  const Dims stored = rows.shape() + shape.slice(1, shape.size());
+  const Dims stored = with_rows(shape, rows.size());
   return {Storage::kRowSparse, rows, rows, broadcast_to(array.values(), stored), shape};
 }
 
@@ -163,6 +162,16 @@ bool same_indices(const Elements& a, const Elements& b) {
 
 }  // namespace
 
+AnyArray new_csr(const Dims& shape, int64_t entries, DType index_model, DType dtype) {
+  const DType index = index_type(index_model, shape, entries);
+  const Tensor values(dtype, {entries});
+  const Tensor columns(index, {entries});
+  const int64_t rows = shape.size() == 1 ? 1 : shape[0];
+  const Tensor offsets(index, {std::min(rows, std::numeric_limits<int64_t>::max() - 1) + 1});
+  std::fill_n(offsets.bytes(), index.bytes(), std::byte{});
+  return {Storage::kCsr, offsets, columns, values, shape};
+}
+
 AnyArray transposed(const AnyArray& array) {
   if (array.is_number()) return array;
   const AnyArray matrix = with_rank(array, 2);
@@ -173,14 +182,6 @@ AnyArray transposed(const AnyArray& array) {
   }
   return {array.storage() == Storage::kCsr ? Storage::kCsc : Storage::kCsr, array.offsets(),
           array.indices(), values, shape};
-}
-
-Dims padded(const Dims& shape, int rank) {
-  Dims ones;
-  while (ones.size() + shape.size() < rank) {
-    ones.push_back(1);
-  }
-  return ones + shape;
 }
 
 AnyArray vector_as_csr(const AnyArray& array) {

@@ -1,5 +1,4 @@
-#include "core/sparse/sorting.h"
-
+// Putting a sparse array's entries in order.
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -11,6 +10,7 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "core/layout.h"
+#include "core/sparse/formats.h"
 #include "core/sparse/indices.h"
 
 namespace oarlock::sparse {
@@ -128,13 +128,6 @@ struct SortedRows {
   std::byte* values;
 };
 
-Elements first_rows(const Tensor& tensor, int64_t count) {
-  Dims shape = tensor.shape();
-  shape[0] = count;
-  if (shape == tensor.shape()) return tensor;
-  return Elements(tensor).with_layout(shape, tensor.strides());
-}
-
 template <class Index>
 AnyArray sorted_compressed(const AnyArray& array, DType dtype) {
   const Compressed pattern(array);
@@ -168,8 +161,8 @@ AnyArray sorted_compressed(const AnyArray& array, DType dtype) {
                    (ends[first_row(task + 1)] - ends[first]) * bytes);
     }
   }
-  return {array.storage(), offsets, first_rows(indices, entries), first_rows(values, entries),
-          array.shape()};
+  const auto kept = [entries](const Elements& all) { return all.with_layout({entries}, {1}); };
+  return {array.storage(), offsets, kept(indices), kept(values), array.shape()};
 }
 
 AnyArray sorted_row_sparse(const AnyArray& array, DType dtype) {
@@ -186,15 +179,15 @@ AnyArray sorted_row_sparse(const AnyArray& array, DType dtype) {
   }
   starts.push_back(count);
 
-  const Dims unique{std::ssize(firsts)};
-  const Tensor indices(array.indices().dtype(), unique);
-  convert_at(rows.strip(), firsts.data(), unique[0], indices.dtype(), indices.bytes());
-  const Tensor values(dtype, unique + array.shape().slice(1, array.shape().size()));
+  const int64_t unique = std::ssize(firsts);
+  const Tensor indices(array.indices().dtype(), {unique});
+  convert_at(rows.strip(), firsts.data(), unique, indices.dtype(), indices.bytes());
+  const Tensor values(dtype, with_rows(array.shape(), unique));
   const Elements given = as_matrix(array.values());
   const int64_t width = given.shape()[1];
   const auto line = [&](int64_t place) { return matrix_row(given, order[place]); };
   const int threads = threads_for(static_cast<double>(given.size() + 20 * count));
-  parallel_workers(width > 0 ? unique[0] : 0, threads, [&](TaskQueue& queue) {
+  parallel_workers(width > 0 ? unique : 0, threads, [&](TaskQueue& queue) {
     const Buffer<std::byte> scratch(width, dtype.bytes());
     while (queue.take(ceil_div(kSortedPerTask, width))) {
       std::byte* sums = values.bytes() + queue.task() * width * dtype.bytes();

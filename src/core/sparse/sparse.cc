@@ -2,8 +2,6 @@
 #include "oarlock/sparse.h"
 
 #include "base/message.h"
-#include "core/sparse/checks.h"
-#include "core/sparse/dense.h"
 #include "core/sparse/formats.h"
 #include "oarlock/device.h"
 
@@ -49,13 +47,10 @@ RowSparse::RowSparse(const AnyArray& array)
 
 AnyArray parts_to_device(const AnyArray& array, Device device) {
   if (array.is_number()) return array;
-  if (!array.is_sparse()) return to_device(array.values(), device);
-  const AnyArray plain =
-      array.values().device().is_cpu() ? sparse::checked({"to_device", "x"}, array) : array;
-  const Tensor indices = to_device(plain.indices(), device);
-  const bool has_offsets = array.storage() != Storage::kRowSparse;
-  return {array.storage(), has_offsets ? to_device(plain.offsets(), device) : indices, indices,
-          to_device(plain.values(), device), array.shape()};
+  const auto move = [device](const Elements& part) { return to_device(part, device); };
+  const bool is_checkable = array.is_sparse() && array.values().device().is_cpu();
+  const AnyArray plain = is_checkable ? sparse::checked({"to_device", "x"}, array) : array;
+  return sparse::with_parts(plain, move, move(plain.values()));
 }
 
 }  // namespace oarlock

@@ -1,7 +1,7 @@
-// A packed weight to and from plain tensors.
+// A packed weight's modes, and its way to and from plain tensors.
 #include "oarlock/packed_weight.h"
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 
 #include "base/parallel.h"
@@ -16,11 +16,11 @@ constexpr std::string_view kPackedWeight = "PackedWeight";
 
 /// Calls `visit` with a value of the type that the weight stores.
 template <class Visit>
-void visit_value_type(const WeightStorage& weight, Visit visit) {
+auto visit_value_type(const WeightStorage& weight, Visit visit) {
   if (weight.compute == Compute::kInt8) return visit(int8_t{});
   if (weight.compute == Compute::kInt16) return visit(int16_t{});
   if (is_32_bit(weight.compute)) return visit(int32_t{});
-  visit_float(weight.dtype, visit);
+  return visit_float(weight.dtype, visit);
 }
 
 /// Calls visit(k, n, value) for the stored values, on many threads. A column gets its own in order.
@@ -42,24 +42,20 @@ void for_each_value(const WeightStorage& weight, Visit visit) {
   });
 }
 
+/// The values as a row-major matrix. Integers that become floats are multiplied by their scales.
 template <class Out, class Value>
-Tensor dequantize(const WeightStorage& weight) {
+Tensor unpacked(const WeightStorage& weight) {
   Tensor matrix(dtype_of<Out>(), weight.shape);
   for_each_value<Value>(weight, [to = matrix.data<Out>(), scales = weight.scales.data(),
                                  columns = weight.shape[1]](int64_t k, int64_t n, Value value) {
-    const auto whole = static_cast<double>(value);
-    to[k * columns + n] = static_cast<Out>(
-        std::is_same_v<Out, double> ? dequantized(whole, scales[n]) : whole * scales[n]);
+    Out& own = to[k * columns + n];
+    if constexpr (!std::is_integral_v<Value> || std::is_integral_v<Out>) {
+      own = value;
+    } else {
+      own = static_cast<Out>(std::is_same_v<Out, double> ? dequantized(value, scales[n])
+                                                         : value * scales[n]);
+    }
   });
-  return matrix;
-}
-
-template <class Half>
-Tensor widen(const WeightStorage& weight) {
-  Tensor matrix(kFloat32, weight.shape);
-  for_each_value<Half>(weight,
-                       [to = matrix.data<float>(), columns = weight.shape[1]](
-                           int64_t k, int64_t n, Half value) { to[k * columns + n] = value; });
   return matrix;
 }
 
@@ -102,6 +98,19 @@ void check_part_type(std::string_view name, DType dtype, DType wanted) {
 }
 
 }  // namespace
+
+std::string to_string(Compute compute) {
+  return kComputes.spell(compute);
+}
+
+int32_t int16_level(int32_t trial_squares) {
+  // Either rounding moves a block's norm by at most √256 / 2, and the float products by far
+  // under 1.
+  constexpr double kRounding = 8;
+  constexpr double kRoom = (kInt16BlockNorm - kRounding - 1) * kInt16TrialLevel;
+  const double level = kRoom / (std::sqrt(static_cast<double>(trial_squares)) + kRounding);
+  return static_cast<int32_t>(std::min<double>(level, largest_value(Compute::kInt16)));
+}
 
 WeightStorage::WeightStorage(Compute compute, DType dtype, const Dims& shape)
     : compute(compute),
@@ -178,13 +187,8 @@ int64_t PackedWeight::nbytes() const {
 }
 
 Tensor PackedWeight::values() const {
-  Tensor matrix(value_type(compute(), dtype()), shape());
-  visit_value_type(*storage_, [&]<class Value>(Value) {
-    for_each_value<Value>(*storage_,
-                          [to = matrix.data<Value>(), columns = shape()[1]](
-                              int64_t k, int64_t n, Value value) { to[k * columns + n] = value; });
-  });
-  return matrix;
+  return visit_value_type(*storage_,
+                          [this]<class Value>(Value) { return unpacked<Value, Value>(*storage_); });
 }
 
 Tensor PackedWeight::scales() const {
@@ -197,16 +201,14 @@ Tensor PackedWeight::scales() const {
 }
 
 Tensor PackedWeight::unpack() const {
-  const auto from = [this]<class Value>(Value) {
-    return dtype() == kFloat64 ? dequantize<double, Value>(*storage_)
-                               : dequantize<float, Value>(*storage_);
-  };
-  if (compute() == Compute::kFloat) {
-    if (!is_half(dtype())) return values();
-    return dtype() == kFloat16 ? widen<Float16>(*storage_) : widen<BFloat16>(*storage_);
-  }
-  if (is_32_bit(compute())) return from(int32_t{});
-  return compute() == Compute::kInt16 ? from(int16_t{}) : from(int8_t{});
+  return visit_value_type(*storage_, [this]<class Value>(Value) {
+    if constexpr (std::is_integral_v<Value>) {
+      return dtype() == kFloat64 ? unpacked<double, Value>(*storage_)
+                                 : unpacked<float, Value>(*storage_);
+    } else {
+      return unpacked<SumOf<Value>, Value>(*storage_);
+    }
+  });
 }
 
 std::string to_string(const PackedWeight& weight) {

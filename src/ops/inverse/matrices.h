@@ -7,10 +7,17 @@
 
 #include "core/integers.h"
 #include "core/layout.h"
+#include "core/numbers.h"
 #include "oarlock/tensor.h"
-#include "ops/inverse/scalars.h"
 
 namespace oarlock::inversion {
+
+/// Unlike std::conj, this leaves a real number real.
+template <class T>
+T conjugate(T value) {
+  if constexpr (kPartsOf<T> == 2) value = std::conj(value);
+  return value;
+}
 
 /// T is const for an input, whose view may also hold integers. The view must outlive this.
 template <class T>

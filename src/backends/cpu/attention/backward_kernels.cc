@@ -41,10 +41,10 @@ class BackwardWorker {
       : problem_(problem),
         recount_(recount),
         feed_(problem, tables),
-        scorer_(problem),
+        scale_(problem.scale),
         adjustments_(adjustments_for(problem)),
         dbias_(dbias),
-        dweight_factor_(problem.bias ? 1 : scorer_.dot_factor),
+        dweight_factor_(problem.bias ? 1 : scale_.dot_factor),
         dk_(problem.head_size),
         dv_(problem.value_size),
         queries_(kMaxGroupRows, problem.head_size),
@@ -108,7 +108,7 @@ class BackwardWorker {
     run_rows();
     if (!owns_rows_) return;
     for (int row = 0; row < place.group->size(); ++row) {
-      write_row(dq_[row], problem_.head_size, scorer_.query_factor, place.row_in(problem_.dq, row));
+      write_row(dq_[row], problem_.head_size, scale_.query_factor, place.row_in(problem_.dq, row));
     }
   }
 
@@ -128,7 +128,7 @@ class BackwardWorker {
       read_row(place_.row_in(from, row), from.column_stride, width, factor, to);
     };
     const auto [base, share] = recount_.weighting_of(place_, row);
-    read(problem_.q, problem_.head_size, scorer_.query_factor, queries_[row]);
+    read(problem_.q, problem_.head_size, scale_.query_factor, queries_[row]);
     read(problem_.grad, problem_.value_size, share, grads_[row]);
     read(problem_.out, problem_.value_size, 1, out_[row]);
     // Where no key has weight, lse is -inf. As +inf it makes every weight 0 again.
@@ -167,7 +167,9 @@ class BackwardWorker {
   void run_band(const Band& band) {
     const int lane = band.first_row % kPanelRows<T>;
     feed_.for_each_chunk(band, [&](const Loaded<KeyChunk, T>& chunk) {
-      scorer_.template score_chunk<kVectors>(chunk, &query_columns_[lane], weights_.data());
+      dot_with_panel<kVectors>(chunk.keys, chunk.list.count, &query_columns_[lane],
+                               problem_.head_size, scale_.dot_factor, weights_.data(),
+                               chunk.upcoming);
       dot_with_panel<kVectors>(chunk.values, chunk.list.count, &grad_columns_[lane],
                                problem_.value_size, dweight_factor_, dscores_.data(),
                                chunk.upcoming);
@@ -225,7 +227,7 @@ class BackwardWorker {
                                          problem_.value_size, dweight_factor_) -
                                 grad_lse_[segment.row];
         }
-        scorer_.score_pairs(batch, slice, dk, queries_, scores);
+        dot_slice(slice, batch.keys, dk, queries_, problem_.head_size, scale_.dot_factor, scores);
         dot_slice(slice, batch.values, dv, grads_, problem_.value_size, dweight_factor_, dweights);
         const SlicePairs<T> pairs{batch.list, slice.all()};
         if (adjustments_) adjust_inputs(pairs, scores, dweights);
@@ -253,14 +255,14 @@ class BackwardWorker {
     if (dbias_ != nullptr && owns_rows_) {
       adjustments_->collect_dbias(pairs, dscores_.data(), dbias_->rows_of(*place_.bundle));
     }
-    adjustments_->undo_cap(pairs, problem_.bias ? scorer_.dot_factor : 1, dscores_.data());
+    adjustments_->undo_cap(pairs, problem_.bias ? scale_.dot_factor : 1, dscores_.data());
     adjustments_->drop(pairs, weights_.data());
   }
 
   const attention::BackwardProblem<Storage>& problem_;
   const Recount<Storage>& recount_;
   KeyFeed<Storage> feed_;
-  Scorer<T> scorer_;
+  const Scale<T> scale_;
   std::unique_ptr<Adjustments<Storage>> adjustments_;
   const BiasGradient<Storage>* dbias_;
   /// A bias's gradient must be taken before the scale, which then comes last even if that gradient

@@ -54,7 +54,7 @@ class PairBias {
     }
     for_each_square(band, chunk, [&](int lane, int key) {
       Vec<T> square[kLanes<T>];
-      read_turned(&tile_[lane * kTileStride + key], kTileStride, square);
+      load_transposed(&tile_[lane * kTileStride + key], kTileStride, square);
       OARLOCK_UNROLL
       for (int i = 0; i < kLanes<T>; ++i) {
         T* to = scores + (key + i) * kPanelRows<T> + lane;
@@ -75,12 +75,8 @@ class PairBias {
   OARLOCK_NOINLINE void collect(const Band& band, const KeyChunk& chunk, const T* dscores,
                                 Matrix<T> dbias) {
     for_each_square(band, chunk, [&](int lane, int key) {
-      Vec<T> square[kLanes<T>];
-      read_turned(dscores + key * kPanelRows<T> + lane, kPanelRows<T>, square);
-      OARLOCK_UNROLL
-      for (int i = 0; i < kLanes<T>; ++i) {
-        store(&tile_[(lane + i) * kTileStride + key], square[i]);
-      }
+      copy_transposed(dscores + key * kPanelRows<T> + lane, kPanelRows<T>,
+                      &tile_[lane * kTileStride + key], kTileStride);
     });
     for (const Stretch& own : stretches_) {
       const T* from = &tile_[(own.row - band.first_row) * kTileStride + own.first];
@@ -120,14 +116,6 @@ class PairBias {
     for (; done < count; ++done) {
       to[done] += from[done * stride];
     }
-  }
-
-  OARLOCK_INLINE static void read_turned(const T* from, int64_t stride, Vec<T>* square) {
-    OARLOCK_UNROLL
-    for (int i = 0; i < kLanes<T>; ++i) {
-      square[i] = load(from + i * stride);
-    }
-    transpose(square);
   }
 
   template <class Visit>

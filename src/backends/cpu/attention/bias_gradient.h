@@ -21,7 +21,7 @@ class BiasGradient {
                int threads)
       : in_(problem),
         pairs_(problem.pattern.nnz()),
-        shape_(Dims{1, 1}.slice(0, 3 - dbias.rank()) + dbias.shape()),
+        shape_(padded(dbias.shape(), 3)),
         dbias_(broadcast_to(dbias, shape_)),
         is_direct_(!HalfFloat<Storage> && shape_[0] == problem.batches &&
                    shape_[1] == problem.heads),

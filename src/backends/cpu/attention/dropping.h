@@ -12,17 +12,7 @@
 
 OARLOCK_BEGIN_TARGET
 
-/// A 32-bit word for each lane of a Vec<T>.
-template <class T>
-struct LaneWords;
-template <>
-struct LaneWords<float> {
-  using Unsigned = uint32_t __attribute__((vector_size(kVectorBytes)));
-};
-template <>
-struct LaneWords<double> {
-  using Unsigned = uint32_t __attribute__((vector_size(kVectorBytes / 2)));
-};
+using HalfWords = uint32_t __attribute__((vector_size(kVectorBytes / 2)));
 
 /// Writes what multiplies each pair's weight: 0, or the gain.
 template <class T>
@@ -64,7 +54,8 @@ class DropoutGains {
   }
 
  private:
-  using Words = typename LaneWords<T>::Unsigned;
+  /// A 32-bit word for each lane of a Vec<T>.
+  using Words = std::conditional_t<std::is_same_v<T, float>, WordsOf<Floats>, HalfWords>;
 
   OARLOCK_INLINE Words words_of_keys(const int32_t* keys) const {
     Words words;

@@ -79,7 +79,7 @@ class ForwardWorker {
       : problem_(problem),
         out_(out),
         feed_(problem, tables),
-        scorer_(problem),
+        scale_(problem.scale),
         adjustments_(adjustments_for(problem)),
         queries_(kMaxGroupRows, problem.head_size),
         running_(kMaxGroupRows, problem.value_size),
@@ -112,7 +112,7 @@ class ForwardWorker {
     const int padded = round_up(rows, kPanelRows<T>);
     for (int row = 0; row < rows; ++row) {
       read_row(place_.row_in(problem_.q, row), problem_.q.column_stride, problem_.head_size,
-               scorer_.query_factor, queries_[row]);
+               scale_.query_factor, queries_[row]);
     }
     if (!place_.group->bands.empty()) queries_.clear(rows, padded - rows);
     std::fill_n(running_.tops.data(), padded, kNoTop<T>);
@@ -148,7 +148,8 @@ class ForwardWorker {
     T* scores = scores_.data();
     feed_.for_each_chunk(band, [&](const Loaded<KeyChunk, T>& chunk) {
       Vec<T> keep[kVectors];
-      scorer_.template score_chunk<kVectors>(chunk, &query_columns_[lane], scores);
+      dot_with_panel<kVectors>(chunk.keys, chunk.list.count, &query_columns_[lane],
+                               problem_.head_size, scale_.dot_factor, scores, chunk.upcoming);
       const ChunkPairs<T> pairs{band, chunk.list};
       if (adjustments_) adjustments_->change_scores(pairs, scores, /*keeps_slopes=*/false);
       absorb_chunk<kVectors>(chunk.list, scores, &running_.tops[band.first_row],
@@ -174,7 +175,8 @@ class ForwardWorker {
     T* weights = scores + kPairValues;
     feed_.for_each_batch([&](const Loaded<PairBatch, Storage>& batch) {
       for_each_slice(batch.list, /*pairs=*/24, [&](const Slice& slice) {
-        scorer_.score_pairs(batch, slice, batch.values, queries_, scores);
+        dot_slice(slice, batch.keys, batch.values, queries_, problem_.head_size, scale_.dot_factor,
+                  scores);
         const SlicePairs<T> pairs{batch.list, slice.all()};
         if (adjustments_) adjustments_->change_scores(pairs, scores, /*keeps_slopes=*/false);
         absorb_pairs(slice.all(), scores, weights, running_.tops.data(), running_.totals.data(),
@@ -189,7 +191,7 @@ class ForwardWorker {
   const attention::Inputs<Storage>& problem_;
   const attention::Heads<Storage>* out_;
   KeyFeed<Storage> feed_;
-  Scorer<T> scorer_;
+  const Scale<T> scale_;
   std::unique_ptr<Adjustments<Storage>> adjustments_;
   Place place_;
   PaddedRows<T> queries_;

@@ -66,10 +66,7 @@ uint32_t GroupPlanner::find_followers(std::span<const std::span<const KeyRun>> r
     const bool follows =
         row - leader < kMostSiblings && std::ranges::equal(rows[row], rows[leader]);
     if (!follows) leader = row;
-    int64_t keys = 0;
-    for (const KeyRun& run : follows ? rows[row] : rows[row].first(0)) {
-      keys += run.count;
-    }
+    const int64_t keys = follows ? count_keys(rows[row]) : 0;
     // A lone panel's long rows are cut into pieces.
     const bool fits = keys <= kMostSiblingKeys || (only_panel_ && dilation == 1);
     if (keys >= kLeastSiblingKeys && fits) followers |= 1U << row;

@@ -9,8 +9,7 @@
 #include <optional>
 
 #include "backends/cpu/attention/key_batches.h"
-#include "backends/cpu/simd_half.h"
-#include "backends/cpu/simd_math.h"
+#include "backends/cpu/tiles.h"
 #include "base/arithmetic.h"
 #include "base/memory.h"
 #include "base/parallel.h"
@@ -237,16 +236,7 @@ template <class T>
 OARLOCK_NOINLINE void transpose_matrix(const T* from, int rows, int columns, T* to) {
   for (int64_t row = 0; row < rows; row += kLanes<T>) {
     for (int64_t column = 0; column < columns; column += kLanes<T>) {
-      Vec<T> square[kLanes<T>];
-      OARLOCK_UNROLL
-      for (int i = 0; i < kLanes<T>; ++i) {
-        square[i] = load(from + (row + i) * columns + column);
-      }
-      transpose(square);
-      OARLOCK_UNROLL
-      for (int i = 0; i < kLanes<T>; ++i) {
-        store(to + (column + i) * rows + row, square[i]);
-      }
+      copy_transposed(from + row * columns + column, columns, to + column * rows + row, rows);
     }
   }
 }

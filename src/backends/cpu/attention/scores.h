@@ -11,41 +11,18 @@
 
 OARLOCK_BEGIN_TARGET
 
-/// Makes scaled scores.
+/// The scale, as two factors: one that is applied as q is read, and one for the dot products.
 template <class T>
-class Scorer {
- public:
+struct Scale {
   // A small power of two goes into q, exactly and at no cost. Other scales could round or overflow.
-  explicit Scorer(const attention::Geometry& geometry)
-      : query_factor(goes_into_q(geometry.scale) ? static_cast<T>(geometry.scale) : 1),
-        dot_factor(goes_into_q(geometry.scale) ? 1 : static_cast<T>(geometry.scale)),
-        width_(geometry.head_size) {}
-
-  template <int kVectors>
-  void score_chunk(const Loaded<KeyChunk, T>& chunk, const T* query_columns, T* scores) const {
-    dot_with_panel<kVectors>(chunk.keys, chunk.list.count, query_columns, width_, dot_factor,
-                             scores, chunk.upcoming);
-  }
-
-  /// `companions` are rows to prefetch along with the keys.
-  template <class Storage, class Companion>
-  void score_pairs(const Loaded<PairBatch, Storage>& batch, const Slice& slice,
-                   const Companion* const* companions, const PaddedRows<T>& queries,
-                   T* scores) const {
-    dot_slice(slice, batch.keys, companions, queries, width_, dot_factor, scores);
-  }
-
-  /// The scale is their product. The caller applies the first as it reads q.
-  const T query_factor;
-  const T dot_factor;
-
- private:
-  static bool goes_into_q(double value) {
+  explicit Scale(double scale) {
     int exponent = 0;
-    return value <= 1 && std::frexp(value, &exponent) == 0.5;
+    const bool goes_into_q = scale <= 1 && std::frexp(scale, &exponent) == 0.5;
+    (goes_into_q ? query_factor : dot_factor) = static_cast<T>(scale);
   }
 
-  int width_;
+  T query_factor = 1;
+  T dot_factor = 1;
 };
 
 template <bool kUseMasks>

@@ -31,18 +31,13 @@ OARLOCK_INLINE V complex_product(V x, V y) {
   return x * shuffle<RealParts>(y, y) - shuffle<Turned>(x, -x) * shuffle<ImaginaryParts>(y, y);
 }
 
-template <class V>
-OARLOCK_INLINE V without_sign(V vector) {
-  return V(WordsOf<V>(vector) << 1 >> 1);
-}
-
 /// Smith's method, which squares nothing and so overflows no sooner than the answer.
 template <class V>
 OARLOCK_INLINE V complex_quotient(V x, V y) {
   const V real = shuffle<RealParts>(y, y);
   const V imaginary = shuffle<ImaginaryParts>(y, y);
   const V turned = shuffle<Turned>(x, -x);
-  const auto mostly_real = without_sign(real) >= without_sign(imaginary);
+  const auto mostly_real = absolute(real) >= absolute(imaginary);
   const V large = mostly_real ? real : imaginary;
   const V small = mostly_real ? imaginary : real;
   const V ratio = small / large;
@@ -54,10 +49,6 @@ OARLOCK_INLINE V complex_quotient(V x, V y) {
 /// Any T travels in floats as wide as its parts.
 template <class T>
 using CarrierOf = std::conditional_t<real_type(dtype_of<T>()).bits == 32, float, double>;
-
-/// How many lanes of that one T takes.
-template <class T>
-inline constexpr int kPartsOf = is_complex(dtype_of<T>()) ? 2 : 1;
 
 template <Operation kOperation, class V>
 OARLOCK_INLINE V operate(V x, V y) {

@@ -1,11 +1,7 @@
 // Gradients, as a few forward steps and sums.
-#include "backends/cpu/elementwise/driver.h"
-#include "backends/cpu/elementwise/sums.h"
 #include "backends/cpu/elementwise/traversals.h"
 #include "core/layout.h"
-#include "core/sparse/dense.h"
 #include "core/sparse/formats.h"
-#include "core/sparse/sorting.h"
 
 namespace oarlock::cpu::elementwise {
 namespace {
@@ -113,9 +109,8 @@ AnyArray with_pattern_of(const AnyArray& operand, const Elements& values) {
   const DType index =
       sparse::index_type(sparse::index_type(operand), is_compressed ? operand.shape() : Dims{},
                          operand.indices().size());
-  const Tensor indices = converted(operand.indices(), index);
-  return {operand.storage(), is_compressed ? converted(operand.offsets(), index) : indices, indices,
-          values, operand.shape()};
+  const auto copy = [index](const Elements& part) { return converted(part, index); };
+  return sparse::with_parts(operand, copy, values);
 }
 
 }  // namespace

@@ -71,7 +71,7 @@ Elements result_rows(const Job& job, const AnyArray& a, const AnyArray& b) {
 
 AnyArray combine_rows(const Job& job, const AnyArray& a, const AnyArray& b) {
   const Elements rows = result_rows(job, a, b);
-  const Dims stored = rows.shape() + job.shape.slice(1, job.shape.size());
+  const Dims stored = with_rows(job.shape, rows.size());
   const Elements values = job.out ? job.out->values() : Elements(Tensor(job.dtype, stored));
   const auto walked = [&](const AnyArray& array) {
     // An operand's rows hold the result's, or lie within them, so a count tells if they are equal.

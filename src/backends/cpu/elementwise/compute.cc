@@ -55,7 +55,7 @@ bool update_in_place(const Job& job, const AnyArray& a, const AnyArray& b) {
   }
   const Walked rows{dense, &change.indices()};
   const Walked stored{change.values()};
-  combine_lines(job, change.indices().shape() + job.shape.slice(1, rank), rows,
+  combine_lines(job, with_rows(job.shape, change.indices().size()), rows,
                 a.is_sparse() ? stored : rows, a.is_sparse() ? rows : stored);
   return true;
 }

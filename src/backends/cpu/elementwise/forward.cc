@@ -1,8 +1,7 @@
 // Checking the operands' indices, once and as late as it is safe to.
-#include "backends/cpu/elementwise/driver.h"
 #include "backends/cpu/elementwise/traversals.h"
 #include "core/layout.h"
-#include "core/sparse/sorting.h"
+#include "core/sparse/formats.h"
 
 namespace oarlock::cpu::elementwise {
 namespace {

@@ -2,7 +2,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/elementwise/new_csr.h"
+#include "backends/cpu/elementwise/stretches.h"
 #include "backends/cpu/elementwise/traversals.h"
 #include "base/memory.h"
 #include "core/sparse/formats.h"
@@ -97,22 +97,23 @@ AnyArray filtered_product(const Job& job, const AnyArray& whole, const AnyArray&
     entries += std::exchange(start, entries);
   }
 
-  const NewCsr result(job.shape, entries, sparse::index_type(whole, repeated), job.dtype);
+  AnyArray result =
+      sparse::new_csr(job.shape, entries, sparse::index_type(whole, repeated), job.dtype);
   share_stretches(pattern, [&](StretchQueue& queue) {
     const Buffer<std::byte> factors(kStretch, job.dtype.bytes());
     for (Shared shared; queue.take();) {
       const Stretch& stretch = queue.stretch();
       const int64_t first = starts[queue.number()];
       shared.find(pattern, stretch, lookup);
-      result.set_row_ends(stretch, shared.ends.data(), first);
-      const auto pick = [&](const Strip& from, const Tensor& to) {
+      stretch.set_row_ends(result, shared.ends.data(), first);
+      const auto pick = [&](const Strip& from, const Elements& to) {
         void* picked = Strip(to).from(first).writable();
         convert_at(from.from(stretch.from.entry), shared.in_whole.data(), shared.count, to.dtype(),
                    picked);
         return picked;
       };
-      pick(pattern.indices.strip(), result.columns);
-      void* values = pick(Strip(whole.values()), result.values);
+      pick(pattern.indices.strip(), result.indices());
+      void* values = pick(Strip(whole.values()), result.values());
       convert_at(Strip(repeated.values()), shared.in_repeated.data(), shared.count, job.dtype,
                  factors.data());
       job.kernels->combine(job.operation, job.dtype)(
@@ -120,7 +121,7 @@ AnyArray filtered_product(const Job& job, const AnyArray& whole, const AnyArray&
           {whole_is_first ? factors.data() : values}, shared.count);
     }
   });
-  return result.array();
+  return result;
 }
 
 }  // namespace

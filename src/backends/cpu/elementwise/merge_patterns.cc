@@ -2,9 +2,9 @@
 // large the result is. A second moves columns and values by those bits.
 #include <utility>
 
-#include "backends/cpu/elementwise/new_csr.h"
 #include "backends/cpu/elementwise/pair_blocks.h"
 #include "backends/cpu/elementwise/traversals.h"
+#include "core/sparse/formats.h"
 
 namespace oarlock::cpu::elementwise {
 namespace {
@@ -160,18 +160,18 @@ AnyArray merge_into_new(const Job& job, const AnyArray& a, const AnyArray& b) {
   for (int64_t number = 0; number < pair.block_count(); ++number) {
     entries += std::exchange(merged[number].entries, entries);
   }
-  const NewCsr result(job.shape, entries, sparse::index_type(a, b), job.dtype);
+  AnyArray result = sparse::new_csr(job.shape, entries, sparse::index_type(a, b), job.dtype);
   share_blocks(pair, [&](TaskQueue& queue) {
     BlockWriter writer(job, pair, a, b);
     while (take_block(queue)) {
       const auto& [block, word_count, first] = merged[queue.task()];
       writer.start(block, words_of(queue.task()), word_count);
-      result.set_row_ends(block[kA], writer.row_ends(), first);
-      writer.columns(result.columns.dtype(), Strip(result.columns).from(first).writable());
-      writer.write_values(Strip(result.values).from(first));
+      block[kA].set_row_ends(result, writer.row_ends(), first);
+      writer.columns(result.indices().dtype(), Strip(result.indices()).from(first).writable());
+      writer.write_values(Strip(result.values()).from(first));
     }
   });
-  return result.array();
+  return result;
 }
 
 /// The place among `out`'s entries that matches a cut through both operands.

@@ -1,43 +1,32 @@
 // Compiled once for each instruction set.
 #include "backends/cpu/adding.h"
 #include "backends/cpu/elementwise/arithmetic.h"
-#include "backends/cpu/elementwise/driver.h"
 #include "backends/cpu/elementwise/merging.h"
 
 OARLOCK_BEGIN_TARGET
 namespace {
 
-template <class T>
-elementwise::Combine combine_for(Operation operation) {
-  using enum Operation;
-  constexpr Operation kLast = std::is_integral_v<T> ? kEither : kDivide;
-  if (operation == kAdd) return combine<kAdd, T>;
-  if (operation == kSubtract) return combine<kSubtract, T>;
-  if (operation == kMultiply) return combine<kMultiply, T>;
-  return operation == kFirst ? combine<kFirst, T> : combine<kLast, T>;
-}
-
-template <class T>
-elementwise::Unite unite_for(Operation operation) {
-  using enum Operation;
-  if (operation == kAdd) return unite<kAdd, T>;
-  if (operation == kSubtract) return unite<kSubtract, T>;
-  if constexpr (std::is_integral_v<T>) {
-    if (operation == kEither) return unite<kEither, T>;
-  }
-  return unite<kFirst, T>;
-}
+using enum Operation;
 
 elementwise::Combine choose_combine(Operation operation, DType dtype) {
-  elementwise::Combine chosen = nullptr;
-  visit_arithmetic(dtype, [&]<class T>(T) { chosen = combine_for<T>(operation); });
-  return chosen;
+  return visit_arithmetic(dtype, [=]<class T>(T) -> elementwise::Combine {
+    if (operation == kAdd) return combine<kAdd, T>;
+    if (operation == kSubtract) return combine<kSubtract, T>;
+    if (operation == kMultiply) return combine<kMultiply, T>;
+    if (operation == kFirst) return combine<kFirst, T>;
+    return combine<(std::is_integral_v<T> ? kEither : kDivide), T>;
+  });
 }
 
 elementwise::Unite choose_unite(Operation operation, DType dtype) {
-  elementwise::Unite chosen = nullptr;
-  visit_arithmetic(dtype, [&]<class T>(T) { chosen = unite_for<T>(operation); });
-  return chosen;
+  return visit_arithmetic(dtype, [=]<class T>(T) -> elementwise::Unite {
+    if (operation == kAdd) return unite<kAdd, T>;
+    if (operation == kSubtract) return unite<kSubtract, T>;
+    if constexpr (std::is_integral_v<T>) {
+      if (operation == kEither) return unite<kEither, T>;
+    }
+    return unite<kFirst, T>;
+  });
 }
 
 bool stretch_is_orderly(const sparse::Compressed& pattern, const sparse::Cut& from,

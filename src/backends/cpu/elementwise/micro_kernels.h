@@ -98,4 +98,8 @@ struct ElementwiseKernels {
                       uint64_t* scratch, int32_t* below);
 };
 
+// The tuned kernels, on any instruction set's micro-kernels.
+void run_forward(Call& call, const ElementwiseKernels& kernels);
+void run_backward(Call& call, const ElementwiseKernels& kernels);
+
 }  // namespace oarlock::cpu::elementwise

@@ -26,6 +26,18 @@ struct Stretch {
     ends[whole_rows()] = count();
   }
 
+  /// Writes where its whole rows end in a new result. `ends` count from the result's entry `first`.
+  void set_row_ends(const AnyArray& result, const int32_t* ends, int64_t first) const {
+    const auto write = [=, rows = whole_rows()]<class Index>(Index* offsets) {
+      for (int row = 0; row < rows; ++row) {
+        offsets[row] = static_cast<Index>(first + ends[row]);
+      }
+    };
+    const Strip offsets = Strip(result.offsets()).from(from.row + 1);
+    if (offsets.dtype == kInt32) return write(static_cast<int32_t*>(offsets.writable()));
+    write(static_cast<int64_t*>(offsets.writable()));
+  }
+
   sparse::Cut from;
   sparse::Cut to;
 };

@@ -1,14 +1,12 @@
-#include "backends/cpu/elementwise/sums.h"
-
+// Undoing broadcasting: sums in double, in an order that does not depend on the threads.
 #include <cstring>
 #include <vector>
 
 #include "backends/cpu/elementwise/stretches.h"
+#include "backends/cpu/elementwise/traversals.h"
 #include "base/memory.h"
 #include "core/layout.h"
-#include "core/sparse/dense.h"
 #include "core/sparse/formats.h"
-#include "core/sparse/sorting.h"
 
 namespace oarlock::cpu::elementwise {
 namespace {
@@ -71,7 +69,7 @@ Elements sum_middle(const ElementwiseKernels& kernels, const Elements& terms, in
 Elements sum_dense(const ElementwiseKernels& kernels, Elements terms, const Dims& shape) {
   Dims now = terms.shape();
   if (now == shape) return terms;
-  if (!BatchOffsets(now, terms.strides(), 0).has_stride(1)) terms = converted(terms, terms.dtype());
+  if (!is_row_major(terms)) terms = converted(terms, terms.dtype());
   for (int axis = 0; axis < now.size(); ++axis) {
     int64_t count = 1;
     for (; axis < now.size() && shape[axis] == 1; ++axis) {
@@ -174,7 +172,7 @@ AnyArray sum_within_rank(const ElementwiseKernels& kernels, const AnyArray& term
   if (!terms.is_sparse()) return sum_dense(kernels, terms.values(), shape);
   if (terms.storage() == Storage::kRowSparse) {
     if (shape[0] != terms.shape()[0]) return sum_dense(kernels, terms.values(), shape);
-    const Dims stored = terms.indices().shape() + shape.slice(1, shape.size());
+    const Dims stored = with_rows(shape, terms.indices().size());
     return {Storage::kRowSparse, terms.indices(), terms.indices(),
             sum_dense(kernels, terms.values(), stored), shape};
   }
@@ -192,7 +190,7 @@ AnyArray sum_within_rank(const ElementwiseKernels& kernels, const AnyArray& term
 
 AnyArray sum_to(const ElementwiseKernels& kernels, const AnyArray& terms, const Dims& shape) {
   const int added = terms.shape().size() - shape.size();
-  AnyArray sums = sum_within_rank(kernels, terms, sparse::padded(shape, terms.shape().size()));
+  AnyArray sums = sum_within_rank(kernels, terms, padded(shape, terms.shape().size()));
   if (added == 0) return sums;
   if (sums.storage() == Storage::kRowSparse || (sums.is_sparse() && shape.size() == 0)) {
     sums = sparse::dense_from(sums);

@@ -10,9 +10,6 @@
 
 namespace oarlock::cpu {
 
-using inversion::kPartsOf;
-using inversion::RealOf;
-
 template <class T>
 using KernelsFor = InverseKernels<RealOf<T>>;
 

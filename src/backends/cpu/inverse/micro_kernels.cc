@@ -40,14 +40,16 @@ const InverseKernels<Real>& inverse_kernels() {
 }
 
 void add_inverse_kernels(Backend& backend) {
-  inversion::for_each_type([&]<class T>(T) {
-    constexpr auto kTable = inverse_kernels<RealOf<T>, kPartsOf<T>>;
-    for (const char* name : {"inverse", "inverse_ex"}) {
-      add_kernel(backend, name, dtype_of<T>(),
-                 [](Call& call) { inverse_forward<T>(call, kTable()); });
-    }
-    add_kernel(backend, "inverse_backward", dtype_of<T>(),
-               [](Call& call) { inverse_backward<T>(call, kTable()); });
+  const auto add = [&](const char* op, auto body) {
+    add_kernels<float, double, std::complex<float>, std::complex<double>>(backend, op, body);
+  };
+  const auto forward = []<class T>(Call& call) {
+    inverse_forward<T>(call, inverse_kernels<RealOf<T>, kPartsOf<T>>());
+  };
+  add("inverse", forward);
+  add("inverse_ex", forward);
+  add("inverse_backward", []<class T>(Call& call) {
+    inverse_backward<T>(call, inverse_kernels<RealOf<T>, kPartsOf<T>>());
   });
 }
 

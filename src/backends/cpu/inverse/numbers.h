@@ -8,11 +8,6 @@
 
 OARLOCK_BEGIN_TARGET
 
-template <class V>
-OARLOCK_INLINE V absolute(V vector) {
-  return V(WordsOf<V>(vector) & (~WordsOf<V>{} >> 1));
-}
-
 template <class R, int kCount>
 struct Numbers {
   using Real = R;

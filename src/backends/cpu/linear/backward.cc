@@ -4,7 +4,6 @@
 #include <array>
 
 #include "backends/cpu/linear/driver.h"
-#include "base/arithmetic.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "core/numbers.h"
@@ -52,9 +51,8 @@ Rows through_activation(layer::Problem problem, const TensorView& given,
 template <class T>
 void add_up_rows(const Rows& dz, const MutableRows& dbias, const MicroKernels& kernels) {
   constexpr int64_t kColumns = 256;
-  parallel_for(ceil_div(dz.width, kColumns), threads_over(dz), [&](int64_t task) {
-    const int64_t first = task * kColumns;
-    const int64_t columns = std::min(kColumns, dz.width - first);
+  parallel_parts(dz.width, kColumns, threads_over(dz), [&](int64_t first, int64_t end) {
+    const int64_t columns = end - first;
     std::array<double, kColumns> sums{};
     std::array<T, kColumns> scratch;
     for (int64_t row = 0; row < dz.count; ++row) {

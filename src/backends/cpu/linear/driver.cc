@@ -10,6 +10,7 @@
 #include "backends/cpu/linear/packing.h"
 #include "backends/cpu/linear/task_rows.h"
 #include "base/parallel.h"
+#include "core/numbers.h"
 #include "core/weight/scales.h"
 
 namespace oarlock::cpu {
@@ -288,20 +289,10 @@ const Multiplier& multiplier_of(const layer::Problem& problem, DType panel_type,
   return suits_matrices && kernels.int8_matrices ? *kernels.int8_matrices : kernels.int8;
 }
 
-template <class Total>
-Buffer<std::byte> padded_bias(const std::optional<Rows>& bias, int64_t columns) {
-  Buffer<std::byte> bytes(columns, sizeof(Total));
-  auto* padded = reinterpret_cast<Total*>(bytes.data());
-  const int64_t given = bias ? bias->width : 0;
-  if (bias) {
-    visit_float(bias->dtype, [&]<class Storage>(Storage) {
-      const auto* values = reinterpret_cast<const Storage*>(bias->data);
-      for (int64_t column = 0; column < given; ++column) {
-        padded[column] = static_cast<Total>(values[column * bias->step]);
-      }
-    });
-  }
-  std::fill(padded + given, padded + columns, Total{0});
+Buffer<std::byte> padded_bias(const std::optional<Rows>& bias, DType dtype, int64_t columns) {
+  Buffer<std::byte> bytes(columns, dtype.bytes());
+  std::fill_n(bytes.data(), columns * dtype.bytes(), std::byte{});
+  if (bias) convert({bias->data, bias->dtype, bias->step}, bias->width, dtype, bytes.data());
   return bytes;
 }
 
@@ -330,9 +321,8 @@ void run_layer(const layer::Problem& problem, const MutableRows& y, const MicroK
   const PanelLayout layout(panel_type, problem.x.width);
   const int64_t panels = ceil_div(y.width, layout.columns);
   const Multiplier& multiplier = multiplier_of(problem, panel_type, kernels);
-  const Buffer<std::byte> bias = is_float
-                                     ? padded_bias<T>(problem.bias, panels * layout.columns)
-                                     : padded_bias<double>(problem.bias, panels * layout.columns);
+  const DType real = is_float ? dtype_of<T>() : kFloat64;
+  const Buffer<std::byte> bias = padded_bias(problem.bias, real, panels * layout.columns);
   const double alpha = problem.settings.alpha;
   const Product product{.problem = problem,
                         .y = y,
@@ -344,7 +334,7 @@ void run_layer(const layer::Problem& problem, const MutableRows& y, const MicroK
                         .access = access,
                         .packed = packed,
                         .blocking = {y.count, panels, layout, multiplier, access},
-                        .real_bytes = (is_float ? dtype_of<T>() : kFloat64).bytes(),
+                        .real_bytes = real.bytes(),
                         .bias = bias.data(),
                         .is_moderate = is_float
                                            ? fits_in<T>(alpha)

@@ -11,11 +11,6 @@ template <class T>
 void run_layer(const layer::Problem& problem, const MutableRows& y, const MicroKernels& kernels);
 
 template <class T>
-void linear_forward(Call& call, const MicroKernels& kernels) {
-  run_layer<T>(layer::Problem::of(call), MutableRows(call.output("y")), kernels);
-}
-
-template <class T>
 void linear_backward(Call& call, const MicroKernels& kernels);
 
 }  // namespace oarlock::cpu

@@ -28,24 +28,19 @@ MicroKernels wide_kernels() {
 #else
 
 template <class Storage>
-StorageKernels storage_kernels() {
-  return {.multiply = multiplier<FloatArithmetic<Storage>>(),
-          .multiply_transposed = {multiply_transposed<Storage, 1>, multiply_transposed<Storage, 2>},
-          .gather = gather<Storage>,
-          .put = put<Storage>};
-}
-
-template <class T>
-FloatKernels<T> float_kernels() {
-  return {storage_kernels<T>(), quantize<T>, finish<T>, differentiate<T>};
+void set_products(StorageKernels& kernels) {
+  kernels.multiply = multiplier<FloatArithmetic<Storage>>();
+  kernels.multiply_transposed = {multiply_transposed<Storage, 1>, multiply_transposed<Storage, 2>};
 }
 
 MicroKernels wide_kernels() {
   MicroKernels kernels{};
-  kernels.floats = float_kernels<float>();
-  kernels.doubles = float_kernels<double>();
-  kernels.float16s = storage_kernels<Float16>();
-  kernels.bfloat16s = storage_kernels<BFloat16>();
+  set_operand_kernels(kernels);
+  set_result_kernels(kernels);
+  set_products<float>(kernels.floats);
+  set_products<double>(kernels.doubles);
+  set_products<Float16>(kernels.float16s);
+  set_products<BFloat16>(kernels.bfloat16s);
   kernels.int32 = multiplier<Int32Arithmetic>();
   kernels.int32_ll = multiplier<Int32LlArithmetic>();
   return kernels;
@@ -73,7 +68,7 @@ const MicroKernels& micro_kernels() {
 
 void add_linear_kernels(Backend& backend) {
   add_kernels<float, double, Float16, BFloat16>(backend, "linear", []<class T>(Call& call) {
-    linear_forward<SumOf<T>>(call, micro_kernels());
+    run_layer<SumOf<T>>(layer::Problem::of(call), MutableRows(call.output("y")), micro_kernels());
   });
   add_kernels<float, double, Float16, BFloat16>(
       backend, "linear_backward",

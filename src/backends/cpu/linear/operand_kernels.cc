@@ -115,7 +115,7 @@ int64_t value_bytes(Form form) {
 }
 
 template <class T>
-double round_row(const T* row, int64_t count, Form form, std::byte* to, int64_t stride) {
+double quantize(const T* row, int64_t count, Form form, std::byte* to, int64_t stride) {
   const int64_t bytes = count * value_bytes(form);
   const int offset = form == Form::kOffsetBytes ? 128 : 0;
   std::memset(to + bytes, offset, -bytes & 3);
@@ -152,13 +152,15 @@ double round_row(const T* row, int64_t count, Form form, std::byte* to, int64_t 
 }
 
 template <class Storage>
-void put_row(const SumOf<Storage>* sums, int64_t count, Storage* to) {
-  copy_run(sums, count, to);
+void put(const void* sums, int64_t count, std::byte* to) {
+  copy_run(static_cast<const SumOf<Storage>*>(sums), count, reinterpret_cast<Storage*>(to));
 }
 
-template <class Storage, class T>
-void copy_patch(const Patch from, T* to, int64_t stride) {
+template <class Storage, class T = SumOf<Storage>>
+void gather(const Patch& patch, void* target, int64_t stride) {
+  const Patch from = patch;  // A copy, which the stores cannot alias.
   const auto* data = reinterpret_cast<const Storage*>(from.data);
+  T* const to = static_cast<T*>(target);
   if (from.step == 1) {
     for (int64_t row = 0; row < from.rows; ++row) {
       copy_run(data + row * from.stride, from.columns, to + row * stride);
@@ -185,30 +187,17 @@ OARLOCK_END_TARGET
 
 namespace oarlock::cpu::OARLOCK_TARGET {
 
-template <class Storage>
-void gather(const Patch& from, void* to, int64_t stride) {
-  copy_patch<Storage>(from, static_cast<SumOf<Storage>*>(to), stride);
+void set_operand_kernels(MicroKernels& kernels) {
+  const auto set_copies = []<class Storage>(Storage, StorageKernels& own) {
+    own.gather = gather<Storage>;
+    own.put = put<Storage>;
+  };
+  set_copies(float{}, kernels.floats);
+  set_copies(double{}, kernels.doubles);
+  set_copies(Float16{}, kernels.float16s);
+  set_copies(BFloat16{}, kernels.bfloat16s);
+  kernels.floats.quantize = quantize<float>;
+  kernels.doubles.quantize = quantize<double>;
 }
-
-template <class Storage>
-void put(const void* sums, int64_t count, std::byte* to) {
-  put_row(static_cast<const SumOf<Storage>*>(sums), count, reinterpret_cast<Storage*>(to));
-}
-
-template <class T>
-double quantize(const T* row, int64_t count, Form form, std::byte* to, int64_t stride) {
-  return round_row(row, count, form, to, stride);
-}
-
-template void gather<float>(const Patch&, void*, int64_t);
-template void gather<double>(const Patch&, void*, int64_t);
-template void gather<Float16>(const Patch&, void*, int64_t);
-template void gather<BFloat16>(const Patch&, void*, int64_t);
-template void put<float>(const void*, int64_t, std::byte*);
-template void put<double>(const void*, int64_t, std::byte*);
-template void put<Float16>(const void*, int64_t, std::byte*);
-template void put<BFloat16>(const void*, int64_t, std::byte*);
-template double quantize(const float*, int64_t, Form, std::byte*, int64_t);
-template double quantize(const double*, int64_t, Form, std::byte*, int64_t);
 
 }  // namespace oarlock::cpu::OARLOCK_TARGET

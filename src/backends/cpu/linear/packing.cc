@@ -25,7 +25,7 @@ class ColumnRounder {
       : w_(w),
         kernels_(kernels),
         packed_(packed),
-        column_stride_(skewed_stride(w.count * sizeof(T)) / sizeof(T)),
+        column_stride_(skewed_stride<T>(w.count)),
         word_stride_(skewed_stride(packed.layout.lines * kWordBytes)),
         in_place_(w.stride == 1 && w.dtype == dtype_of<T>()),
         columns_(in_place_ ? 0 : std::min(w.width, panels_rounded_together(w.count) * kColumns),

@@ -135,7 +135,7 @@ OARLOCK_NOINLINE void finish_extreme_rows(const Finish<T>& job) {
 }
 
 template <class T>
-void finish_rows(const Finish<T>& given) {
+OARLOCK_NOINLINE void finish_rows(const Finish<T>& given) {
   with_activation<T, false>(given.activation, [job = given](auto activate) {
     for (int64_t row = 0; row < job.rows; ++row) {
       const std::byte* totals = job.totals + row * job.totals_stride;
@@ -155,7 +155,16 @@ void finish_rows(const Finish<T>& given) {
 }
 
 template <class T>
-void differentiate_row(Activation activation, const T* grad, T* z, int64_t count) {
+void finish(const Finish<T>& job) {
+  // No row of floats has a scale that is not moderate.
+  const bool is_plain =
+      job.is_moderate && (std::is_same_v<T, float> ||
+                          std::all_of(job.row_scales, job.row_scales + job.rows, is_moderate));
+  is_plain ? finish_rows(job) : finish_extreme_rows(job);
+}
+
+template <class T>
+void differentiate(Activation activation, const T* grad, T* z, int64_t count) {
   with_activation<T, true>(activation, [=](auto activate) {
     for (int64_t at = 0; at < count; at += kLanes<T>) {
       activate.add(load_up_to(z + at, count - at), load_up_to(grad + at, count - at), z + at,
@@ -170,23 +179,11 @@ OARLOCK_END_TARGET
 
 namespace oarlock::cpu::OARLOCK_TARGET {
 
-template <class T>
-void finish(const Finish<T>& job) {
-  // No row of floats has a scale that is not moderate.
-  const bool is_plain =
-      job.is_moderate && (std::is_same_v<T, float> ||
-                          std::all_of(job.row_scales, job.row_scales + job.rows, is_moderate));
-  is_plain ? finish_rows(job) : finish_extreme_rows(job);
+void set_result_kernels(MicroKernels& kernels) {
+  kernels.floats.finish = finish<float>;
+  kernels.doubles.finish = finish<double>;
+  kernels.floats.differentiate = differentiate<float>;
+  kernels.doubles.differentiate = differentiate<double>;
 }
-
-template <class T>
-void differentiate(Activation activation, const T* grad, T* z, int64_t count) {
-  differentiate_row(activation, grad, z, count);
-}
-
-template void finish(const Finish<float>&);
-template void finish(const Finish<double>&);
-template void differentiate(Activation, const float*, float*, int64_t);
-template void differentiate(Activation, const double*, double*, int64_t);
 
 }  // namespace oarlock::cpu::OARLOCK_TARGET
