@@ -121,7 +121,7 @@ DType Call::type_of(Given given) const {
 }
 
 DType Call::converted_type(const Operand& operand, DType given) const {
-  if (!given.is_integer() || !device.is_cpu()) return given;
+  if (!given.is_integer() || !device.is_cpu() || operand.is(trait::kAnyStorage)) return given;
   if (operand.is(trait::kIndices)) return given.bits < 32 || given == kInt32 ? kInt32 : kInt64;
   return operand.dtype == kInt32 || operand.dtype == kInt64 ? *operand.dtype : given;
 }
@@ -179,6 +179,10 @@ void Call::add_results(const Operand& output) {
     const Dims shape = shapes.full_shape(output);
     const bool is_open = output.any_shape || std::ranges::count(shape, -1) > 0;
     const int omitted = shapes.omitted(output);
+    if (omitted > 0 && std::count(shape.begin(), shape.begin() + omitted, 1) < omitted) {
+      fail(op.name, output.name, " is ", shape, ", but the inputs leave out ", omitted,
+           " of its dimensions");
+    }
     results.push_back(
         {&output,
          {},

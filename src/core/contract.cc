@@ -15,7 +15,7 @@ constexpr uint32_t kOtherTypes = trait::kPattern | trait::kAnyType | trait::kMas
                                  trait::kIndices | trait::kSums | trait::kUnrounded | trait::kReal;
 constexpr uint32_t kInputTraits =
     kOtherTypes | (trait::kOptional | trait::kList | trait::kPackable | trait::kAnyStorage |
-                   trait::kBroadcasts | trait::kFromIntegers);
+                   trait::kBroadcasts | trait::kBatched | trait::kFromIntegers);
 constexpr uint32_t kOutputTraits = trait::kSums | trait::kReal | trait::kInPlace;
 constexpr uint32_t kAttributeTraits = trait::kOptional | trait::kList | trait::kFinite;
 
@@ -204,6 +204,14 @@ std::string spell_shape(const Operand& operand, int omitted) {
                 join(std::span(operand.sizes).subspan(omitted), ", ", text), "]");
 }
 
+std::string spell_shapes(const Operand& operand) {
+  std::string text = spell_shape(operand);
+  for (int omitted = 1; omitted <= operand.leading; ++omitted) {
+    text += concat(omitted == operand.leading ? " or " : ", ", spell_shape(operand, omitted));
+  }
+  return text;
+}
+
 void resolve(Contract& op) {
   require_name(op, "the operator", op.name);
   std::set<std::string> arguments;
@@ -221,6 +229,13 @@ void resolve(Contract& op) {
         input.is(trait::kPattern | trait::kPackable | trait::kAnyStorage)) {
       fail(op.name, input.name, " is a list, which holds only dense arrays");
     }
+    if (input.is(trait::kAnyStorage) && input.leading > 0) {
+      fail(op.name, input.name, " may be sparse, so none of its dimensions may be left out");
+    }
+    if (input.is(trait::kBatched) && (&input != op.inputs.data() || input.leading == 0)) {
+      fail(op.name, input.name,
+           " is batched, so it must come first, and start with a size like B?");
+    }
     resolve_sizes(op, input);
   }
   for (Operand& output : op.outputs) {
@@ -233,6 +248,9 @@ void resolve(Contract& op) {
     }
     resolve_model(op, op.inputs, output);
     resolve_sizes(op, output);
+    const bool is_open = (output.any_shape && output.like < 0) ||
+                         std::ranges::count(output.sizes, "?", &Size::text) > 0;
+    op.rule_sets_sizes |= op.rule && is_open;
   }
   for (OptIn& opt_in : op.opt_ins) {
     resolve_opt_in(op, opt_in);

@@ -111,6 +111,11 @@ struct Derivative {
 struct Case;
 
 struct detail::Contract {
+  /// The input that says what shape an operand has: the one that it is like, or else itself.
+  [[nodiscard]] const Operand& model_of(const Operand& operand) const {
+    return operand.like < 0 ? operand : model_of(inputs[operand.like]);
+  }
+
   std::string name;
   std::string doc{};
   std::vector<DType> dtypes{};
@@ -122,8 +127,8 @@ struct detail::Contract {
   /// What the notation cannot say. It follows that, reads no values, and may refuse the call,
   /// settle its type, its attributes and its results' types, or name an opt-in that it uses.
   std::function<void(Call&)> rule{};
-  /// A library's rule may make anything of any size, so tracers must not vary the sizes.
-  bool has_foreign_rule = false;
+  /// Whether the rule may make anything of any size, so that tracers must not vary the sizes.
+  bool rule_sets_sizes = false;
   Derivative backward{};
   Derivative forward_mode{};
   /// As they were given: each is a derivative's name and a term of it.
@@ -139,6 +144,9 @@ void read_shape(std::string_view text, Operand& operand);
 
 /// Such as "[H, Lq, D]", with the first `omitted` dimensions left out.
 std::string spell_shape(const Operand& operand, int omitted = 0);
+
+/// Each form that it may have, such as "[B, N] or [N]".
+std::string spell_shapes(const Operand& operand);
 
 /// Throws if the definition cannot work.
 void resolve(Contract& op);

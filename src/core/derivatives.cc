@@ -9,7 +9,8 @@ namespace oarlock {
 namespace {
 
 /// The functions of one term that every framework supplies to formulas.
-constexpr std::array<std::string_view, 3> kFormulaFunctions{"adjoint", "each", "norm_slope"};
+constexpr std::array<std::string_view, 4> kFormulaFunctions{"adjoint", "conj", "each",
+                                                            "norm_slope"};
 
 class Wiring {
  public:
@@ -87,12 +88,23 @@ class Wiring {
          is_backward_ ? "d and then an input" : "tangent_ and then an output", " of ", op_.name);
   }
 
-  /// Each name becomes its place among `sources`.
-  void find_sources(Expression& term, std::vector<size_t>& sources) const {
-    if (term.kind == Expression::Kind::kName) {
+  /// Each array's name becomes its place among `sources`, and an attribute a call with no terms.
+  void find_sources(Expression& term, std::vector<size_t>& sources, bool is_passed = false) const {
+    using enum Expression::Kind;
+    const auto attribute = term.kind == kName ? place_of(op_.attributes, term.word) : std::nullopt;
+    if (attribute) {
+      const AttributeSlot& slot = op_.attributes[*attribute];
+      require_plain(term, !slot.is(trait::kList) && slot.kind != AttributeSlot::Kind::kText);
+      term.kind = kCall;
+      return;
+    }
+    if (term.kind == kName) {
       term.number = std::ssize(sources);
-      sources.push_back(source(op_.name, term.word));
-    } else if (term.kind == Expression::Kind::kCall) {
+      const size_t place = sources.emplace_back(source(op_.name, term.word));
+      require_plain(term,
+                    is_passed || place >= op_.inputs.size() ||
+                        !op_.inputs[place].is(trait::kPattern | trait::kPackable | trait::kList));
+    } else if (term.kind == kCall) {
       const size_t count = term.terms.size();
       const std::optional<size_t> other = place_of(all_, term.word);
       if (other ? all_[*other].inputs.size() != count
@@ -103,8 +115,17 @@ class Wiring {
       term.number = other ? 1 : 0;
     }
     for (Expression& inner : term.terms) {
-      find_sources(inner, sources);
+      const size_t before = sources.size();
+      find_sources(inner, sources, term.kind == kCall && term.number == 1);
+      if (term.kind == kCall && sources.size() == before) {
+        fail(op_.name, "a formula calls ", term.word, " with a number, but must pass it arrays");
+      }
     }
+  }
+
+  void require_plain(const Expression& term, bool is_plain) const {
+    if (is_plain) return;
+    fail(op_.name, "a formula does arithmetic on ", term.word, ", which may be no array or number");
   }
 
   const Contract& op_;

@@ -9,6 +9,7 @@
 #include "core/given_outputs.h"
 #include "core/integers.h"
 #include "core/layout.h"
+#include "oarlock/device.h"
 
 namespace oarlock {
 namespace {
@@ -22,9 +23,12 @@ bool has_contiguous_rows(const TensorView& view) {
   return last < 0 || view.shape()[last] <= 1 || view.strides()[last] == 1;
 }
 
-/// Single steps get strides of 0, whatever the caller's were.
-bool may_lack_dimensions(const Operand& operand, const TensorView& view) {
-  return operand.leading > 0 || operand.is(trait::kBroadcasts) || has_single_steps(view.shape());
+/// With every dimension. Single steps get strides of 0, whatever the caller's were.
+template <class View>
+View whole(const Shapes& shapes, const Operand& operand, const View& view) {
+  const bool may_change =
+      operand.leading > 0 || operand.is(trait::kBroadcasts) || has_single_steps(view.shape());
+  return may_change ? broadcast_to(view, shapes.widened(operand, view.shape())) : view;
 }
 
 }  // namespace
@@ -80,14 +84,15 @@ void Call::prepare_for(const Kernel& kernel) {
   }
   for_each_given(arguments.inputs, [this](Given given) {
     const Operand& operand = op.inputs[given.place];
-    const TensorView* view = tensor(given);
-    if (view == nullptr || operand.is(trait::kAnyStorage | trait::kAnyType)) return;
-    auto& own = const_cast<TensorView&>(*view);
+    if (tensor(given) == nullptr || operand.is(trait::kAnyStorage)) return;
+    if (auto* array = std::get_if<AnyArray>(&arguments.inputs[given.place])) {
+      if (array->is_number()) *array = to_device(array->values(), device);
+    }
+    auto& own = const_cast<TensorView&>(*tensor(given));
     if (const DType type = converted_type(operand, own.dtype()); type != own.dtype()) {
       own = copies_.emplace_back(with_index_type(op.name, operand.name, own, type));
     }
-    if (may_lack_dimensions(operand, own))
-      own = broadcast_to(own, shapes.widened(operand, own.shape()));
+    own = whole(shapes, op.model_of(operand), own);
   });
 }
 
@@ -100,8 +105,9 @@ MutableTensorView Call::memory(Result& own, bool row_major) {
               : own.array.emplace(Tensor(own.type.dtype, own.type.shape, device));
   }
   const MutableTensorView view = as_writable(own.array->values());
-  if (!may_lack_dimensions(*own.operand, view)) return view;
-  return broadcast_to(view, shapes.widened(*own.operand, view.shape()));
+  // No two elements may share a place, so what is like an input that broadcasts keeps its shape.
+  const Operand& model = op.model_of(*own.operand);
+  return whole(shapes, model.is(trait::kBroadcasts) ? *own.operand : model, view);
 }
 
 void Call::run(std::span<const Backend> backends, std::span<const AnyArray> outputs) {

@@ -10,14 +10,6 @@ namespace {
 
 constexpr int64_t kUnknown = -1;
 
-std::string spell_all(const Operand& operand) {
-  std::string text = spell_shape(operand);
-  for (int omitted = 1; omitted <= operand.leading; ++omitted) {
-    text += concat(omitted == operand.leading ? " or " : ", ", spell_shape(operand, omitted));
-  }
-  return text;
-}
-
 /// Division rounds down. Nothing, if it overflows or has a divisor below 1.
 std::optional<int64_t> combine_sizes(char sign, std::optional<int64_t> left,
                                      std::optional<int64_t> right) {
@@ -115,17 +107,19 @@ void Shapes::bind_stack(Given given) {
 void Shapes::check_rank(Given given) {
   const Operand& operand = op_.inputs[given.place];
   const int own = operand.rank() - shape(given).size();
-  if (given.place == 0) omitted_ = own;
-  if (given.place == 0 || operand.is(trait::kBroadcasts)) {
-    if (own >= 0 && own <= operand.leading) return;
-    fail(op_.name, name(given), " is ", shape(given), ", but must be ", spell_all(operand));
+  const bool broadcasts = operand.is(trait::kBroadcasts);
+  if (broadcasts || !decider_) {
+    if (own < 0 || own > operand.leading) {
+      fail(op_.name, name(given), " is ", shape(given), ", but must be ", spell_shapes(operand));
+    }
+    if (operand.leading == 0 || decider_) return;
+    omitted_ = broadcasts ? std::min(omitted_.value_or(own), own) : own;
+    if (!broadcasts) decider_ = given;
+  } else if (own != omitted(operand)) {
+    fail(op_.name, name(given), " is ", shape(given), ", but must be ",
+         spell_shape(operand, omitted(operand)),
+         operand.leading > 0 ? concat(", as ", name(decider_), " is ", shape(decider_)) : "");
   }
-  if (own == omitted(operand)) return;
-  fail(op_.name, name(given), " is ", shape(given), ", but must be ",
-       spell_shape(operand, omitted(operand)),
-       operand.leading > 0 && item_count(arguments_.inputs[0]) == 1
-           ? concat(", as ", name({0}), " is ", shape({0, 0}))
-           : "");
 }
 
 void Shapes::bind_sizes(Given given) {
@@ -198,6 +192,8 @@ Expression Shapes::in_numbers(const Expression& term) const {
     if (term.word == "len") return {.number = item_count(input)};
     if (is_unknown(given)) return {.number = kUnknown, .owner = given};
     if (const auto* pattern = std::get_if<Pattern>(&input)) return {.number = pattern->nnz()};
+    fail(op_.name, name(given),
+         " is missing, but another argument has a value for each of its pairs");
   } else if (const int64_t place = term.number - std::ssize(op_.dimensions); place >= 0) {
     const auto* value = std::get_if<int64_t>(&arguments_.attributes[place]);
     if (value != nullptr) return {.number = *value};

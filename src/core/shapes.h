@@ -44,7 +44,7 @@ class Shapes {
   [[nodiscard]] const Dims& stack() const { return stack_; }
   /// How many of its leading dimensions an output leaves out.
   [[nodiscard]] int omitted(const Operand& output) const {
-    return std::min(omitted_, output.leading);
+    return std::min(omitted_.value_or(0), output.leading);
   }
   /// With every dimension, and -1 for a size that is open or unknown.
   [[nodiscard]] Dims full_shape(const Operand& operand) const;
@@ -75,8 +75,10 @@ class Shapes {
   const Arguments& arguments_;
   FixedList<Binding, 8> bindings_;
   bool has_expressions_ = false;
-  /// How many leading dimensions the first input leaves out.
-  int omitted_ = 0;
+  /// How many leading dimensions are left out, as the first input that has some and does not
+  /// broadcast decides. Until then, it is the fewest so far.
+  std::optional<int> omitted_;
+  Given decider_;
   Dims stack_;
   /// The first input with batch dimensions, or the first whose own may not broadcast.
   Given stacked_;

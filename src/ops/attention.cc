@@ -12,7 +12,7 @@ namespace {
 /// The inputs that every attention operator starts with.
 extension::Definition define(Builtins& ops, const char* name) {
   return ops.define(name)
-      .input("q", "B?, H?, Lq, D")
+      .input("q", "B?, H?, Lq, D", trait::kBatched)
       .input("k", "B?, Hkv?, Lk, D")
       .input("v", "B?, Hkv?, Lk, Dv")
       .input("pattern", "B?, H?, Lq, Lk", trait::kPattern | trait::kBroadcasts)

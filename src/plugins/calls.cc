@@ -149,6 +149,7 @@ void AbiCall::add_input(int place) {
 
 void AbiCall::add_output(const Operand& operand) {
   OarlockArgument& argument = add_argument(operand, OARLOCK_ABSENT, {}, kNoShape);
+  argument.dtype = {};
   for (Result& result : call_.results) {
     if (result.operand != &operand || result.is_skipped) continue;
     const bool is_made = !is_rule() && !result.type.is_open;

@@ -109,7 +109,7 @@ void Definitions::set_rule(const char* op, OarlockFunction rule, void* context) 
   Contract& own = find(op);
   if (rule == nullptr || own.rule) fail(op, "the rule is null, or is not the only one");
   own.rule = [=](Call& call) { AbiCall(call, AbiCall::For::kRule).run(rule, context); };
-  own.has_foreign_rule = true;
+  own.rule_sets_sizes = true;
 }
 
 void Definitions::set_backward(const char* op, const char* backward) {

@@ -84,32 +84,27 @@ std::string describe(const Operand& operand) {
   if (operand.like >= 0) return concat("like ", operand.model_name);
   return concat(operand.is(trait::kList) ? "a list of " : "",
                 operand.is(trait::kPattern) ? "a Pattern of " : "",
-                operand.any_shape ? "any shape" : spell_shape(operand),
+                operand.any_shape ? "any shape" : spell_shapes(operand),
+                operand.is(trait::kIndices | trait::kMask) ? ", of integers" : "",
                 operand.dtype ? concat(", ", *operand.dtype) : "");
 }
 
 /// Under autocast, floats of the call's type take the one that it chooses. Those that may be wider
 /// are never rounded, and any others stay as they are.
 const char* autocast_rule(const Operand& operand) {
-  if (operand.has_calls_type() || operand.is(trait::kAnyType)) return "call";
+  if (operand.has_calls_type() || operand.is(trait::kAnyType | trait::kReal)) return "call";
   return operand.is(trait::kSums | trait::kUnrounded) ? "float32" : "none";
 }
 
-void bind_operand(nb::module_& module) {
-  nb::class_<Operand> type(module, "Operand");
-  type.def_prop_ro("name", [](const Operand& self) { return self.name; });
-  type.def_ro("like", &Operand::like);
-  type.def_prop_ro("description", describe);
-  type.def_prop_ro("autocast", autocast_rule);
-  for (const auto& [name, own] : {std::pair{"optional", trait::kOptional},
-                                  {"is_list", trait::kList},
-                                  {"is_pattern", trait::kPattern},
-                                  {"is_packable", trait::kPackable},
-                                  {"may_be_sparse", trait::kAnyStorage},
-                                  {"may_be_number", trait::kAnyType},
-                                  {"in_place", trait::kInPlace}}) {
-    type.def_prop_ro(name, [flag = own](const Operand& self) { return self.is(flag); });
+nb::list describe_operands(const std::vector<Operand>& operands) {
+  nb::list rows;
+  for (const Operand& each : operands) {
+    rows.append(nb::make_tuple(
+        each.name, describe(each), each.like, autocast_rule(each), each.is(trait::kOptional),
+        each.is(trait::kList), each.is(trait::kPattern), each.is(trait::kPackable),
+        each.is(trait::kAnyStorage), each.is(trait::kAnyType), each.is(trait::kInPlace)));
   }
+  return rows;
 }
 
 nb::list dtype_names(BoundOperator self) {
@@ -144,7 +139,6 @@ nb::list describe_kernels(BoundOperator self) {
 }  // namespace
 
 void bind_operators(nb::module_& module) {
-  bind_operand(module);
   nb::class_<BoundOperator> type(module, "Operator");
   type.def("call", [](BoundOperator self, const nb::tuple& values) {
     return call_operator(self, values, {}, {}, nullptr, Form::kNumpy);
@@ -158,8 +152,8 @@ void bind_operators(nb::module_& module) {
       nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
   type.def("name", [](BoundOperator self) { return self.op->name; });
   type.def("doc", [](BoundOperator self) { return nb::bytes(self.op->doc.c_str()); });
-  type.def("inputs", [](BoundOperator self) { return self.op->inputs; });
-  type.def("outputs", [](BoundOperator self) { return self.op->outputs; });
+  type.def("inputs", [](BoundOperator self) { return describe_operands(self.op->inputs); });
+  type.def("outputs", [](BoundOperator self) { return describe_operands(self.op->outputs); });
   type.def("dtypes", dtype_names);
   type.def("attributes", describe_attributes);
   type.def("kernels", describe_kernels);

@@ -30,7 +30,7 @@ class Trace {
       : op_(*bound.op),
         values_(values),
         call_(op_,
-              ArgumentReader(op_, op_.has_foreign_rule ? nb::handle(&PyLong_Type) : guess)
+              ArgumentReader(op_, op_.rule_sets_sizes ? nb::handle(&PyLong_Type) : guess)
                   .require(values, unwanted),
               /*is_traced=*/true) {}
 
@@ -45,13 +45,18 @@ class Trace {
     return rows;
   }
 
-  /// For each input, the type that a number there has as an array: that of the output which is like
-  /// it or, where no output is like an input, that of the first.
+  /// For each input, the type that a number there has as an array. That is its own, unless a
+  /// built-in rule promotes it: to the type of the output which is like it or, where no output is
+  /// like an input, to that of the first.
   [[nodiscard]] std::vector<std::string> number_types() const {
     const Result& first = call_.results.at(0);
     std::vector types(op_.inputs.size(), to_string(first.model ? call_.dtype : first.type.dtype));
     for (const Result& result : call_.results) {
       if (result.model) types[result.model.place] = to_string(result.type.dtype);
+    }
+    for (size_t place = 0; place < types.size() && (!op_.rule || op_.rule_sets_sizes); ++place) {
+      const auto* given = std::get_if<AnyArray>(&call_.arguments.inputs[place]);
+      if (given != nullptr) types[place] = to_string(given->dtype());
     }
     return types;
   }
@@ -66,7 +71,7 @@ class Trace {
           merges() && each.model && op_.inputs[each.model.place].is(trait::kBroadcasts);
       return !each.is_wanted || (is_batched(*each.operand) && !sums);
     };
-    if (op_.has_foreign_rule || call_.draws() || !std::ranges::all_of(call_.results, is_whole)) {
+    if (op_.rule_sets_sizes || call_.draws() || !std::ranges::all_of(call_.results, is_whole)) {
       return nb::none();
     }
     nb::list ranks;
@@ -74,7 +79,7 @@ class Trace {
       const bool is_held = input.is(trait::kPattern | trait::kPackable);
       const bool moves = is_batched(input) && item_count(call_.arguments.inputs[place]) > 0;
       if (moves ? is_held && !serves_any_batch(place) : mapped[place]) return nb::none();
-      const Operand& model = input.like >= 0 ? op_.inputs[input.like] : input;
+      const Operand& model = op_.model_of(input);
       const int rank = model.rank() + (model.stacked ? call_.shapes.stack().size() : 0);
       ranks.append(moves && !is_held ? nb::cast(rank) : nb::none());
       ++place;
@@ -88,11 +93,10 @@ class Trace {
   }
 
  private:
-  /// The first input's first dimension, if it may be left out, is a batch.
-  [[nodiscard]] bool merges() const { return op_.inputs[0].leading > 0; }
+  [[nodiscard]] bool merges() const { return op_.inputs[0].is(trait::kBatched); }
 
-  [[nodiscard]] bool is_batched(const Operand& operand) const {
-    if (operand.like >= 0) return is_batched(op_.inputs[operand.like]);
+  [[nodiscard]] bool is_batched(const Operand& given) const {
+    const Operand& operand = op_.model_of(given);
     if (!merges()) return operand.stacked;
     return operand.leading > 0 && operand.sizes[0].dimension == op_.inputs[0].sizes[0].dimension;
   }
@@ -121,7 +125,7 @@ class Trace {
   [[nodiscard]] nb::object shape_of(const Result& result) const {
     const Operand& output = *result.operand;
     const Dims& shape = result.type.shape;
-    if (op_.has_foreign_rule || (output.any_shape && !result.model)) return to_tuple(shape);
+    if (op_.rule_sets_sizes || (output.any_shape && !result.model)) return to_tuple(shape);
     if (result.model) return nb::tuple(symbols_of(result.model));
     nb::list sizes;
     for (int axis = 0; axis < shape.size(); ++axis) {

@@ -2,6 +2,7 @@
 #include <oarlock/extension.h>
 
 #include <algorithm>
+#include <complex>
 
 using namespace oarlock::extension;
 
@@ -143,6 +144,65 @@ void define_square(Library& ops) {
       });
 }
 
+/// y = factor * x * w + b, where w and b may be left out.
+void define_shifted(Library& ops) {
+  ops.define("shifted")
+      .input("x", "...", trait::kBroadcasts)
+      .input("w", "...", trait::kBroadcasts | kOptional)
+      .input("b", "...", trait::kBroadcasts | trait::kUnrounded | kOptional)
+      .attribute("factor", 1.0)
+      .output("y", "...")
+      .formula("dx", "factor * grad * conj(w)")
+      .formula("dw", "factor * grad * conj(x)")
+      .formula("db", "grad")
+      .formula("tangent_y", "factor * (tangent_x * w + x * tangent_w) + tangent_b")
+      .kernel<double, std::complex<double>>(kCpu, []<class T>(const Call& call) {
+        const auto y = call.output<T>("y");
+        for (int64_t i = 0; i < y.size(); ++i) {
+          y[i] = call.attribute<double>("factor") * call.input<T>("x")[i] *
+                     (call.has("w") ? call.input<T>("w")[i] : 1) +
+                 (call.has("b") ? call.input<T>("b")[i] : 0);
+        }
+      });
+}
+
+void define_rows(Library& ops) {
+  ops.define("running_sums", "Down the rows of x + y, so its rows are not independent.")
+      .input("x", "M?, N")
+      .input_like("y", "x")
+      .output_like("sums", "x")
+      .formula("tangent_sums", "running_sums(tangent_x, tangent_y)")
+      .kernel<double>(kCpu, [](const Call& call) {
+        const auto sums = call.output<double>("sums");
+        for (int64_t i = 0; i < sums.shape(0); ++i) {
+          for (int64_t j = 0; j < sums.shape(1); ++j) {
+            sums(i, j) = call.input<double>("x")(i, j) + call.input<double>("y")(i, j) +
+                         (i > 0 ? sums(i - 1, j) : 0);
+          }
+        }
+      });
+  ops.define("above", "Whether x is above the limit.")
+      .input("x", "M?, N", trait::kBroadcasts)
+      .input("limit", "M?, N?", trait::kBroadcasts | trait::kAnyType)
+      .output<bool>("flags", "M?, N")
+      .kernel<double>(kCpu, [](const Call& call) {
+        dispatch<int64_t, double>(call.input("limit").dtype(), [&]<class T>() {
+          for (int64_t i = 0; i < call.output("flags").size(); ++i) {
+            call.output<bool>("flags")[i] =
+                call.input<double>("x")[i] > static_cast<double>(call.input<T>("limit")[i]);
+          }
+        });
+      });
+  ops.define("empty")
+      .input<int64_t>("x", "N", trait::kAnyStorage)
+      .output<int64_t>("y", "?")
+      .kernel<int64_t>(kCpu,
+                       [](const Call& call) {
+                         if (call.has("y")) call.allocate<int64_t>("y", {0});
+                       },
+                       {}, {"y=None"});
+}
+
 void define_bits(Library& ops) {
   Definition bits = ops.define("bits", "The widths of its inputs' types, as its kernel gets them.");
   bits.input("x", "*")
@@ -191,6 +251,8 @@ OARLOCK_EXTENSION(ops) {
   define_differences(ops);
   define_dot(ops);
   define_square(ops);
+  define_shifted(ops);
+  define_rows(ops);
   define_bits(ops);
   define_modes(ops);
 }

@@ -81,6 +81,14 @@ CASES = {
     "cube": Case(lambda ops, x: ops.cube(x), ((2, 3),), twice=True),
     "differences": Case(lambda ops, x, y: ops.differences(x, y, PATTERN), ((2, 6), (2, 6))),
     "square": Case(lambda ops, x: ops.square(ops.square(x) - 1), ((2, 3),), twice=True),
+    "formulas that broadcast": Case(
+        lambda ops, x, w, b: ops.shifted(ops.shifted(x, w, b, 0.5), w),
+        ((2, 3), (3,), (2, 1)),
+        twice=True,
+    ),
+    "formulas, complex": Case(
+        lambda ops, x, w: ops.shifted(ops.shifted(x, w), w), ((2,), ()), np.complex128, twice=True
+    ),
     "affine": Case(lambda ops, shift: ops.affine([[1.0] * 3] * 2, [1.0, 2.0, 3.0], shift), ((3,),)),
 }
 

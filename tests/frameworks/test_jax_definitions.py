@@ -46,6 +46,20 @@ def test_the_modes_nest_in_any_order(contracts, mode, outer, inner):
 
 
 @MODES
+def test_a_formula_takes_an_absent_inputs_tangent_for_zero_and_refuses_its_value(contracts, mode):
+    x, w = randn(2, 3), randn(3)
+    check_grads(mode(contracts.shifted), (x, w), order=1)
+    check_grads(mode(lambda b: contracts.shifted(x, w, b)), (randn(1),), order=1)
+    with pytest.raises(NotImplementedError, match="for x's derivative uses w, which was left out"):
+        mode(jax.grad(contracts.shifted))(1.0)
+
+
+@MODES
+def test_a_number_keeps_its_own_type(contracts, mode):
+    assert mode(contracts.above)(jnp.array([0.25, 0.75]), 0.5).tolist() == [False, True]
+
+
+@MODES
 def test_vmap_keeps_the_broadcasting_of_each_example(contracts, mode):
     a, b = randn(5, 4), randn(5, 3, 4)
     np.testing.assert_allclose(mode(jax.vmap(contracts.dot))(a, b), (a[:, None] * b).sum(-1))

@@ -46,6 +46,33 @@ def test_the_modes_nest_in_any_order(contracts, outer, inner):
     torch.testing.assert_close(hessian(contracts.square), hessian(torch.square))
 
 
+def test_a_formula_takes_an_absent_inputs_tangent_for_zero_and_refuses_its_value(contracts):
+    x, w = randn(2, 3), randn(3)
+    assert gradcheck(contracts.shifted, (x, w), check_forward_ad=True)
+    assert gradcheck(lambda b: contracts.shifted(x, w, b), randn(1), check_forward_ad=True)
+    with pytest.raises(NotImplementedError, match="for x's derivative uses w, which was left out"):
+        contracts.shifted(x).sum().backward()
+
+
+def test_a_number_keeps_its_own_type_under_autograd(contracts):
+    x = torch.tensor([0.25, 0.75], dtype=torch.float64, requires_grad=True)
+    assert contracts.above(x, 0.5).tolist() == [False, True]
+
+
+def test_vmap_loops_over_a_leading_dimension_that_is_no_batch(contracts):
+    x = torch.ones(3, 2, dtype=torch.float64)
+    torch.testing.assert_close(func.vmap(contracts.running_sums)(x, x), 2 * x)
+
+
+def test_a_size_from_a_pattern_may_go_on_to_another_operator_in_a_program(contracts):
+    def project(x, w, pattern):
+        return ol.linear(contracts.differences(x, x.cos(), pattern), w)
+
+    arguments = randn(2, 6), randn(PATTERN.nnz, 3), PATTERN
+    compiled = torch.compile(project, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(*arguments), project(*arguments))
+
+
 def test_a_compiled_program_gives_a_value_for_each_pair_of_any_pattern(contracts):
     compiled = torch.compile(contracts.differences, fullgraph=True, backend="aot_eager")
     x, y = randn(2, 6), randn(2, 6).detach().cos()

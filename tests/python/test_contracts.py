@@ -39,6 +39,26 @@ def test_a_leading_dimension_may_be_left_out(ops):
     assert ops.scale(np.float32([[1], [2]]), 3).tolist() == [[3], [6]]
 
 
+def test_what_is_like_an_input_gets_the_dimension_that_it_leaves_out(ops):
+    assert ops.running_sums([1.0, 2.0], [10.0, 20.0]).tolist() == [11, 22]
+    assert ops.running_sums(np.ones((2, 1)), np.ones((2, 1))).tolist() == [[2], [4]]
+
+
+@pytest.mark.parametrize("limit", [0.5, 1, [0, 1, 2], [[0.5]], [[0.5], [1.5]]])
+def test_a_number_or_any_input_may_broadcast_along_leading_dimensions(ops, limit):
+    x = np.array([0.25, 0.75, 2.0])
+    np.testing.assert_array_equal(ops.above(x, limit), x > np.array(limit), strict=True)
+
+
+def test_an_output_that_is_still_to_allocate_is_wanted(ops):
+    assert ops.empty(np.ones(2, "int64")).shape == (0,)
+
+
+def test_help_shows_each_form_of_a_shape(ops):
+    assert "x: [M, N] or [N]" in ops.scale.__doc__
+    assert "places: any shape, of integers" in ops.bits.__doc__
+
+
 def test_an_output_may_be_written_in_place(ops):
     x = np.array([2.0, 3.0])
     assert str(inspect.signature(ops.square)) == "(x, y=None)"
@@ -98,6 +118,7 @@ X = np.ones(5)
         ("dot", (np.ones((2, 5)), np.ones((3, 5))), ValueError, "do not broadcast"),
         ("scale", (np.float32(X), 1), ValueError, r"columns \(N\) is 5, above the limit of 4"),
         ("scale", (np.ones((1, 1, 1), "float32"), 1), ValueError, r"must be \[M, N\] or \[N\]"),
+        ("empty", (np.int8(X),), TypeError, "x is int8, but must be int64"),
         ("modes", (X, None, "newer"), ValueError, "mode is .newer., but must be .*old.*new"),
         ("bits", (np.float32(X), X, [0]), TypeError, "table is float64, but x is float32"),
         ("bits", (np.float32(X), np.float32(X), X), TypeError, "must be int32 or int64"),

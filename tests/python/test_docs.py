@@ -140,7 +140,6 @@ def test_the_installed_stubs_name_all_that_the_extension_has():
         *dir(_core.PackedWeight),
         *dir(_core.Array),
         *dir(_core.Operator),
-        *dir(_core.Operand),
         *dir(_core.Trace),
         *dir(_core.Formula),
     )

@@ -345,6 +345,11 @@ MISTAKES = {
     f'{F}{X_TO_Y}.formula("dx", "2 * x")': "the formula for dx uses no gradient or tangent",
     f'{F}{X_TO_Y}.formula("dx", "eval(grad)")': "calls eval with 1 terms, but there is no such",
     f'{F}{X_TO_Y}.formula("tangent_y", "grad")': "the input grad must be named for",
+    f'{F}{X_TO_Y}.formula("dx", "grad * conj(2)")': "calls conj with a number",
+    f'{F}{X_TO_Y}.attribute("m", "a").formula("dx", "m * grad")': "does arithmetic on m",
+    f'{F}{X_TO_Y}.input("w", "N", kList).formula("dx", "w * grad")': "does arithmetic on w",
+    f'{F}.input("x", "B?", trait::kAnyStorage).output("y", "")': "x may be sparse, so none of",
+    f'{F}.input("x", "N", trait::kBatched).output("y", "")': "x is batched, so it must come first",
     'fail("no licence")': "no licence",
 }
 

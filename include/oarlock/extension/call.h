@@ -84,7 +84,10 @@ class Call {
     for (int32_t place = 0; place < call_->num_inputs; ++place) {
       if (is_named(call_->inputs[place], name)) return call_->inputs[place].kind != OARLOCK_ABSENT;
     }
-    return raw_output(name).kind != OARLOCK_ABSENT;
+    const OarlockArgument& own = raw_output(name);
+    // From a host that may skip outputs, one that is only still to allocate has a type.
+    return own.kind != OARLOCK_ABSENT ||
+           (detail::has(call_->host, &OarlockHost::accept) && own.dtype.bits != 0);
   }
 
   [[nodiscard]] AnyView input(const char* name) const { return tensor_of(raw_input(name)); }

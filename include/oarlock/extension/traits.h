@@ -26,6 +26,8 @@ inline constexpr InputFlags kPackable{OARLOCK_OPERAND_PACKABLE};
 inline constexpr InputFlags kAnyStorage{OARLOCK_OPERAND_ANY_STORAGE};
 /// Its batch dimensions, and those with a "?" after their names, may be left out or be 1.
 inline constexpr InputFlags kBroadcasts{OARLOCK_OPERAND_BROADCASTS};
+/// For the first input: slices along its first dimension, which has a "?", are independent.
+inline constexpr InputFlags kBatched{OARLOCK_OPERAND_BATCHED};
 /// An output for which the caller may give one of the inputs.
 inline constexpr InputFlags kInPlace{OARLOCK_OPERAND_IN_PLACE};
 

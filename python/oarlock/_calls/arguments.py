@@ -1,5 +1,6 @@
 """Bringing a call's arguments into the forms that its definition names."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from typing import Any, TypeAlias
@@ -9,6 +10,7 @@ from oarlock._calls.definitions import Definition
 from oarlock._prepared.packed_weight import PackedWeight
 from oarlock._prepared.pattern import Pattern, require_pattern
 
+OBJECTS = (Pattern, PackedWeight)
 # It takes the names of the operator and of the argument, and the value.
 Reader: TypeAlias = Callable[[str, str, Any], Any]
 
@@ -17,29 +19,31 @@ _READERS: dict[str, Reader] = {"bool": boolean, "float": real, "int": integer, "
 
 def read_inputs(definition: Definition, arguments: Sequence[Any], read_array: Reader) -> list[Any]:
     who = definition.name
-
-    def read_item(who: str, name: str, value: Any) -> Any:
-        if value is None:
-            raise TypeError(f"{who}: {name} is None, but must be an array")
-        return read_array(who, name, value)
-
-    inputs = []
-    for operand, value in zip(definition.inputs, arguments, strict=False):
-        is_number = type(value) in NUMBERS and operand.may_be_number
-        if is_number or value is None or isinstance(value, Pattern | PackedWeight):
-            inputs.append(value)
-        elif operand.is_pattern:
+    inputs = list(arguments[: len(definition.inputs)])
+    for place, operand in enumerate(definition.inputs):
+        value = inputs[place]
+        is_number = operand.may_be_number and type(value) in NUMBERS
+        if is_number or value is None or isinstance(value, OBJECTS):
+            continue
+        if operand.is_pattern:
             require_pattern(who, operand.name, value)
-        elif operand.is_list and not isinstance(value, list | tuple):
-            raise TypeError(
-                f"{who}: {operand.name} is a {type(value).__name__}, but must be a list of arrays"
-            )
-        else:
-            inputs.append(_read(read_item, who, operand.name, value, operand.is_list))
+        read = functools.partial(_read_arrays, read_array) if operand.is_list else read_array
+        inputs[place] = read(who, operand.name, value)
     return inputs
 
 
+def _read_arrays(read_array: Reader, who: str, name: str, value: Any) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        raise TypeError(f"{who}: {name} is a {type(value).__name__}, but must be a list of arrays")
+    for place, item in enumerate(value):
+        if item is None:
+            raise TypeError(f"{who}: {name}[{place}] is None, but must be an array")
+    return [read_array(who, f"{name}[{place}]", item) for place, item in enumerate(value)]
+
+
 def read_attributes(definition: Definition, arguments: Sequence[Any]) -> list[Any]:
+    if not definition.attributes:
+        return []
     values = arguments[len(definition.inputs) :]
     return [
         _read(_READERS[kind], definition.name, name, value, is_list)

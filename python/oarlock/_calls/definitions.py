@@ -9,6 +9,24 @@ from typing import Any, NamedTuple
 from oarlock import _core
 
 
+class Operand(NamedTuple):
+    """An input or an output in a definition."""
+
+    name: str
+    description: str
+    # The place of the input that it is like, or -1.
+    like: int
+    # What autocast makes of its floats: "call", "float32" or "none".
+    autocast: str
+    optional: bool
+    is_list: bool
+    is_pattern: bool
+    is_packable: bool
+    may_be_sparse: bool
+    may_be_number: bool
+    in_place: bool
+
+
 class Slot(NamedTuple):
     """An attribute in a definition."""
 
@@ -41,8 +59,8 @@ class Definition:
         # Two libraries, or two builds of one, may use the same name.
         self._suffix = f"_{library}" if library else ""
         self.key = self.name + self._suffix
-        self.inputs = operator.inputs()
-        self.outputs = operator.outputs()
+        self.inputs = [Operand(*row) for row in operator.inputs()]
+        self.outputs = [Operand(*row) for row in operator.outputs()]
         self.attributes = [Slot(*row) for row in operator.attributes()]
         self.names = [*(x.name for x in self.inputs), *(x.name for x in self.attributes)]
         self.output_names = [output.name for output in self.outputs]
@@ -68,8 +86,6 @@ class Definition:
 
     def unwanted(self, wanted: Any) -> tuple[str, ...]:
         """The outputs that a user's `wanted` leaves out."""
-        if wanted is None:
-            return ()
         is_names = isinstance(wanted, Collection) and not isinstance(wanted, str)
         if not is_names or any(name not in self.output_names for name in wanted):
             raise (ValueError if is_names else TypeError)(

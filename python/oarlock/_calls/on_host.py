@@ -31,6 +31,8 @@ def call(
         raise TypeError(f"{who}: an argument is a Pattern or PackedWeight that was never made")
     if out is not None:
         return (out,)
+    if len(outputs) == 1 and definition.outputs[0].like < 0:
+        return (_wrap(outputs[0], arguments[: len(definition.inputs)]),)
     return tuple(map(_wrap, outputs, models_of(definition, arguments)))
 
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock import _core
-from oarlock._frameworks.calls import Call, flatten, map_value
+from oarlock._frameworks.calls import Apply, Call, flatten, map_value
 from oarlock._frameworks.outlines import Outline, output_outlines
 
 
 class Mapper(NamedTuple):
     """What it takes of a framework."""
 
-    apply: Callable[[Call], Sequence[Any]]
+    apply: Apply
     outline_of: Callable[[Any], Outline]
     trace: Callable[[Call], _core.Trace]
     broadcast_to: Callable[[Any, Any], Any]

@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 
 from oarlock import _core
 from oarlock._arrays.dense import as_array
-from oarlock._calls.arguments import Reader, read_attributes, read_inputs
-from oarlock._calls.definitions import Definition
+from oarlock._calls.arguments import OBJECTS, Reader, read_attributes, read_inputs
+from oarlock._calls.definitions import Definition, Operand
 from oarlock._frameworks.owners import refuse_other_framework
-from oarlock._prepared.packed_weight import PackedWeight
 from oarlock._prepared.pattern import Pattern
-
-OBJECTS = (Pattern, PackedWeight)
 
 
 class Claim(list[Any]):
     """In a traced call, a Pattern as [token], or a PackedWeight as [token, empty [0, K, N]]."""
+
+
+_HELD = (*OBJECTS, Claim)
 
 
 class Call:
@@ -121,7 +121,11 @@ class Call:
         return self.definition.name
 
 
-def _kind(operand: _core.Operand) -> str:
+# A bridge's way to run a call. It gives all the outputs' arrays in a row.
+Apply = Callable[[Call], Sequence[Any]]
+
+
+def _kind(operand: Operand) -> str:
     return "a Pattern" if operand.is_pattern else "an array"
 
 
@@ -132,7 +136,7 @@ def read_constant(who: str, name: str, value: Any, framework: str) -> NDArray[An
 
 
 def is_held(value: Any) -> bool:
-    return isinstance(value, Pattern | PackedWeight | Claim)
+    return isinstance(value, _HELD)
 
 
 def flatten(values: Iterable[Any]) -> list[Any]:

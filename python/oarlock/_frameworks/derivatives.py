@@ -3,13 +3,14 @@
 A seed is an output's gradient or an input's tangent. Complex gradients follow PyTorch's convention.
 """
 
+import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from oarlock._calls.definitions import Mode
-from oarlock._frameworks.calls import Call, flatten, map_value
-from oarlock._frameworks.formulas import FUNCTIONS
+from oarlock._frameworks.calls import Apply, Call, flatten, map_value
+from oarlock._frameworks.formulas import FUNCTIONS, broadcast_to, cast, summed_to
 
 
 class Derivative:
@@ -23,7 +24,8 @@ class Derivative:
         seeds = [map_value(lambda _: next(places), value) for value in seeded]
         # By the definition's places.
         self._slots = [*self.call.inputs, *outputs, *seeds]
-        self._seeds = flatten(seeds)
+        # By each seed's place, the place of what it is for.
+        self._seeded = dict(zip(flatten(seeds), flatten(seeded), strict=True))
         sources = itertools.chain(mode.sources, *(own for _, own, _ in mode.formulas))
         self.used = set(flatten(self._slots[source] for source in sources))
 
@@ -38,10 +40,10 @@ class Derivative:
 
     def refusals(self) -> dict[int, str]:
         """By seed, why it cannot pass: no operator or formula takes it."""
-        unused = [at for at, place in enumerate(self._seeds) if place not in self.used]
+        unused = [at for at, place in enumerate(self._seeded) if place not in self.used]
         if not unused or not self.used:
             return {}
-        names = self.saved_names()[-len(self._seeds) if self._mode.is_backward else 0 :]
+        names = [self.saved_names()[place] for place in self._seeded.values()]
         reason = (
             "the loss depends on {}, which has no gradient; "
             "detach it or stop its gradient to use it as a constant"
@@ -55,15 +57,17 @@ class Derivative:
         saved: Sequence[Any],
         seeds: Sequence[Any],
         wanted: Sequence[bool],
-        zeros: Callable[[int], Any],
-        apply: Callable[[Call], Sequence[Any]],
+        types: Sequence[Any],
+        zeros: Callable[[Any], Any],
+        apply: Apply,
     ) -> list[Any]:
         """Each input array's gradient or each output array's tangent, or None if it is not wanted.
 
         Args:
             saved: what `to_save` gave.
             seeds: one for each output array or input array, or None for zeros.
-            zeros: makes them for the seed at this place.
+            types: something with the `shape` and `dtype` of each input array and output array.
+            zeros: makes them, from one of those.
             apply: runs a call, so that it can be differentiated in turn.
         """
         derived = flatten(self._derived)
@@ -75,34 +79,61 @@ class Derivative:
         row = [*saved, *seeds]
 
         def array_at(place: int) -> Any:
-            return zeros(place - len(saved)) if row[place] is None else row[place]
+            return zeros(types[self._seeded[place]]) if row[place] is None else row[place]
 
-        def is_idle(formula: tuple[int, list[int], Any]) -> bool:
-            places = flatten(self._slots[source] for source in formula[1])
-            return all(row[place] is None for place in places if place >= len(saved))
+        found: dict[int, Any] = {}
+        terms = self._from_operator(row, array_at, needed, apply).items()
+        for at, term in (*terms, *self._from_formulas(row, array_at, needed, apply)):
+            if at in needed:
+                value = self._fitted(at, term, types[at])
+                found[at] = found[at] + value if at in found else value
+        found |= {at: zeros(types[at]) for at in needed - found.keys()}
+        return [found.get(at) for at in derived]
 
-        def call_by_name(name: str, is_operator: bool, terms: list[Any]) -> Any:
-            return (
-                apply(self._sibling_call(name, terms))[0]
-                if is_operator
-                else FUNCTIONS[name](*terms)
-            )
+    def _from_formulas(
+        self, row: Sequence[Any], array_at: Callable[[int], Any], needed: set[int], apply: Apply
+    ) -> Iterator[tuple[int, Any]]:
+        for target, sources, formula in self._mode.formulas:
+            place, used = self._slots[target], flatten(self._slots[source] for source in sources)
+            if place in needed and any(row[at] is not None for at in self._seeded.keys() & used):
+                terms = [self._term(source, place, array_at) for source in sources]
+                value = formula.evaluate(terms, functools.partial(self._call_by_name, apply))
+                # A result must not be the caller's own array.
+                yield place, value * 1 if any(value is x for x in terms) else value
 
-        found = self._from_operator(row, array_at, needed, apply)
-        for formula in sorted(self._mode.formulas, key=is_idle):
-            target, sources, term = formula
-            place, slots = self._slots[target], [self._slots[source] for source in sources]
-            if place in needed and None not in slots and not (place in found and is_idle(formula)):
-                value = term.evaluate([map_value(array_at, slot) for slot in slots], call_by_name)
-                found[place] = found[place] + value if place in found else value
-        return [found.get(place) if place in needed else None for place in derived]
+    def _term(self, source: int, target: int, array_at: Callable[[int], Any]) -> Any:
+        """The seed of what was left out is 0."""
+        definition = self.call.definition
+        if self._slots[source] is not None:
+            return map_value(array_at, self._slots[source])
+        operands = [*definition.inputs, *definition.outputs]
+        if source >= len(operands):
+            return 0
+        raise NotImplementedError(
+            f"{self.call}: the formula for {self.saved_names()[target]}'s derivative uses "
+            f"{operands[source].name}, which was left out"
+        )
+
+    def _fitted(self, place: int, value: Any, model: Any) -> Any:
+        """A gradient is summed where its input was broadcast, and a tangent is broadcast."""
+        own, shape = tuple(value.shape), tuple(model.shape)
+        if own != shape:
+            small, large = (shape, own) if self._mode.is_backward else (own, shape)
+            pairs = itertools.zip_longest(reversed(small), reversed(large))
+            if len(small) > len(large) or any(x not in (None, 1, y) for x, y in pairs):
+                raise ValueError(
+                    f"{self.call}: the derivative for {self.saved_names()[place]} is {list(own)}, "
+                    f"but must be {list(shape)}"
+                )
+            value = (summed_to if self._mode.is_backward else broadcast_to)(value, shape)
+        return value if value.dtype == model.dtype else cast(value, model.dtype)
 
     def _from_operator(
         self,
         row: Sequence[Any],
         array_at: Callable[[int], Any],
         needed: set[int],
-        apply: Callable[[Call], Sequence[Any]],
+        apply: Apply,
     ) -> dict[int, Any]:
         _, operator, sources, attributes, targets, _ = self._mode
         places = [flatten([self._slots[target]]) for target in targets]
@@ -122,18 +153,17 @@ class Derivative:
             at: x for own, result in results for at, x in zip(own, flatten([result]), strict=False)
         }
 
-    def _sibling_call(self, name: str, inputs: list[Any]) -> Call:
-        """It gets this call's attributes of the same names."""
+    def _call_by_name(self, apply: Apply, name: str, is_operator: bool, terms: list[Any]) -> Any:
+        """An attribute, a function, or an operator, which gets the attributes of the same names."""
         definition = self.call.definition
-        other = definition.sibling(name)
-        values = dict(
-            zip(
-                definition.names[len(definition.inputs) :],
-                self.call.settled_attributes(),
-                strict=True,
-            )
-        )
-        return Call(other, inputs, [values.get(slot.name) for slot in other.attributes])
+        names = definition.names[len(definition.inputs) :]
+        values = dict(zip(names, self.call.settled_attributes(), strict=True))
+        if is_operator:
+            other = definition.sibling(name)
+            return apply(Call(other, terms, [values.get(x.name) for x in other.attributes]))[0]
+        if not terms and values[name] is None:
+            raise NotImplementedError(f"{self.call}: a formula uses {name}, which was left out")
+        return FUNCTIONS[name](*terms) if terms else values[name]
 
     def _refuse_missing(self, needed: set[int]) -> None:
         targets = [*self._mode.targets, *(target for target, _, _ in self._mode.formulas)]

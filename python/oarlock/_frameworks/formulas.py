@@ -1,9 +1,25 @@
-"""The functions that a definition's formulas may call, in what every framework's tensors can do."""
+"""The arithmetic of derivatives, in what every framework's tensors can do."""
 
 from collections.abc import Callable
 from typing import Any
 
 from oarlock._frameworks.owners import functions_for
+
+
+def summed_to(value: Any, shape: tuple[Any, ...]) -> Any:
+    padded = (1,) * (value.ndim - len(shape)) + shape
+    return value.sum(tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
+
+
+def broadcast_to(value: Any, shape: tuple[Any, ...]) -> Any:
+    """In memory of its own."""
+    return functions_for(value).broadcast_to(value, shape) * 1
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    if "complex" in str(value.dtype) and "complex" not in str(dtype):
+        value = functions_for(value).real(value)
+    return value.astype(dtype) if hasattr(value, "astype") else value.to(dtype)
 
 
 def _norm_slope(matrices: Any) -> Any:
@@ -21,6 +37,7 @@ def _norm_slope(matrices: Any) -> Any:
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "adjoint": lambda matrices: matrices.conj().mT,
+    "conj": lambda numbers: numbers.conj(),
     "each": lambda numbers: numbers[..., None, None],
     "norm_slope": _norm_slope,
 }

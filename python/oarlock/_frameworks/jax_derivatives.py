@@ -15,10 +15,8 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad, batching, mlir
 
-from oarlock._frameworks.calls import Call
+from oarlock._frameworks.calls import Apply, Call
 from oarlock._frameworks.derivatives import Derivative
-
-Apply = Callable[[Call], Sequence[Any]]
 
 
 def _run(call: Call, bind: Apply, apply: Apply, *arrays: Any) -> list[Any]:
@@ -39,10 +37,8 @@ def _linearize(
     is_saved = [at in forward.used or at in backward.used for at in range(len(row))]
     moves = [not _is_zero(x) for x in tangents]
     follows = [bool(jnp.issubdtype(x.dtype, jnp.inexact)) for x in outputs]
-    input_types, types = (
-        [*map(jax.typeof, arrays)],
-        [jax.typeof(x).to_tangent_aval() for x in outputs],
-    )
+    types = [jax.typeof(x).to_tangent_aval() for x in row]
+    output_types = types[len(arrays) :]
 
     def push(saved: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
         try:
@@ -50,7 +46,8 @@ def _linearize(
                 _spread(saved, is_saved),
                 _spread(seeds, moves),
                 follows,
-                lambda at: ad.zeros_like_aval(input_types[at]),
+                types,
+                ad.zeros_like_aval,
                 apply,
             )
         except NotImplementedError as error:
@@ -63,7 +60,8 @@ def _linearize(
             _spread(saved, is_saved),
             _spread(_conjugates(seeds), follows),
             moves,
-            lambda at: ad.zeros_like_aval(types[at]),
+            types,
+            ad.zeros_like_aval,
             apply,
         )
         return _conjugates(list(itertools.compress(found, moves)))
@@ -74,9 +72,9 @@ def _linearize(
         push=push,
         pull=pull,
         count=sum(is_saved),
-        types=tuple(itertools.compress(types, follows)),
+        types=tuple(itertools.compress(output_types, follows)),
     )
-    pairs = zip(_spread(moved, follows), types, strict=True)
+    pairs = zip(_spread(moved, follows), output_types, strict=True)
     return outputs, [SymbolicZero(own) if x is None else x for x, own in pairs]
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 
-from oarlock._frameworks.calls import OBJECTS, Call
+from oarlock._calls.arguments import OBJECTS
+from oarlock._frameworks.calls import Call
 from oarlock._prepared.tickets import Ticket
 
 _MOST_PROGRAMS = 256

@@ -16,10 +16,8 @@ import numpy as np
 import paddle
 from paddle.jit.sot.utils import no_eval_frame
 
-from oarlock._frameworks.calls import Call
+from oarlock._frameworks.calls import Apply, Call
 from oarlock._frameworks.derivatives import Derivative
-
-Apply = Callable[[Call], Sequence[paddle.Tensor]]
 
 
 def needs_gradient(tensor: paddle.Tensor) -> bool:
@@ -31,7 +29,8 @@ def record(call: Call, outputs: Sequence[paddle.Tensor], apply: Apply) -> list[p
     """The same outputs, with a place in the graph. `apply` will run the backward call."""
     with _without_autocast():
         handles = [_hollow(x) if needs_gradient(x) else None for x in call.arrays()]
-        node = _Node(Derivative(call, call.definition.backward), handles, apply)
+        types = [_Type(x.shape, x.dtype) for x in call.arrays()]
+        node = _Node(Derivative(call, call.definition.backward), handles, types, apply)
         return node.connect(call.arrays(), outputs)
 
 
@@ -81,11 +80,19 @@ class _Saved(NamedTuple):
     versions: dict[int, tuple[int, int]]
 
 
+class _Type(NamedTuple):
+    shape: Any
+    dtype: Any
+
+
 class _Node:
-    def __init__(self, derivative: Derivative, handles: Sequence[Any], apply: Apply) -> None:
+    def __init__(
+        self, derivative: Derivative, handles: Sequence[Any], types: list[_Type], apply: Apply
+    ) -> None:
         self._derivative, self._handles, self._apply = derivative, handles, apply
         self._saved: _Saved | None = None
-        self._output_types: list[tuple[Any, Any]] = []
+        self._input_types = types
+        self._output_types: list[_Type] = []
         # On their way from one hook to the next, by place.
         self._output_grads: dict[int, paddle.Tensor] = {}
         self._input_grads: dict[int, paddle.Tensor] = {}
@@ -103,7 +110,7 @@ class _Node:
         results = [
             self._lead_to(link, at, x) if _is_inexact(x) else x for at, x in enumerate(outputs)
         ]
-        self._output_types = [(x.shape, x.dtype) for x in outputs]
+        self._output_types = [_Type(x.shape, x.dtype) for x in outputs]
         row = enumerate(self._derivative.to_save(inputs, results))
         # Detached, or a graph that never ran back would hold itself.
         needed = {at: x.detach() for at, x in row if x is not None}
@@ -143,7 +150,8 @@ class _Node:
                 self._reconnect(row) if creates_graph else row,
                 grads,
                 [handle is not None for handle in self._handles],
-                lambda at: paddle.zeros(*self._output_types[at]),
+                [*self._input_types, *self._output_types],
+                lambda own: paddle.zeros(*own),
                 self._apply,
             )
         self._input_grads = dict(enumerate(gradients))
@@ -175,7 +183,7 @@ class _Node:
         inputs = [x if x is None or own is None else _filled(own, x) for own, x in pairs]
         pairs = zip(row[len(inputs) :], self._output_types, strict=True)
         outputs = [paddle.empty(*own) if x is None else x for x, own in pairs]
-        again = _Node(self._derivative, self._handles, self._apply)
+        again = _Node(self._derivative, self._handles, self._input_types, self._apply)
         return [*inputs, *again.connect(inputs, outputs)]
 
 

@@ -16,9 +16,8 @@ _BRIDGES: dict[str, ModuleType] = {"": on_host}
 def route(key: str, arguments: Sequence[Any], out: Any, wanted: Any) -> Any:
     """A value for each output, from the inputs and then the attributes. None is one left out."""
     definition = find(key)
-    return _bridge_for(key, arguments, out).call(
-        definition, arguments, out, definition.unwanted(wanted)
-    )
+    unwanted = () if wanted is None else definition.unwanted(wanted)
+    return _bridge_for(key, arguments, out).call(definition, arguments, out, unwanted)
 
 
 def _bridge_for(key: str, arguments: Sequence[Any], out: Any) -> ModuleType:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from oarlock._arrays.dense import without_repeats
 from oarlock._arrays.sparse import is_sparse
-from oarlock._calls.arguments import read_attributes
+from oarlock._calls.arguments import OBJECTS, read_attributes
 from oarlock._calls.definitions import Definition
 from oarlock._calls.on_host import is_eager
-from oarlock._frameworks.calls import OBJECTS, Call, Claim, flatten, map_value, read_constant
+from oarlock._frameworks.calls import Call, Claim, flatten, map_value, read_constant
 from oarlock._frameworks.outlines import check_outline, without_numbers
 from oarlock._frameworks.torch_kernels import (
     autocast_device,

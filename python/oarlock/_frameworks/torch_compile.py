@@ -13,10 +13,11 @@ from torch.fx import traceback
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.checkpoint import CheckpointPolicy
 
+from oarlock._calls.arguments import OBJECTS
 from oarlock._calls.definitions import Definition, find
 from oarlock._calls.on_host import is_eager
 from oarlock._frameworks import torch_bridge
-from oarlock._frameworks.calls import OBJECTS, Claim
+from oarlock._frameworks.calls import Claim
 from oarlock._frameworks.torch_guards import draw_seeds, snapshot
 from oarlock._libraries.torch_private import is_in_functorch
 from oarlock._prepared.tickets import give_tickets_tensors

@@ -1,9 +1,10 @@
 """Each definition as one of PyTorch's custom operators, torch.ops.oarlock.<key>."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -43,6 +44,15 @@ _registering = threading.Lock()
 _operators: dict[str, Any] = {}
 
 
+class _Type(NamedTuple):
+    shape: Any
+    dtype: torch.dtype
+    device: torch.device
+
+    def zeros(self) -> torch.Tensor:
+        return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
+
+
 def apply(call: Call) -> Sequence[torch.Tensor]:
     """Run it where autograd, and whatever else is watching, can see."""
     tensors = call.arrays()
@@ -62,9 +72,9 @@ def outline_of(tensor: torch.Tensor) -> Outline:
     return Outline(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
 
 
-def guess_size(size: Any) -> int:
+def guess_size(size: Any, unknown: int = _UNKNOWN_SIZE) -> int:
     hint = size if isinstance(size, int) else size.node.hint
-    return _UNKNOWN_SIZE if hint is None else int(hint)
+    return unknown if hint is None else int(hint)
 
 
 def _run(call: Call) -> Sequence[torch.Tensor]:
@@ -83,22 +93,17 @@ def _derive(
     wanted: Sequence[bool],
     types: Sequence[Any],
 ) -> list[Any]:
-    """`types` has each seed's shape, type and device."""
     if device := autocast_device(seeds):
         # It would lower the products in a formula.
         with torch.autocast(device, enabled=False):
             return _derive(derivative, saved, seeds, wanted, types)
-
-    def zeros(place: int) -> torch.Tensor:
-        shape, dtype, device = types[place]
-        return torch.zeros(shape, dtype=dtype, device=device)
 
     seeds, checks = list(seeds), []
     for place, message in derivative.refusals().items():
         if seeds[place] is not None and not seeds[place].requires_grad:
             checks.append(refuse_unless_zero(seeds[place], message))
             seeds[place] = None
-    results: list[Any] = derivative.results(saved, seeds, wanted, zeros, apply)
+    results: list[Any] = derivative.results(saved, seeds, wanted, types, _Type.zeros, apply)
     for check in checks:
         results = [None if x is None else x + check for x in results]
     return results
@@ -108,7 +113,7 @@ def _prepare(
     ctx: Any, derivative: Derivative, tensors: Sequence[Any], outputs: Sequence[Any]
 ) -> None:
     ctx.derivative = derivative
-    ctx.outputs = [(x.shape, x.dtype, x.device) for x in outputs]
+    ctx.types = [_Type(x.shape, x.dtype, x.device) for x in (*tensors, *outputs)]
     ctx.is_dense = all(x.layout is torch.strided for x in tensors)
     ctx.set_materialize_grads(False)
     if private.saved_tensor_hooks(True):
@@ -132,7 +137,7 @@ class Operator(torch.autograd.Function):  # type: ignore[misc]
                 x if x is None or x.layout is torch.strided else x.to_dense() for x in grads
             )
         return None, *_derive(
-            ctx.derivative, ctx.saved_tensors, grads, ctx.needs_input_grad[1:], ctx.outputs
+            ctx.derivative, ctx.saved_tensors, grads, ctx.needs_input_grad[1:], ctx.types
         )
 
 
@@ -149,7 +154,6 @@ class TransformedOperator(Operator):
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Any]) -> None:
         backward, *tensors = inputs
         _prepare(ctx, backward, tensors, output)
-        ctx.inputs = [(x.shape, x.dtype, x.device) for x in tensors]
         ctx.forward = Derivative(backward.call, backward.call.definition.forward_mode)
         # vmap's rule takes both passes to save the same.
         used = backward.used | ctx.forward.used
@@ -159,11 +163,13 @@ class TransformedOperator(Operator):
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
-        wanted = [dtype.is_floating_point or dtype.is_complex for _, dtype, _ in ctx.outputs]
+        wanted = [
+            x.dtype.is_floating_point or x.dtype.is_complex for x in ctx.types[len(tangents) :]
+        ]
         # PyTorch turns tangents off here, so that an outer level's would be lost.
         with private.set_forward_grad(True):
             saved = [None if x is None else private.without_tangent(x) for x in ctx.saved_tensors]
-            return tuple(_derive(ctx.forward, saved, tangents, wanted, ctx.inputs))
+            return tuple(_derive(ctx.forward, saved, tangents, wanted, ctx.types))
 
 
 def operator_for(definition: Definition) -> Any:
@@ -219,7 +225,13 @@ def _trace(call: Call, outlined: Call | None = None) -> _core.Trace:
             if (known := getattr(token, "constant", token)) is not None and has_memory(known):
                 with private.without_dispatch_modes():
                     inputs[place] = redeem(str(call), operand.name, known.item())
-    return trace(call.with_inputs(inputs), guess_size)
+    outlined = call.with_inputs(inputs)
+    sizes = {guess_size(size, -1) for x in outlined.arrays() for size in getattr(x, "shape", ())}
+    # A size that depends on data may have to equal another. The kernel's call will check that.
+    for size in sorted(sizes - {-1, 0, 1}) if -1 in sizes else ():
+        with contextlib.suppress(ValueError):
+            return trace(outlined, functools.partial(guess_size, unknown=size))
+    return trace(outlined, guess_size)
 
 
 def _fake_outputs(call: Call) -> list[torch.Tensor]:

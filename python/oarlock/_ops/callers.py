@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock._arrays.scalars import NUMBERS
 from oarlock._calls.definitions import Definition, find
 from oarlock._frameworks.routing import route
 
@@ -36,6 +37,9 @@ def make_caller(
 
     # The extension takes plain NumPy arrays and numbers as they are, and declines anything else.
     conditions = [f"_type({name}) is _ndarray" for name in names[:1]]
+    if len(definition.inputs) > 1 and definition.inputs[0].may_be_number:
+        after_number = f"_type({names[0]}) in _numbers and _type({names[1]}) is _ndarray"
+        conditions = [f"({conditions[0]} or {after_number})"]
     out = _spelled(definition.output_names[0], names) if definition.outputs[0].in_place else "None"
     wanted = "wanted" if takes_wanted else "None"
     for extra in (name for name in (out, wanted) if name != "None"):
@@ -54,6 +58,7 @@ def make_caller(
         "_key": definition.key,
         "_type": type,
         "_ndarray": np.ndarray,
+        "_numbers": NUMBERS,
     }
     source = f"def {name}({', '.join(heads)}): return {results}{first}"
     exec(compile(source, f"<{module}>", "exec"), namespace)
