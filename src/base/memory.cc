@@ -39,6 +39,16 @@ bool is_large(size_t bytes) {
   return bytes >= kHugePageBytes;
 }
 
+/// Aligning by hand takes a tenth less of a small call's time than asking the allocator to.
+bool is_padded(size_t bytes) {
+  return !is_large(bytes) && !kChecksBounds;
+}
+
+/// From 1 to a whole line.
+size_t bytes_to_next_line(const std::byte* address) {
+  return kCacheLineBytes - reinterpret_cast<uintptr_t>(address) % kCacheLineBytes;
+}
+
 std::align_val_t alignment_of(size_t bytes) {
   return std::align_val_t(is_large(bytes) ? kHugePageBytes : kCacheLineBytes);
 }
@@ -96,6 +106,10 @@ RecentBlocks recent_blocks;
 }  // namespace
 
 void Release::operator()(void* memory) const {
+  if (is_padded(bytes)) {
+    auto* start = static_cast<std::byte*>(memory);
+    return ::operator delete(start - std::to_integer<size_t>(start[-1]));
+  }
   if (is_large(bytes) && recent_blocks.keep(memory, bytes)) return;
   ::operator delete(memory, alignment_of(bytes));
 }
@@ -118,6 +132,13 @@ void advise_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t b
 AlignedMemory allocate(int64_t count, int64_t item_bytes) {
   const int64_t wanted = bytes_for(count, item_bytes);
   auto bytes = static_cast<size_t>(wanted);
+  if (is_padded(bytes)) {
+    auto* block = static_cast<std::byte*>(::operator new(bytes + kCacheLineBytes, std::nothrow));
+    if (block == nullptr) refuse(static_cast<double>(wanted));
+    const size_t padding = bytes_to_next_line(block);
+    block[padding - 1] = static_cast<std::byte>(padding);
+    return {block + padding, Release{bytes}};
+  }
   if (is_large(bytes)) {
     bytes = round_up(bytes, kHugePageBytes);
     if (void* kept = recent_blocks.take(bytes)) return {kept, Release{bytes}};
@@ -129,7 +150,7 @@ AlignedMemory allocate(int64_t count, int64_t item_bytes) {
 }
 
 std::shared_ptr<void> allocate_shared(int64_t count, int64_t item_bytes) {
-  // An aligned allocation and then another for the count would take a tenth of a small call.
+  // This saves a second allocation, for the count.
   constexpr size_t kSmallBytes = 512;
   struct Small {
     Small() {}  // Leaves the bytes as they are.
@@ -138,8 +159,8 @@ std::shared_ptr<void> allocate_shared(int64_t count, int64_t item_bytes) {
   const auto bytes = static_cast<size_t>(bytes_for(count, item_bytes));
   if (bytes > kSmallBytes || kChecksBounds) return allocate(count, item_bytes);
   std::shared_ptr<Small> block = std::make_shared<Small>();
-  std::byte* start = block->bytes + kCacheLineBytes;
-  return {std::move(block), start - reinterpret_cast<uintptr_t>(start) % kCacheLineBytes};
+  std::byte* start = block->bytes + bytes_to_next_line(block->bytes);
+  return {std::move(block), start};
 }
 
 }  // namespace oarlock

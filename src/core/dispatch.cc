@@ -23,12 +23,12 @@ bool has_contiguous_rows(const TensorView& view) {
   return last < 0 || view.shape()[last] <= 1 || view.strides()[last] == 1;
 }
 
-/// With every dimension. Single steps get strides of 0, whatever the caller's were.
+/// Gives it every dimension. Single steps get strides of 0, whatever the caller's were.
 template <class View>
-View whole(const Shapes& shapes, const Operand& operand, const View& view) {
-  const bool may_change =
-      operand.leading > 0 || operand.is(trait::kBroadcasts) || has_single_steps(view.shape());
-  return may_change ? broadcast_to(view, shapes.widened(operand, view.shape())) : view;
+void widen(const Shapes& shapes, const Operand& operand, View& view) {
+  if (operand.leading > 0 || operand.is(trait::kBroadcasts) || has_single_steps(view.shape())) {
+    view = broadcast_to(view, shapes.widened(operand, view.shape()));
+  }
 }
 
 }  // namespace
@@ -92,7 +92,7 @@ void Call::prepare_for(const Kernel& kernel) {
     if (const DType type = converted_type(operand, own.dtype()); type != own.dtype()) {
       own = copies_.emplace_back(with_index_type(op.name, operand.name, own, type));
     }
-    own = whole(shapes, op.model_of(operand), own);
+    widen(shapes, op.model_of(operand), own);
   });
 }
 
@@ -104,10 +104,11 @@ MutableTensorView Call::memory(Result& own, bool row_major) {
     is_direct ? own.array.emplace(*own.given)
               : own.array.emplace(Tensor(own.type.dtype, own.type.shape, device));
   }
-  const MutableTensorView view = as_writable(own.array->values());
+  MutableTensorView view = as_writable(own.array->values());
   // No two elements may share a place, so what is like an input that broadcasts keeps its shape.
   const Operand& model = op.model_of(*own.operand);
-  return whole(shapes, model.is(trait::kBroadcasts) ? *own.operand : model, view);
+  widen(shapes, model.is(trait::kBroadcasts) ? *own.operand : model, view);
+  return view;
 }
 
 void Call::run(std::span<const Backend> backends, std::span<const AnyArray> outputs) {

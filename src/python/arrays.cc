@@ -1,7 +1,8 @@
 #include "python/arrays.h"
 
 #include <nanobind/stl/complex.h>
-#include <nanobind/stl/vector.h>
+
+#include <array>
 
 #include "base/message.h"
 #include "core/drivers.h"
@@ -43,9 +44,16 @@ std::optional<AnyArray> read_array(std::string_view who, std::string_view name, 
     std::optional<Elements> dense = read_elements(who, name, value);
     return dense ? AnyArray(*std::move(dense)) : read_number(value);
   }
-  const auto part = [&](int place) { return require_array(who, name, value[place]).values(); };
-  return AnyArray(static_cast<Storage>(nb::cast<int>(value[0])), part(1), part(2), part(3),
-                  Dims(nb::cast<std::vector<int64_t>>(value[4])));
+  const auto parts = nb::borrow<nb::tuple>(value);
+  const std::array arrays{read_elements(who, name, parts[1]), read_elements(who, name, parts[2]),
+                          read_elements(who, name, parts[3])};
+  if (!arrays[0] || !arrays[1] || !arrays[2]) return std::nullopt;
+  Dims shape;
+  for (const nb::handle size : parts[4]) {
+    shape.push_back(nb::cast<int64_t>(size));
+  }
+  return std::optional<AnyArray>(std::in_place, static_cast<Storage>(nb::cast<int>(parts[0])),
+                                 *arrays[0], *arrays[1], *arrays[2], shape);
 }
 
 AnyArray require_array(std::string_view who, std::string_view name, nb::handle value) {

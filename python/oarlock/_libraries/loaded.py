@@ -8,8 +8,9 @@ from typing import Any
 def loaded_torch() -> Any:
     """PyTorch, if it is imported. Paddle's proxy for it is not, nor is one half imported."""
     torch = sys.modules.get("torch")
-    is_whole = hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling")
-    return torch if is_whole and type(torch) is ModuleType else None
+    if type(torch) is not ModuleType:
+        return None
+    return torch if hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling") else None
 
 
 def is_dense_tensor(value: Any) -> bool:
