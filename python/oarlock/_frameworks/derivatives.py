@@ -13,6 +13,12 @@ from oarlock._frameworks.calls import Apply, Call, flatten, map_value
 from oarlock._frameworks.formulas import FUNCTIONS, broadcast_to, cast, summed_to
 
 
+def _differ(size: Any, other: Any) -> bool:
+    """A tracer's symbol is never 1. It may have no value to compare with any other size."""
+    known = [x for x in (size, other) if isinstance(x, int)]
+    return bool(size != other) if len(known) == 2 else 1 in known
+
+
 class Derivative:
     """It holds no array, but only places in a row: inputs, outputs and seeds."""
 
@@ -117,10 +123,10 @@ class Derivative:
     def _fitted(self, place: int, value: Any, model: Any) -> Any:
         """A gradient is summed where its input was broadcast, and a tangent is broadcast."""
         own, shape = tuple(value.shape), tuple(model.shape)
-        if own != shape:
+        if len(own) != len(shape) or any(map(_differ, own, shape)):
             small, large = (shape, own) if self._mode.is_backward else (own, shape)
-            pairs = itertools.zip_longest(reversed(small), reversed(large))
-            if len(small) > len(large) or any(x not in (None, 1, y) for x, y in pairs):
+            pairs = zip(reversed(small), reversed(large), strict=False)
+            if len(small) > len(large) or any(_differ(x, y) and _differ(x, 1) for x, y in pairs):
                 raise ValueError(
                     f"{self.call}: the derivative for {self.saved_names()[place]} is {list(own)}, "
                     f"but must be {list(shape)}"

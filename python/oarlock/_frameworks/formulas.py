@@ -8,7 +8,8 @@ from oarlock._frameworks.owners import functions_for
 
 def summed_to(value: Any, shape: tuple[Any, ...]) -> Any:
     padded = (1,) * (value.ndim - len(shape)) + shape
-    return value.sum(tuple(axis for axis, size in enumerate(padded) if size == 1)).reshape(shape)
+    axes = [axis for axis, size in enumerate(padded) if isinstance(size, int) and size == 1]
+    return value.sum(tuple(axes)).reshape(shape)
 
 
 def broadcast_to(value: Any, shape: tuple[Any, ...]) -> Any:
