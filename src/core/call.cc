@@ -145,9 +145,9 @@ void Call::check_own_type(Given given) {
 
 void Call::require_calls_type(Given given, DType own) const {
   if (own == dtype) return;
-  fail<TypeError>(op.name, shapes.name(given), tensor(given) ? " is " : " was packed from ", own,
-                  ", but ", shapes.name(typed_), " is ", type_of(typed_),
-                  ", and they must be of one type");
+  fail<TypeError>(op.name, shapes.name(given),
+                  tensor(given) != nullptr ? " is " : " was packed from ", own, ", but ",
+                  shapes.name(typed_), " is ", type_of(typed_), ", and they must be of one type");
 }
 
 void Call::check_derived_type(Given given) const {

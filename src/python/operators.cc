@@ -35,7 +35,7 @@ nb::object results_of(const Call& call, Form form) {
   for (int place = 0; const Operand& output : call.op.outputs) {
     const bool is_list = output.like >= 0 && call.arguments.inputs[output.like].index() != 0 &&
                          output.is(trait::kList) &&
-                         !std::ranges::count(call.arguments.unwanted, output.name);
+                         std::ranges::count(call.arguments.unwanted, output.name) == 0;
     nb::object value = is_list ? nb::object(nb::list()) : nb::none();
     for (; result != call.results.end() && result->operand == &output; ++result) {
       if (!result->is_wanted) continue;
