@@ -341,7 +341,7 @@ def test_cxx_chooses_the_compiler(tmp_path, monkeypatch, cxx):
             "extra_cxx_cflags is '-O2 -g', but must be a list",
         ),
         ({"extra_ldflags": ["a\0"]}, ValueError, r"extra_ldflags\[0\] .* no NUL"),
-        ({"build_directory": "k.c"}, ol.BuildError, "cannot make the build folder"),
+        ({"build_directory": "k.c"}, ol.BuildError, r"cannot build in .*k\.c"),
     ],
 )
 def test_bad_arguments_are_refused_before_anything_is_made(tmp_path, arguments, kind, text):

@@ -1,5 +1,6 @@
 """Results of commands, found again by the content of all that went into them."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -19,16 +20,8 @@ class Cache:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._digests: dict[str, str | None] = {}
-
-    def digest_of(self, path: str) -> str | None:
-        """None if it cannot be read. Each file is read once, until `forget`."""
-        if path not in self._digests:
-            self._digests[path] = read_digest(path)
-        return self._digests[path]
-
-    def forget(self) -> None:
-        self._digests.clear()
+        # Each file is read once, until this is cleared.
+        self.digest_of = functools.cache(read_digest)
 
     def find(self, key: str) -> Path | None:
         try:

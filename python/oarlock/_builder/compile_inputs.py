@@ -5,10 +5,9 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 from oarlock._builder.flags import Flags
-from oarlock._builder.inputs import Inputs
+from oarlock._builder.inputs import Inputs, read_text
 from oarlock._core import BuildError
 
 _NAME = r'"([^"\n]+)"|<([^>\n]+)>'
@@ -25,18 +24,11 @@ _FOLDER_OPTIONS = "-I", "-isystem", "-iquote", "-idirafter", "/I", "--include-pa
 _FORCING_OPTIONS = "-include", "--include", "-imacros", "--pre-include", "/FI"
 
 
-class Report(NamedTuple):
-    """A compiler's output, with what -H and the preprocessor's -v add to it taken apart."""
-
-    headers: list[str]
-    folders: list[str]
-    messages: str
-
-
-def read_report(output: str) -> Report:
+def read_report(output: str) -> tuple[list[str], list[str], str]:
+    """The headers that -H lists, the folders that the preprocessor's -v does, and the rest."""
     headers, folders, messages = set(), [], []
     is_searching = is_advising = False
-    for line in output.replace("\r\n", "\n").split("\n"):
+    for line in output.split("\n"):
         is_advising &= line in headers or os.path.isfile(line) or bool(re.fullmatch(r"/\S+", line))
         if header := re.fullmatch(r"(?:\.+|\.*[!x]) (.+)", line):
             # Clang escapes a name as it would a string.
@@ -50,7 +42,7 @@ def read_report(output: str) -> Report:
             is_advising = True
         elif not is_advising:
             messages.append(line)
-    return Report(list(filter(os.path.isfile, headers)), folders, "\n".join(messages))
+    return list(filter(os.path.isfile, headers)), folders, "\n".join(messages)
 
 
 def read_depfile(who: str, depfile: Path) -> list[str]:
@@ -167,8 +159,4 @@ def _tested_names(texts: Iterable[str]) -> set[str] | None:
 
 def _text_of(path: str) -> str:
     """With continued lines joined."""
-    try:
-        text = Path(path).read_bytes().replace(b"\r\n", b"\n").replace(b"\\\n", b"")
-    except OSError:  # Its record will be refused.
-        return ""
-    return text.decode(errors="surrogateescape")
+    return read_text(path).replace("\r\n", "\n").replace("\\\n", "")

@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from oarlock._builder.inputs import read_text
+
 _PASSED_ON = re.compile(r"-W[alp],|-X(compiler|linker|assembler|preprocessor|clang)(=|$)|/clang:")
 _OPTIONS_FILE = re.compile(r"(--options-file|-optf)(=|$)")
 # Their values are no inputs, though they may be the names of files.
@@ -53,7 +55,7 @@ def read_flags(flags: Iterable[str]) -> Flags:
             read.words.append(word)
         elif word[1:] not in read.response_files:
             read.response_files.append(word[1:])
-            waiting += _words_in(word[1:])[::-1]
+            waiting += split(read_text(word[1:]))[::-1]
     return read
 
 
@@ -62,11 +64,3 @@ def split(text: str) -> list[str]:
         return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
     except ValueError:  # The tools let a quote run to the end.
         return text.split()
-
-
-def _words_in(path: str) -> list[str]:
-    try:
-        with open(path, "rb") as file:
-            return split(os.fsdecode(file.read()))
-    except OSError:  # The tool will say so.
-        return []

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from oarlock import _core
+from oarlock._builder.request import PathLike, read_paths
 
 _PACKAGE = Path(_core.__file__).parent
 
@@ -48,9 +49,10 @@ def get_build_directory() -> str:
     return str(_make(platformdirs.user_cache_path("oarlock", appauthor=False) / "extensions"))
 
 
-def private_folder(root: Path, name: str) -> Path:
+def private_folder(who: str, name: str, root: PathLike | None) -> Path:
     """An extension's own part of `root`. What it holds gets run, so nobody else may write there."""
-    folder = _make(_make(root) / f"oarlock_{name}")
+    (path,) = read_paths(who, "build_directory", [get_build_directory() if root is None else root])
+    folder = _make(_make(Path(path)) / f"oarlock_{name}")
     if sys.platform != "win32":
         for status in (folder.lstat(), folder.stat()):
             is_shared = stat.S_ISDIR(status.st_mode) and status.st_mode & 0o022
@@ -76,11 +78,6 @@ def building_in(name: str, folder: Path) -> Iterator[None]:
 
 def _make(folder: Path) -> Path:
     folder = folder.expanduser().absolute()
-    try:
+    with building_in("oarlock.extension", folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise _core.BuildError(
-            f"oarlock.extension: cannot make the build folder ({error}); "
-            "choose another with build_directory or OARLOCK_EXTENSIONS_DIR"
-        ) from error
     return folder

@@ -5,6 +5,8 @@ import re
 import shutil
 from collections.abc import Iterable
 
+from oarlock._builder.inputs import read_text
+
 # They stand on the path under a compiler's name, and run the next program of that name.
 _LAUNCHERS = "ccache", "sccache", "distcc", "icecc"
 _LONGEST_SCRIPT = 4096
@@ -32,7 +34,7 @@ def identify_programs(words: Iterable[str]) -> list[tuple[str, int, int]]:
         if os.path.basename(real) in _LAUNCHERS:
             waiting += [os.path.join(x, os.path.basename(word)) for x in os.get_exec_path()]
         elif status.st_size <= _LONGEST_SCRIPT:
-            waiting += _words_of_script(real)
+            waiting += _words_of_script(read_text(real))
     return list(found.values())
 
 
@@ -40,21 +42,12 @@ def identify_processor() -> str:
     """For -march=native. Where the system does not describe it, the machine's name stands in."""
     import platform  # Nothing else needs it.
 
-    try:
-        with open("/proc/cpuinfo") as file:
-            first = file.read().partition("\n\n")[0]
-    except OSError:
-        first = ""
+    first = read_text("/proc/cpuinfo").partition("\n\n")[0]
     lines = re.findall(r"(?m)^(?:model name|flags|Features|CPU part|isa)\s*:.*", first)
     return "\n".join(lines) or platform.node()
 
 
-def _words_of_script(path: str) -> list[str]:
-    try:
-        with open(path, errors="replace") as file:
-            text = file.read()
-    except OSError:
-        return []
+def _words_of_script(text: str) -> list[str]:
     if not text.startswith("#!"):
         return []
     expanded = os.path.expandvars(re.sub(r"(?m)^\s*#.*", "", text))

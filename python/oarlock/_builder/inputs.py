@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -29,6 +30,14 @@ def read_digest(path: str | Path) -> str | None:
     except OSError:
         return None
     return state.hexdigest()[:32]
+
+
+def read_text(path: str | Path) -> str:
+    """Empty if it cannot be read. The names in it come out as the file system's."""
+    try:
+        return Path(path).read_bytes().decode(sys.getfilesystemencoding(), "surrogateescape")
+    except OSError:  # The tool will say so, or the record will be refused.
+        return ""
 
 
 class Inputs:

@@ -17,7 +17,7 @@ _THIN_ARCHIVE = b"!<thin>\n"
 def read_trace(output: str) -> tuple[list[str], str]:
     """The files that the linker's -t lists, and the rest of its output."""
     files, messages = [], []
-    for line in output.replace("\r\n", "\n").split("\n"):
+    for line in output.split("\n"):
         # An archive's member is written "archive(member)", or "(archive)member".
         forms = line, line.rpartition("(")[0], line[1:].rpartition(")")[0]
         if path := next(filter(os.path.isfile, forms), None):

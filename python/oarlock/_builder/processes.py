@@ -74,7 +74,8 @@ class _Process:
     def result(self) -> tuple[int, str]:
         with self._output as output:
             output.seek(0)
-            return self._child.returncode, output.read().decode(errors="surrogateescape")
+            text = output.read().decode(errors="surrogateescape")
+        return self._child.returncode, text.replace("\r\n", "\n")
 
     def stop(self) -> None:
         self._child.kill()

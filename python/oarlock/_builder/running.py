@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import filelock
 
@@ -17,7 +17,7 @@ from oarlock._builder.cache import Cache
 from oarlock._builder.compile_inputs import CompileInputs, read_depfile, read_report
 from oarlock._builder.compilers import Toolchain, without_short_depfile
 from oarlock._builder.gpu_staging import Stage
-from oarlock._builder.inputs import Inputs
+from oarlock._builder.inputs import Inputs, read_text
 from oarlock._builder.link_inputs import LinkInputs, read_trace
 from oarlock._builder.processes import Job, run_jobs
 from oarlock._builder.request import language_of
@@ -56,9 +56,7 @@ class Runner:
         target = self._new_folder() / f"{self._name}{self._toolchain.library_suffix}"
         started = time.time_ns()
         command = self._toolchain.link(objects, str(target))
-        status, output = yield self._shown(command)
-        traced, messages = read_trace(output)
-        self._report("linking", command, status, messages)
+        (traced,) = yield from self._run("linking", command, read_trace)
         others = [path for path in traced if path not in objects]
         inputs = LinkInputs(others, self._toolchain.flags["link"])
         return self._cache.keep(key, target, inputs, started)
@@ -101,11 +99,11 @@ class Runner:
         self, source: str, target: Path, command: _Command, stage: Stage | None = None
     ) -> _Compilation:
         depfile = target.with_suffix(".d")
-        compiling = command(str(target), str(depfile), False)
-        status, output = yield self._shown(compiling)
         restore = stage.restore if stage else str
-        headers, folders, messages = read_report(output)
-        self._report(f"compiling {source}", compiling, status, restore(messages))
+        compiling = command(str(target), str(depfile), False)
+        headers, folders = yield from self._run(
+            f"compiling {source}", compiling, read_report, restore
+        )
         read = headers + read_depfile(self._name, depfile)
         inputs = CompileInputs(
             source,
@@ -117,23 +115,27 @@ class Runner:
         if inputs.may_embed_files:
             text = target.with_suffix(".i")
             preprocessing = command(str(text), str(depfile), True)
-            status, output = yield self._shown(preprocessing)
-            messages = restore(read_report(output).messages) if status else ""
-            self._report(f"preprocessing {source}", preprocessing, status, messages)
-            inputs.add_embedded_files(text.read_bytes().decode(errors="surrogateescape"))
+            yield from self._run(f"preprocessing {source}", preprocessing, read_report, restore)
+            inputs.add_embedded_files(read_text(text))
         return inputs
 
     def _new_folder(self) -> Path:
         """Of a new name, since the compilers of a builder that was killed may still be writing."""
         return Path(tempfile.mkdtemp(dir=self._work))
 
-    def _shown(self, command: list[str]) -> list[str]:
+    def _run(
+        self,
+        step: str,
+        command: list[str],
+        read: Callable[[str], Any],
+        restore: Callable[[str], str] = str,
+    ) -> Generator[list[str], tuple[int, str], Any]:
+        """`read` parts the output into lists of paths, which are returned, and the messages."""
         if self._verbose:
             print(shlex.join(command), file=sys.stderr)
-        return command
-
-    def _report(self, step: str, command: list[str], status: int, messages: str) -> None:
-        messages = messages.encode(errors="surrogateescape").decode(errors="replace")
+        status, output = yield command
+        *paths, messages = read(output)
+        messages = restore(messages).encode(errors="surrogateescape").decode(errors="replace")
         if status != 0:
             raise _core.BuildError(
                 f"{self._name}: {step} failed:\n{messages}\n"
@@ -141,3 +143,4 @@ class Runner:
             )
         if self._verbose:
             print(messages, end="", file=sys.stderr)
+        return paths

@@ -12,7 +12,7 @@ import numpy as np
 
 from oarlock import _core
 from oarlock._arrays.devices import find_device
-from oarlock._builder.front import build
+from oarlock._builder.building import build
 from oarlock._frameworks.calls import Call
 from oarlock._frameworks.outlines import plain_values
 

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from oarlock._builder.building import build
 from oarlock._builder.folders import get_build_directory, get_cmake_dir, get_include
-from oarlock._builder.front import build
 from oarlock._core import BuildError
 from oarlock.extension._loading import load, load_inline, load_library
 

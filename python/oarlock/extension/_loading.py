@@ -7,16 +7,10 @@ from types import ModuleType
 from typing import Any
 
 from oarlock import _core
-from oarlock._builder.folders import building_in
-from oarlock._builder.front import build, folder_for
+from oarlock._builder.building import build
+from oarlock._builder.folders import building_in, private_folder
 from oarlock._builder.inputs import digest
-from oarlock._builder.request import (
-    PathLike,
-    Texts,
-    read_name,
-    read_paths,
-    read_texts,
-)
+from oarlock._builder.request import PathLike, Texts, read_name, read_paths, read_texts
 from oarlock._calls.definitions import define
 from oarlock.extension._functions import make_function
 
@@ -53,17 +47,7 @@ def load(
     >>> ops.leaky_relu(np.array([-10.0, 10.0]), slope=0.5).tolist()
     [-5.0, 10.0]
     """
-    library = build(
-        name,
-        sources,
-        extra_cxx_cflags=extra_cxx_cflags,
-        extra_cuda_cflags=extra_cuda_cflags,
-        extra_ldflags=extra_ldflags,
-        extra_include_paths=extra_include_paths,
-        extra_library_paths=extra_library_paths,
-        build_directory=build_directory,
-        verbose=verbose,
-    )
+    library = build(**locals())  # It has the same parameters.
     return load_library(library, name)
 
 
@@ -87,17 +71,15 @@ def load_inline(
     42
     """
     who = "extension.load_inline"
-    folder = folder_for(who, read_name(who, name), options.get("build_directory"))
-    sources = [
-        (text, suffix)
-        for argument, texts, suffix in (
-            ("cpp_sources", cpp_sources, ".cc"),
-            ("cuda_sources", cuda_sources, ".cu"),
-        )
-        for text in read_texts(who, argument, [texts] if isinstance(texts, str) else texts)
-    ]
-    with building_in(name, folder):
-        paths = [_write_once(folder, text, suffix) for text, suffix in sources]
+    folder = private_folder(who, read_name(who, name), options.get("build_directory"))
+
+    def files_of(argument: str, given: Any, suffix: str) -> list[Path]:
+        texts = read_texts(who, argument, [given] if isinstance(given, str) else given)
+        with building_in(name, folder):
+            return [_write_once(folder, text, suffix) for text in texts]
+
+    paths = files_of("cpp_sources", cpp_sources, ".cc")
+    paths += files_of("cuda_sources", cuda_sources, ".cu")
     return load(name, paths, **options)
 
 

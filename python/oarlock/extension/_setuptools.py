@@ -11,7 +11,7 @@ from typing import Any
 from setuptools import Extension
 from setuptools.command.build_ext import build_ext
 
-from oarlock._builder.front import build
+from oarlock._builder.building import build
 from oarlock._builder.request import PathLike, read_name, read_texts
 
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
