@@ -16,7 +16,7 @@ _DLPACK_HOST_DEVICES = (1, 3, 11)
 
 def as_array(who: str, name: str, value: Any) -> NDArray[Any]:
     """A NumPy view of `value`. Only lists, and misaligned or byte-swapped data, are copied."""
-    array = value if type(value) is np.ndarray else _to_numpy(who, name, value)
+    array: NDArray[Any] = value if type(value) is np.ndarray else _read(who, name, value, _view)
     dtype = array.dtype
     # NumPy knows bfloat16 only through another package, such as ml_dtypes.
     if (dtype.kind not in "biufc" and dtype.name != "bfloat16") or dtype.char in "gG":
@@ -75,11 +75,6 @@ def like(model: Any, result: NDArray[Any]) -> Any:
         if library is not None and hasattr(library, "from_dlpack"):
             return library.from_dlpack(result)
     return result
-
-
-def _to_numpy(who: str, name: str, value: Any) -> NDArray[Any]:
-    array: NDArray[Any] = _read(who, name, value, _view)
-    return array
 
 
 def _plain(who: str, name: str, value: Any) -> Any:

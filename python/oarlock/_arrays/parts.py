@@ -31,6 +31,17 @@ def read_parts(
     return Parts(storage, offsets, indices, values, _read_shape(who, owner + "shape", shape))
 
 
+def from_coordinates(
+    who: str, name: str, rows: Any, columns: Any, values: Any, shape: tuple[int, ...]
+) -> Parts:
+    """As CSR, in which a vector has one row."""
+    rows = as_indices(who, f"{name}'s rows", rows)
+    columns = as_indices(who, f"{name}'s columns", columns)
+    values = as_array(who, f"{name}'s values", values)
+    parts = _core.csr_from_coordinates(who, name, rows, columns, values, (1, *shape)[-2:])
+    return Parts(*parts)._replace(shape=shape)
+
+
 def _read_shape(who: str, name: str, shape: Any) -> tuple[int, ...]:
     try:
         sizes = tuple(shape)

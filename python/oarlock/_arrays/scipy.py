@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from oarlock import _core
-from oarlock._arrays.dense import as_array, as_indices
-from oarlock._arrays.parts import CSC, CSR, Parts, read_parts
+from oarlock._arrays.dense import as_indices
+from oarlock._arrays.parts import CSC, CSR, Parts, from_coordinates, read_parts
 
 
 def is_scipy(value: Any) -> bool:
@@ -33,7 +33,8 @@ def scipy_parts(who: str, name: str, array: Any) -> Parts:
     elif array.format == "dia":
         array = _checked_diagonals(who, name, array)
     else:
-        return _from_coordinates(who, name, array.tocoo(copy=False))
+        array = array.tocoo(copy=False)
+        return from_coordinates(who, name, array.row, array.col, array.data, array.shape)
     return scipy_parts(who, name, array.tocsr())
 
 
@@ -79,15 +80,6 @@ def _compressed(who: str, name: str, storage: int, array: Any, values: Any, shap
             indices=indices[: int(offsets[-1])], values=values[: int(offsets[-1])]
         )
     return parts
-
-
-def _from_coordinates(who: str, name: str, array: Any) -> Parts:
-    rows = as_indices(who, f"{name}'s rows", array.row)
-    columns = as_indices(who, f"{name}'s columns", array.col)
-    values = as_array(who, f"{name}'s values", array.data)
-    matrix = (1, *array.shape)[-2:]
-    parts = Parts(*_core.csr_from_coordinates(who, name, rows, columns, values, matrix))
-    return parts._replace(shape=array.shape)
 
 
 def _from_lists(who: str, name: str, array: Any) -> Parts:

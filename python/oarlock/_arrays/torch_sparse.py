@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from oarlock import _core
-from oarlock._arrays.dense import as_array
-from oarlock._arrays.parts import CSC, CSR, ROW_SPARSE, Parts, read_parts
+from oarlock._arrays.parts import CSC, CSR, ROW_SPARSE, Parts, from_coordinates, read_parts
 from oarlock._libraries.torch_private import raw_indices, raw_values
 from oarlock._libraries.torch_values import refuse_as_output
 
@@ -50,11 +48,9 @@ def written_values(who: str, name: str, out: Any) -> Any:
 def torch_parts(who: str, name: str, tensor: Any) -> Parts:
     """CSR, CSC and row-sparse COO as they lie, and a COO matrix as CSR."""
     storage, offsets, indices, values = torch_tensors(who, name, tensor)
-    if not has_coordinates(tensor):
-        return read_parts(who, name, storage, offsets, indices, values, tensor.shape)
-    rows, columns = (as_array(who, f"{name}'s indices", x) for x in (offsets, indices))
-    values = as_array(who, f"{name}'s values", values)
-    return Parts(*_core.csr_from_coordinates(who, name, rows, columns, values, tuple(tensor.shape)))
+    if has_coordinates(tensor):
+        return from_coordinates(who, name, offsets, indices, values, tuple(tensor.shape))
+    return read_parts(who, name, storage, offsets, indices, values, tensor.shape)
 
 
 def to_torch(parts: Parts, models: Sequence[Any]) -> Any:

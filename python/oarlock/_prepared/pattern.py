@@ -296,19 +296,15 @@ class Pattern:
     def __setstate__(self, state: dict[str, Any]) -> None:
         who = "Pattern"
         version = state.get("version") if isinstance(state, dict) else None
-        if isinstance(version, int) and version == _RUNS_FORMAT:
-            fields = "run_offsets", "runs", "shape"
-            run_offsets, runs, shape = read_state(who, state, _RUNS_FORMAT, fields)
-            self._core = _core.Pattern.from_runs(
-                as_indices(who, "run_offsets", run_offsets),
-                as_indices(who, "runs", runs),
-                _stored_shape(who, shape),
-            )
-        else:
-            formulas, shape = read_state(who, state, _FORMULAS_FORMAT, ("formulas", "shape"))
-            self._core = _core.Pattern.from_formulas(
-                as_indices(who, "formulas", formulas), _stored_shape(who, shape)
-            )
+        has_runs = isinstance(version, int) and version == _RUNS_FORMAT
+        version = _RUNS_FORMAT if has_runs else _FORMULAS_FORMAT
+        names = ("run_offsets", "runs") if has_runs else ("formulas",)
+        *_, shape = read_state(who, state, version, (*names, "shape"))
+        if not isinstance(shape, tuple | list):
+            raise ValueError(f"{who}: the stored data is damaged: shape is {shape!r}")
+        make: Any = _core.Pattern.from_runs if has_runs else _core.Pattern.from_formulas
+        arrays = [as_indices(who, name, state[name]) for name in names]
+        self._core = make(*arrays, [integer(who, "shape", size) for size in shape])
         self._ticket = Ticket(self._core)
 
 
@@ -323,12 +319,6 @@ def require_pattern(who: str, name: str, value: Any) -> Pattern:
 
 def from_runs(offsets: NDArray[Any], runs: NDArray[Any], shape: tuple[int, ...]) -> Pattern:
     return _wrap(_core.Pattern.from_runs(offsets, runs, list(shape)))
-
-
-def _stored_shape(who: str, shape: Any) -> list[int]:
-    if not isinstance(shape, tuple | list):
-        raise ValueError(f"{who}: the stored data is damaged: shape is {shape!r}")
-    return [integer(who, "shape", size) for size in shape]
 
 
 def _wrap(core: _core.Pattern) -> Pattern:

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -98,11 +99,7 @@ def _measure(call: Callable[[], Floats], runs: int) -> tuple[Floats, float, str]
     result = call()
     best = time.perf_counter() - start
     memory = f"{(_peak_bytes() - before) / 2**20:,.0f} MiB" if before else "not measured"
-    for _ in range(runs - 1):
-        start = time.perf_counter()
-        call()
-        best = min(best, time.perf_counter() - start)
-    return result, best, memory
+    return result, min([best, *timeit.repeat(call, number=1, repeat=runs - 1)]), memory
 
 
 def _peak_bytes() -> int:

@@ -71,17 +71,12 @@ def attend(
         dropout=dropout,
         return_lse=True,
     )
-    if s_aux is not None:
-        out = _with_sinks(out, lse, s_aux.reshape(-1, 1, 1))
-    elif sinks is not None:
-        out = _with_sinks(out, lse, sinks.reshape(-1, 1, 1) if sinks.ndim == 1 else sinks)
+    if (sinks := sinks if s_aux is None else s_aux.flatten()) is not None:
+        # A sink, which broadcasts to [B, H, Lq, 1], is one more score whose value is zero.
+        sinks = sinks.reshape(-1, 1, 1) if sinks.ndim == 1 else sinks
+        out = (out * torch.sigmoid(lse[..., None] - sinks)).to(out.dtype)
     return out.transpose(1, 2).contiguous(), None
 
 
 def _as_addend(mask: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
     return mask if mask.is_floating_point() else query.new_zeros(()).where(mask, -torch.inf)
-
-
-def _with_sinks(out: torch.Tensor, lse: torch.Tensor, sinks: torch.Tensor) -> torch.Tensor:
-    """A sink, which broadcasts to [B, H, Lq, 1], is one more score whose value is zero."""
-    return (out * torch.sigmoid(lse[..., None] - sinks)).to(out.dtype)

@@ -19,7 +19,7 @@ from oarlock.transformers._guards import (
     is_owed_a_pattern,
     watch_passes,
 )
-from oarlock.transformers._layers import Layers, find_self_attention
+from oarlock.transformers._layers import Layers, find_self_attention, models_in
 from oarlock.transformers._pairs import NAME
 
 _MARK = "oarlock_pattern"
@@ -62,15 +62,14 @@ def watch_saving_and_loading() -> None:
 
 
 def remove_marks(model: torch.nn.Module) -> None:
-    for module in model.modules():
-        if isinstance(module, PreTrainedModel):
-            vars(module.config).pop(_MARK, None)
+    for part in models_in(model):
+        vars(part.config).pop(_MARK, None)
 
 
 def _mark(model: PreTrainedModel) -> list[Any]:
     """Also the configuration of each tower with a pattern, as a tower can be loaded alone."""
     marked = []
-    for part in reversed([own for own in model.modules() if isinstance(own, PreTrainedModel)]):
+    for part in reversed(models_in(model)):
         vars(part.config).pop(_MARK, None)
         if layers := sum(map(_needs_pattern, part.modules())):
             vars(part.config)[_MARK] = {"version": _FORMAT_VERSION, "layers": layers}

@@ -9,10 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.weak import WeakIdKeyDictionary
 
+from oarlock._libraries.torch_private import is_functorch_wrapper
 from oarlock._prepared.pattern import Pattern
 from oarlock.transformers._pairs import FAR, WHO, Pairs, band
 from oarlock.transformers._texts import Starts, starts_after_padding, starts_in_mask
-from oarlock.transformers._values import is_mapped, is_transformed, values_of
+from oarlock.transformers._values import is_mapped, values_of
 
 # Masks hide keys with addends from this one down, which leave a weight of exactly 0.
 _HIDING_ADDEND = -9e3
@@ -38,7 +39,7 @@ def read_dense(mask: torch.Tensor, queries: int) -> Pairs:
         lowest = torch.finfo(mask.dtype).min if mask.is_floating_point() else None
         pairs = _pairs_of(values, lowest, queries)
         _READ_MASKS[mask] = values, pairs
-    needs_gradient = mask.is_floating_point() and (mask.requires_grad or is_transformed(mask))
+    needs_gradient = mask.is_floating_point() and (mask.requires_grad or is_functorch_wrapper(mask))
     return replace(pairs, adds=True) if needs_gradient else pairs
 
 

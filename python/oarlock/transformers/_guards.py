@@ -8,10 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import Cache, PreTrainedModel
+from transformers import Cache
 
 from oarlock._prepared.pattern import Pattern
-from oarlock.transformers._layers import Layers, attends_to_itself, name_arguments, name_some
+from oarlock.transformers._layers import (
+    Layers,
+    attends_to_itself,
+    models_in,
+    name_arguments,
+    name_some,
+)
 from oarlock.transformers._pairs import NAME, Choice, Pairs
 from oarlock.transformers._passes import Era, Pass
 
@@ -77,7 +83,7 @@ def is_owed_a_pattern(layer: torch.nn.Module) -> bool:
 
 def watch_passes(model: torch.nn.Module, layers: Layers) -> None:
     """A pass begins at a model, or at a stack of layers, since wrappers skip a model's hooks."""
-    owners = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
+    owners = models_in(model)
     for name in layers:
         path = name.split(".")
         depth = next((depth for depth, step in enumerate(path) if step.isdigit()), 0)

@@ -49,6 +49,10 @@ def find_self_attention(model: torch.nn.Module) -> tuple[Layers, Layers]:
     return reachable, out_of_reach
 
 
+def models_in(module: torch.nn.Module) -> list[PreTrainedModel]:
+    return [own for own in module.modules() if isinstance(own, PreTrainedModel)]
+
+
 def name_arguments(layer: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     return dict(zip(_parameters(layer.__class__), args, strict=False)) | kwargs
 

@@ -106,16 +106,12 @@ class Choice:
         made: dict[Shape, Pattern] = current.made.setdefault(self, {})
         if shape in made:
             return made[shape]
-        pattern = None
-        if current.replayed_node is not None:
-            pattern = next((own[shape] for own in list(self._kept) if shape in own), None)
-        if pattern is None:
-            pattern = self._call(shape)
-        if current.replayed_node is not None:
+        is_replay = current.replayed_node is not None
+        kept = [own[shape] for own in list(self._kept) if shape in own] if is_replay else []
+        pattern = kept[0] if kept else self._call(shape)
+        if is_replay or current.may_be_replayed:
             self._admit(shape, pattern, current)
-        elif current.may_be_replayed:
-            self._admit(shape, pattern, current)
-            if not made:
+            if not is_replay and not made:
                 self._kept.appendleft(made)
         made[shape] = pattern
         return pattern

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 from oarlock._prepared.pattern import Pattern
 from oarlock.transformers._checkpoints import remove_marks
 from oarlock.transformers._guards import CHOICE, give_choice, watch_passes
-from oarlock.transformers._layers import Layers, find_self_attention, name_some
+from oarlock.transformers._layers import Layers, find_self_attention, models_in, name_some
 from oarlock.transformers._pairs import NAME, Choice
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -66,11 +66,10 @@ def use_pattern(model: Model, make_pattern: Callable[[int, int], Pattern] | None
 def _switch(model: torch.nn.Module, layers: Layers) -> None:
     configs: list[Any] = [getattr(module, "config", None) for module in model.modules()]
     before = [(own, own._attn_implementation) for own in configs if hasattr(own, "sub_configs")]
-    for module in model.modules():
-        if isinstance(module, PreTrainedModel):
-            module.set_attn_implementation(NAME)
+    for part in models_in(model):
+        part.set_attn_implementation(NAME)
     # transformers misses a layer whose configuration is a copy that no inner model owns.
-    owned = {id(own.config) for own in model.modules() if isinstance(own, PreTrainedModel)}
+    owned = {id(own.config) for own in models_in(model)}
     if isinstance(model, PreTrainedModel) and model.config._attn_implementation == NAME:
         for layer in layers.values():
             if id(layer.config) not in owned:

@@ -8,13 +8,9 @@ from numpy.typing import NDArray
 from oarlock._libraries import torch_private as private
 
 
-def is_transformed(tensor: torch.Tensor) -> bool:
-    return bool(private.is_functorch_wrapper(tensor))
-
-
 def is_mapped(tensor: torch.Tensor) -> bool:
     """Whether `vmap` gives it other values for each sample."""
-    while is_transformed(tensor):
+    while private.is_functorch_wrapper(tensor):
         if private.is_vmap_wrapper(tensor):
             return True
         tensor = private.unwrap_functorch(tensor)
