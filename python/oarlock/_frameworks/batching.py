@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 from oarlock import _core
 from oarlock._frameworks.calls import Apply, Call, flatten, map_value
-from oarlock._frameworks.outlines import Outline, output_outlines
+from oarlock._frameworks.outlines import outline_of, output_outlines
+from oarlock._frameworks.owners import functions_for
 
 
 class Mapper(NamedTuple):
     """What it takes of a framework."""
 
     apply: Apply
-    outline_of: Callable[[Any], Outline]
     trace: Callable[[Call], _core.Trace]
-    broadcast_to: Callable[[Any, Any], Any]
     empty: Callable[[Any, str], Any]
     # It runs a function on each slice of some arrays, and stacks the results.
     loop: Callable[[Callable[[Sequence[Any]], Sequence[Any]], Sequence[Any]], Sequence[Any]]
@@ -27,7 +26,7 @@ def map_call(call: Call, mapped: Sequence[bool], size: Any, mapper: Mapper) -> S
     arrays = call.arrays()
     outlines = (
         each._replace(shape=each.shape[1:]) if own else each
-        for each, own in zip(map(mapper.outline_of, arrays), mapped, strict=True)
+        for each, own in zip(map(outline_of, arrays), mapped, strict=True)
     )
     # This also words any error in terms of one example.
     example = mapper.trace(call.with_arrays(outlines))
@@ -40,7 +39,7 @@ def map_call(call: Call, mapped: Sequence[bool], size: Any, mapper: Mapper) -> S
         return [mapper.empty((0, *output.shape), output.dtype) for output in outputs]
     flags = call.with_arrays(mapped).inputs
     if (recipe := example.fold([any(flatten([own])) for own in flags])) is not None:
-        whole = _folded(call, mapped, size, *recipe, mapper.broadcast_to)
+        whole = _folded(call, mapped, size, *recipe)
         results = zip(mapper.apply(whole), outputs, strict=True)
         return [result.reshape((size, *output.shape)) for result, output in results]
 
@@ -53,12 +52,7 @@ def map_call(call: Call, mapped: Sequence[bool], size: Any, mapper: Mapper) -> S
 
 
 def _folded(
-    call: Call,
-    mapped: Sequence[bool],
-    size: Any,
-    ranks: Sequence[int | None],
-    batch: Any,
-    broadcast_to: Callable[[Any, Any], Any],
+    call: Call, mapped: Sequence[bool], size: Any, ranks: Sequence[int | None], batch: Any
 ) -> Call:
     """One call for all the examples. `Trace.fold` says what `ranks` and `batch` are."""
     flags = iter(mapped)
@@ -70,6 +64,7 @@ def _folded(
         own = tuple(array.shape[1:] if is_mapped else array.shape)
         own = (1,) * (rank - len(own)) + own
         array = array.reshape((size if is_mapped else 1, *own))
+        broadcast_to = functions_for(array).broadcast_to
         if batch is None:
             return broadcast_to(array, (size, *own))
         return broadcast_to(array, (size, batch, *own[1:])).reshape((size * batch, *own[1:]))

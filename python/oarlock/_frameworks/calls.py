@@ -11,7 +11,7 @@ from oarlock import _core
 from oarlock._arrays.dense import as_array
 from oarlock._calls.arguments import OBJECTS, Reader, read_attributes, read_inputs
 from oarlock._calls.definitions import Definition, Operand
-from oarlock._frameworks.owners import refuse_other_framework
+from oarlock._frameworks.owners import TITLES, framework_of
 from oarlock._prepared.pattern import Pattern
 
 
@@ -131,7 +131,8 @@ def _kind(operand: Operand) -> str:
 
 def read_constant(who: str, name: str, value: Any, framework: str) -> NDArray[Any]:
     """What comes beside a framework's tensors, such as a list or NumPy's array."""
-    refuse_other_framework(who, name, value, framework)
+    if (own := framework_of(value)) not in ("", framework):
+        raise TypeError(f"{who}: {name} is {TITLES[own]}'s, but must be {TITLES[framework]}'s too")
     return as_array(who, name, value)
 
 

@@ -35,9 +35,6 @@ class _CupyGpu(Gpu):
     def address_of(self, array: Any) -> int:
         return int(array.data.ptr)
 
-    def reshaped(self, array: Any, shape: tuple[int, ...]) -> Any:
-        return array.reshape(shape)
-
     def export(self, who: str, name: str, value: Any) -> Any:
         if not isinstance(value, cupy.ndarray):
             raise self.refuse(who, name, value)

@@ -31,12 +31,12 @@ class Gpu(abc.ABC):
     def scalar(self, value: np.generic) -> Any:
         """In its own type, which unlike a Python number's counts in promotion."""
 
-    @abc.abstractmethod
-    def address_of(self, array: Any) -> int: ...
+    def address_of(self, array: Any) -> int:
+        return int(array.data_ptr())
 
-    @abc.abstractmethod
     def reshaped(self, array: Any, shape: tuple[int, ...]) -> Any:
         """Nothing else refers to `array`."""
+        return array.reshape(shape)
 
     def refuse(self, who: str, name: str, value: Any) -> Exception:
         came = f"{type(value).__module__.partition('.')[0]}'s {type(value).__name__}"

@@ -21,8 +21,8 @@ from oarlock._frameworks.calls import Call, read_constant
 from oarlock._frameworks.jax_derivatives import differentiable
 from oarlock._frameworks.jax_programs import run_compiled
 from oarlock._frameworks.outlines import (
-    Outline,
     check_outline,
+    outline_of,
     output_outlines,
     trace,
     without_numbers,
@@ -37,7 +37,7 @@ def call(
 
     def read_array(who: str, name: str, value: Any) -> Any:
         if isinstance(value, jax.Array):
-            check_outline(who, name, _outline_of(value))
+            check_outline(who, name, value)
             return value
         if hasattr(value, "todense"):
             raise TypeError(f"{who}: {name} is a {type(value).__name__}, but must be a dense array")
@@ -88,7 +88,7 @@ def _without_numbers(call: Call) -> Call:
             for operand, x in pairs
         ]
     )
-    typed = without_numbers(numbers, _outline_of, functools.partial(_number, str(call)))
+    typed = without_numbers(numbers, functools.partial(_number, str(call)))
     arrays = zip(call.arrays(), typed.arrays(), strict=True)
     return call.with_arrays(x.astype(y.dtype) if is_number(x) else y for x, y in arrays)
 
@@ -100,10 +100,6 @@ def _number(who: str, number: Any, dtype: str) -> Any:
     # Beside float32 a larger number is infinite, as it is in the kernels.
     with np.errstate(over="ignore"):
         return jnp.asarray(_narrowed(who, "a number", np.asarray(number, dtype)))
-
-
-def _outline_of(array: Any) -> Outline:
-    return Outline(array.dtype.name, tuple(array.shape))
 
 
 def _held_as(dtype: str) -> Any:
@@ -171,7 +167,7 @@ def _is_on_gpu(array: Any) -> bool:
 
 
 def _abstract_outputs(*avals: Any, call: Call) -> list[Any]:
-    outputs = output_outlines(trace(call.with_arrays(map(_outline_of, avals))))
+    outputs = output_outlines(trace(call.with_arrays(map(outline_of, avals))))
     if any(output.is_open for output in outputs):
         raise TypeError(
             f"{call}: an output's size depends on the data, but jit needs it beforehand; "
@@ -181,7 +177,7 @@ def _abstract_outputs(*avals: Any, call: Call) -> list[Any]:
 
 
 def _lower(platform: str, context: Any, *operands: Any, call: Call) -> Any:
-    outlined = call.with_arrays(map(_outline_of, context.avals_in))
+    outlined = call.with_arrays(map(outline_of, context.avals_in))
     return jax_ffi.lower(platform, context, outlined, *operands)
 
 
@@ -214,14 +210,7 @@ def _map(arrays: Sequence[Any], axes: Sequence[Any], *, call: Call) -> tuple[Any
     return outputs, [0] * len(outputs)
 
 
-_JAX = Mapper(
-    apply=_bind,
-    outline_of=_outline_of,
-    trace=trace,
-    broadcast_to=jnp.broadcast_to,
-    empty=lambda shape, dtype: jnp.empty(shape, _held_as(dtype)),
-    loop=jax.lax.map,
-)
+_JAX = Mapper(_bind, trace, lambda shape, dtype: jnp.empty(shape, _held_as(dtype)), jax.lax.map)
 
 _primitive = jax.extend.core.Primitive("oarlock")
 _primitive.multiple_results = True

@@ -40,31 +40,20 @@ def _linearize(
     types = [jax.typeof(x).to_tangent_aval() for x in row]
     output_types = types[len(arrays) :]
 
+    def derive(way: Derivative, saved: Any, seeds: Any, wanted: list[bool]) -> list[Any]:
+        kept = _spread(saved, is_saved)
+        found = way.results(kept, seeds, wanted, types, ad.zeros_like_aval, apply)
+        return list(itertools.compress(found, wanted))
+
     def push(saved: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
         try:
-            found = forward.results(
-                _spread(saved, is_saved),
-                _spread(seeds, moves),
-                follows,
-                types,
-                ad.zeros_like_aval,
-                apply,
-            )
+            return derive(forward, saved, _spread(seeds, moves), follows)
         except NotImplementedError as error:
             raise TypeError(*error.args) from None  # As JAX refuses its own.
-        return list(itertools.compress(found, follows))
 
     def pull(saved: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
         # JAX's complex gradients are the conjugates of PyTorch's, which the kernels follow.
-        found = backward.results(
-            _spread(saved, is_saved),
-            _spread(_conjugates(seeds), follows),
-            moves,
-            types,
-            ad.zeros_like_aval,
-            apply,
-        )
-        return _conjugates(list(itertools.compress(found, moves)))
+        return _conjugates(derive(backward, saved, _spread(_conjugates(seeds), follows), moves))
 
     moved = _linear.bind(
         *itertools.compress(row, is_saved),

@@ -20,7 +20,13 @@ class Outline(NamedTuple):
     is_open: bool = False
 
 
-def check_outline(who: str, name: str, outline: Outline) -> None:
+def outline_of(array: Any) -> Outline:
+    """PyTorch and Paddle write their own names before a type's."""
+    return Outline(str(array.dtype).rpartition(".")[2], tuple(array.shape))
+
+
+def check_outline(who: str, name: str, array: Any) -> None:
+    outline = outline_of(array)
     if outline.dtype not in _DTYPES:
         raise TypeError(
             f"{who}: {name} is {outline.dtype}, but must be an array of numbers up to 64 bits"
@@ -44,10 +50,7 @@ def output_outlines(traced: _core.Trace) -> list[Outline]:
 
 
 def without_numbers(
-    call: Call,
-    outline_of: Callable[[Any], Outline],
-    make: Callable[[Any, str], Any],
-    guess: Callable[[Any], int] = int,
+    call: Call, make: Callable[[Any, str], Any], guess: Callable[[Any], int] = int
 ) -> Call:
     """With each number made an array of the type that the arithmetic is done in."""
     if not any(type(value) in NUMBERS for value in call.inputs):

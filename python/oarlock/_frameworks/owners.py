@@ -34,8 +34,3 @@ def functions_for(tensor: Any) -> ModuleType:
     """The module in which its framework has NumPy's functions."""
     framework = framework_of(tensor)
     return sys.modules["jax.numpy" if framework == "jax" else framework]
-
-
-def refuse_other_framework(who: str, name: str, value: Any, framework: str) -> None:
-    if (own := framework_of(value)) not in ("", framework):
-        raise TypeError(f"{who}: {name} is {TITLES[own]}'s, but must be {TITLES[framework]}'s too")

@@ -13,7 +13,7 @@ from oarlock._calls import on_host
 from oarlock._calls.definitions import Definition
 from oarlock._frameworks.calls import Call, read_constant
 from oarlock._frameworks.gpus import Gpu
-from oarlock._frameworks.outlines import Outline, check_outline, without_numbers
+from oarlock._frameworks.outlines import check_outline, without_numbers
 from oarlock._frameworks.paddle_graph import needs_gradient, record
 from oarlock._libraries.paddle_tracing import dynamic
 
@@ -37,16 +37,17 @@ def call(
     def read_array(who: str, name: str, value: Any) -> Any:
         if isinstance(value, np.generic) and place is not None and place.is_gpu_place():
             return PaddleGpu(place).scalar(value)
-        _refuse_all_but_dense(who, name, value)
         if not isinstance(value, paddle.Tensor):
             _refuse_variables(who, name, value, "in a list")
             value = _constant(read_constant(who, name, value, "paddle"))
-        check_outline(who, name, _outline_of(value))
+        if not value.is_dense():
+            raise TypeError(f"{who}: {name} is sparse, but a tensor of Paddle's must be dense")
+        check_outline(who, name, value)
         return value
 
     read = Call.read(definition, arguments, unwanted, read_array)
     read.require_one_device(lambda x: str(x.place) if isinstance(x, paddle.Tensor) else None)
-    read = without_numbers(read, _outline_of, lambda x, dtype: paddle.to_tensor(x, dtype, place))
+    read = without_numbers(read, lambda x, dtype: paddle.to_tensor(x, dtype, place))
     return read.group(_apply(read))
 
 
@@ -73,16 +74,6 @@ def _constant(array: Any) -> paddle.Tensor:
     return paddle.to_tensor(array.view(np.uint16) if is_bfloat16 else array, place="cpu")
 
 
-def _refuse_all_but_dense(who: str, name: str, value: Any) -> None:
-    refuse_static(who, name, value)
-    if isinstance(value, paddle.Tensor) and not value.is_dense():
-        raise TypeError(f"{who}: {name} is sparse, but a tensor of Paddle's must be dense")
-
-
-def _outline_of(tensor: paddle.Tensor) -> Outline:
-    return Outline(str(tensor.dtype).removeprefix("paddle."), tuple(tensor.shape))
-
-
 def _apply(call: Call) -> Sequence[paddle.Tensor]:
     outputs = _run(call)
     return record(call, outputs, _apply) if any(map(needs_gradient, call.arrays())) else outputs
@@ -106,9 +97,3 @@ class PaddleGpu(Gpu):
 
     def scalar(self, value: Any) -> paddle.Tensor:
         return paddle.full([], value.item(), value.dtype.name, device=self._name)
-
-    def address_of(self, array: Any) -> int:
-        return int(array.data_ptr())
-
-    def reshaped(self, array: Any, shape: tuple[int, ...]) -> paddle.Tensor:
-        return array.reshape(shape)

@@ -22,7 +22,7 @@ from oarlock._frameworks.torch_kernels import (
     run_kernel,
     try_directly,
 )
-from oarlock._frameworks.torch_library import apply, guess_size, outline_of
+from oarlock._frameworks.torch_library import apply, guess_size
 from oarlock._libraries.loaded import has_tangent
 from oarlock._libraries.torch_private import is_functorch_wrapper, is_tracing, is_transformed
 from oarlock._libraries.untraced import untraced
@@ -105,7 +105,7 @@ def _read(definition: Definition, arguments: Sequence[Any], unwanted: tuple[str,
         if value.is_nested or not (value.layout is torch.strided or definition.takes_sparse):
             came = "nested" if value.is_nested else value.layout
             raise TypeError(f"{who}: {name} is {came}, but must be a dense tensor")
-        check_outline(who, name, outline_of(value))
+        check_outline(who, name, value)
         return value
 
     read = Call.read(definition, [_pinned(value) for value in arguments], unwanted, read_array)
@@ -158,7 +158,7 @@ def _without_numbers(call: Call) -> Call:
         tensor = torch.full((), number, dtype=getattr(torch, wide), device=model.device)
         return tensor.to(getattr(torch, dtype))
 
-    return without_numbers(call, outline_of, make, guess_size)
+    return without_numbers(call, make, guess_size)
 
 
 def _autocast(call: Call, packed: torch.dtype | None, device: str) -> Call:

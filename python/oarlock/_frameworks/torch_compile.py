@@ -31,9 +31,11 @@ def _token_tensor(token: Any) -> torch.Tensor:
 give_tickets_tensors(_token_tensor)
 
 
-def has_tensor(values: Sequence[Any]) -> bool:
+def has_tensor(values: Sequence[Any], requiring_grad: bool = False) -> bool:
     return any(
-        has_tensor(x) if isinstance(x, (list, tuple)) else isinstance(x, torch.Tensor)
+        has_tensor(x, requiring_grad)
+        if isinstance(x, (list, tuple))
+        else isinstance(x, torch.Tensor) and (not requiring_grad or x.requires_grad)
         for x in values
     )
 
@@ -43,16 +45,11 @@ def call(
 ) -> tuple[Any, ...]:
     if is_eager(definition, arguments, out):
         return torch_bridge.call_eagerly(definition, arguments, out, unwanted)
-    is_saved = torch.is_grad_enabled() and (is_in_functorch() or _requires_grad(arguments))
+    is_variable = is_in_functorch() or has_tensor(arguments, requiring_grad=True)
+    is_saved = torch.is_grad_enabled() and is_variable
     values = [_passable(value, is_saved) for value in arguments]
     outputs: tuple[Any, ...] = _enter(definition.key, unwanted, *values)
     return outputs
-
-
-def _requires_grad(value: Any) -> bool:
-    if isinstance(value, (list, tuple)):
-        return any(_requires_grad(item) for item in value)
-    return isinstance(value, torch.Tensor) and value.requires_grad
 
 
 def _passable(value: Any, is_saved: bool) -> Any:

@@ -25,9 +25,6 @@ class TorchGpu(Gpu):
     def scalar(self, value: Any) -> torch.Tensor:
         return self.empty(value.dtype.name, ()).fill_(value.item())
 
-    def address_of(self, array: Any) -> int:
-        return int(array.data_ptr())
-
     def reshaped(self, array: Any, shape: tuple[int, ...]) -> torch.Tensor:
         # Autograd would not let a view that an operator returns be changed in place.
         return array.resize_(shape)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-_LIBRARY = torch.library.Library("oarlock", "FRAGMENT")
+from oarlock._frameworks.torch_schema import LIBRARY, define
 
 
 def _refuse_unless_zero(grad: torch.Tensor, message: str) -> torch.Tensor:
@@ -29,25 +29,18 @@ def _map_seeds(info: Any, in_dims: Any, empty: torch.Tensor) -> tuple[Any, int]:
     return draw_seeds(empty.movedim(in_dims[0], 0)), 0
 
 
-def _define(schema: str, kernel: Any, fake: Any, *tags: torch.Tag) -> Any:
-    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
-    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"oarlock::{name}", fake, lib=_LIBRARY)
-    return getattr(torch.ops.oarlock, name).default
-
-
 # A compiled program passes zeros for the outputs that the loss does not use, so only the values
 # tell. It returns False, to be added to whatever must wait for the check.
-refuse_unless_zero = _define(
+refuse_unless_zero = define(
     "refuse_unless_zero(Tensor grad, str message) -> Tensor", _refuse_unless_zero, _false
 )
-torch.library.register_vmap(refuse_unless_zero, _map_refusal, lib=_LIBRARY)
+torch.library.register_vmap(refuse_unless_zero, _map_refusal, lib=LIBRARY)
 
 # A compiler would save the original of a plain clone.
-snapshot = _define("snapshot(Tensor x) -> Tensor", torch.clone, torch.empty_like)
+snapshot = define("snapshot(Tensor x) -> Tensor", torch.clone, torch.empty_like)
 
 # One for each item of an empty [..., 0]. Inductor would rewrite a plain draw, and lose its marks.
-draw_seeds = _define(
+draw_seeds = define(
     "draw_seeds(Tensor empty) -> Tensor", _seeds, _seeds, torch.Tag.nondeterministic_seeded
 )
-torch.library.register_vmap(draw_seeds, _map_seeds, lib=_LIBRARY)
+torch.library.register_vmap(draw_seeds, _map_seeds, lib=LIBRARY)

@@ -108,6 +108,8 @@ def run_kernel(call: Call, out: Any = None) -> list[Any]:
         else map_value(functools.partial(read, definition.name, operand.name), value)
         for operand, value in zip(definition.inputs, call.inputs, strict=True)
     ]
+    if isinstance(out, torch.Tensor):
+        written_values(definition.name, definition.output_names[0], out.detach())
     try:
         if gpu is not None:
             return _run_on_gpu(gpu, call, inputs, out)
@@ -121,23 +123,19 @@ def run_kernel(call: Call, out: Any = None) -> list[Any]:
 
 
 def _run_on_views(call: Call, out: Any) -> list[Any]:
-    definition = call.definition
     if isinstance(out, torch.Tensor):
         out = out.detach()
-        written_values(definition.name, definition.output_names[0], out)
         # Before 2.2.5, what NumPy takes by DLPack is read-only.
         if out.layout is torch.strided and out.is_cpu and out.dtype is not torch.bfloat16:
             out = out.numpy()
     results = on_host.call(
-        definition, [*call.inputs, *call.attributes], out, call.unwanted, threads()
+        call.definition, [*call.inputs, *call.attributes], out, call.unwanted, threads()
     )
     return [torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in flatten(results)]
 
 
 def _run_on_gpu(gpu: torch.device, call: Call, inputs: Sequence[Any], out: Any) -> list[Any]:
     who, name = call.definition.name, call.definition.output_names[0]
-    if isinstance(out, torch.Tensor):
-        written_values(who, name, out)
     target = None if out is None else _export(gpu, who, name, out)
     results = TorchGpu(gpu).run(call.with_inputs(inputs), target)
     if not any(isinstance(result, Parts) for result in results):

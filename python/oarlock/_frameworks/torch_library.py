@@ -14,7 +14,7 @@ from oarlock._calls.on_host import is_eager
 from oarlock._frameworks.batching import Mapper, map_call
 from oarlock._frameworks.calls import Call, Claim, flatten
 from oarlock._frameworks.derivatives import Derivative
-from oarlock._frameworks.outlines import Outline, output_outlines, trace
+from oarlock._frameworks.outlines import outline_of, output_outlines, trace
 from oarlock._frameworks.torch_flops import register_flops
 from oarlock._frameworks.torch_guards import refuse_unless_zero
 from oarlock._frameworks.torch_kernels import (
@@ -25,8 +25,9 @@ from oarlock._frameworks.torch_kernels import (
     run_kernel,
 )
 from oarlock._frameworks.torch_schema import (
+    LIBRARY,
     as_returned,
-    as_sequence,
+    define,
     from_returned,
     from_schema,
     schema,
@@ -39,7 +40,6 @@ from oarlock._prepared.tickets import redeem
 # The contract's checks get this for a size that depends on data.
 _UNKNOWN_SIZE = 1024
 
-LIBRARY = torch.library.Library("oarlock", "FRAGMENT")
 _registering = threading.Lock()
 _operators: dict[str, Any] = {}
 
@@ -66,10 +66,6 @@ def apply(call: Call) -> Sequence[torch.Tensor]:
         Derivative(call, call.definition.backward), *tensors
     )
     return outputs
-
-
-def outline_of(tensor: torch.Tensor) -> Outline:
-    return Outline(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
 
 
 def guess_size(size: Any, unknown: int = _UNKNOWN_SIZE) -> int:
@@ -198,21 +194,17 @@ def _register(definition: Definition) -> Any:
         with private.below_autograd():
             return operator.redispatch(keys & private.KEYS_AFTER_AUTOGRAD, *values)
 
-    def count_flops(*values: Any) -> int:
+    def count_flops(*values: Any, **_: Any) -> int:
         return _trace(from_schema(definition, values)).flops()
 
-    name = f"oarlock::{definition.key}"
     # A kernel may wait for its stream, and a replayed graph would not see a new pattern's token.
-    LIBRARY.define(
-        schema(definition), tags=(torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
+    operator = define(
+        schema(definition), of_call(run_kernel), of_call(_fake_outputs), torch.Tag.cudagraph_unsafe
     )
-    LIBRARY.impl(definition.key, of_call(run_kernel), "CompositeExplicitAutograd")
-    torch.library.register_fake(name, of_call(_fake_outputs), lib=LIBRARY)
     LIBRARY.impl(definition.key, differentiate, "Autograd", with_keyset=True)
-    torch.library.register_vmap(name, functools.partial(_map, definition), lib=LIBRARY)
-    operator = getattr(torch.ops.oarlock, definition.key).default
+    torch.library.register_vmap(operator, functools.partial(_map, definition), lib=LIBRARY)
     if definition.operator.counts_flops():
-        register_flops(operator, count_flops, LIBRARY)
+        register_flops(operator, count_flops)
     return operator
 
 
@@ -235,13 +227,7 @@ def _trace(call: Call, outlined: Call | None = None) -> _core.Trace:
 
 
 def _fake_outputs(call: Call) -> list[torch.Tensor]:
-    model = next(
-        x
-        for value in call.inputs
-        if type(value) is not Claim
-        for x in as_sequence(value)
-        if x is not None
-    )
+    model = flatten(x for x in call.inputs if type(x) is not Claim)[0]
     outputs = []
     for dtype, shape, is_open in output_outlines(_trace(call)):
         if is_open and (not shape or type(model) in PLAIN_TYPES):
@@ -269,9 +255,7 @@ def _map(
     def empty(shape: Sequence[int], dtype: str) -> torch.Tensor:
         return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
 
-    mapper = Mapper(
-        _dispatch, outline_of, functools.partial(_trace, call), torch.broadcast_to, empty, _loop
-    )
+    mapper = Mapper(_dispatch, functools.partial(_trace, call), empty, _loop)
     outputs = map_call(call, mapped, info.batch_size, mapper)
     return as_returned(call, outputs, lambda: empty((info.batch_size, 0), "float32")), 0
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from oarlock._frameworks.torch_library import LIBRARY
+from oarlock._frameworks.torch_schema import LIBRARY, define
 from oarlock._libraries import torch_private as private
 from oarlock._prepared.packed_weight import Compute, PackedWeight, pack_weight
 
@@ -41,7 +41,7 @@ def packed(weight: torch.Tensor, compute: Compute) -> Any:
     if private.is_transformed() or private.count_dispatch_modes() or private.is_tracing():
         return weight.T
     with _marking:
-        return _kept(weight, compute) or _keep_eagerly(weight, compute) or weight.T
+        return _current(weight).get(compute) or _keep_eagerly(weight, compute) or weight.T
 
 
 def forget(weight: torch.Tensor) -> None:
@@ -69,10 +69,6 @@ def _current(weight: torch.Tensor) -> dict[Compute, PackedWeight]:
         return known.by_mode
     forget(weight)
     return {}
-
-
-def _kept(weight: torch.Tensor, compute: Compute) -> PackedWeight | None:
-    return _current(weight).get(compute)
 
 
 def _keep_eagerly(weight: torch.Tensor, compute: Compute) -> PackedWeight | None:
@@ -114,7 +110,7 @@ def _mark(weight: torch.Tensor) -> bool:
 def _token(weight: torch.Tensor, compute: Compute) -> torch.Tensor:
     # The dispatcher holds the weight too.
     with _marking:
-        packing = _kept(weight, compute) or _keep(weight, compute, holders=2)
+        packing = _current(weight).get(compute) or _keep(weight, compute, holders=2)
     token = (packing or pack_weight(weight.detach().T, compute))._ticket.token
     # A program may write over what an operator returns. The copy holds the token, so that this
     # packing lasts until the backward pass.
@@ -127,9 +123,5 @@ def _fake_token(weight: torch.Tensor, compute: Compute) -> torch.Tensor:
     return weight.new_empty([1] * weight.ndim, dtype=torch.int64)
 
 
-LIBRARY.define(
-    "pack_parameter(Tensor weight, str compute) -> Tensor", tags=torch.Tag.pt2_compliant_tag
-)
-LIBRARY.impl("pack_parameter", _token, "CPU")
+define("pack_parameter(Tensor weight, str compute) -> Tensor", _token, _fake_token)
 LIBRARY.impl("pack_parameter", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("oarlock::pack_parameter", _fake_token, lib=LIBRARY)

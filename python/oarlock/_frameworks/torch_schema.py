@@ -5,8 +5,19 @@ import keyword
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from oarlock._calls.definitions import Definition
 from oarlock._frameworks.calls import Call, Claim
+
+LIBRARY = torch.library.Library("oarlock", "FRAGMENT")
+
+
+def define(schema: str, kernel: Any, fake: Any, *tags: torch.Tag) -> Any:
+    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"oarlock::{name}", fake, lib=LIBRARY)
+    return getattr(torch.ops.oarlock, name).default
 
 
 def schema(definition: Definition) -> str:
@@ -68,10 +79,6 @@ def as_returned(call: Call, outputs: Sequence[Any], filler: Callable[[], Any]) -
 
 def from_returned(call: Call, returned: Any) -> Sequence[Any]:
     if call.definition.has_lists_or_gaps or not call.unwanted:
-        return as_sequence(returned)
+        return returned if isinstance(returned, list | tuple) else (returned,)
     pairs = zip(call.definition.output_names, returned, strict=True)
     return [x for name, x in pairs if name not in call.unwanted]
-
-
-def as_sequence(returned: Any) -> Sequence[Any]:
-    return returned if isinstance(returned, list | tuple) else (returned,)
