@@ -117,8 +117,8 @@ def check_errors(split):
     with pytest.raises(ValueError, match=r"pattern is \[7, 7\] on rank 1, but must be \[90, 90\]"):
         sparse_attention(q, k, v, ol.Pattern.causal(7) if is_odd_one else WINDOW)
     for odd_q, odd_pattern, cause in [
-        (q[:, :3], WINDOW, "where Hkv divides H"),
-        (q[..., :3], WINDOW, "where Hkv divides H"),
+        (q[:, :3], WINDOW, "k has 2 heads, which does not divide q's 3"),
+        (q[..., :3], WINDOW, r"head size \(D\) is \d+, but q's is 3"),
         (q.float(), WINDOW, "must be of one type"),
         (q, ol.Pattern.stack([WINDOW] * 3), r"must broadcast against \[2, 4\]"),
     ]:

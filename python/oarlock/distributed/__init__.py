@@ -88,12 +88,12 @@ def sparse_attention(
         own = _agreement.describe(q, k, v, pattern, team).with_options(scale, softcap, dropout)
         bias = None if bias is None else _agreement.read_tensor("bias", bias)
         _agreement.require_plain_autograd({"q": q, "k": k, "v": v, "bias": bias})
-        mask = None if key_mask is None else _agreement.read_mask(key_mask, own, k.device)
+        mask = _agreement.read_mask(key_mask, own, k.device)
         seed = _own_seed(seed, own.dropout, q, team.rank)
         returns_lse = bool(return_lse)
         earlier = earlier_plan(pattern, team.rank)
         meeting.said = own._replace(
-            has_mask=mask is not None,
+            has_mask=key_mask is not None,
             plan=earlier.number if earlier else 0,
             number=1 + secrets.randbits(52),
         )
@@ -108,7 +108,7 @@ def sparse_attention(
         "seed": seed,
     }
     plan, has_mask = plan_for(pattern, earlier, shares, team), any(x.has_mask for x in shares)
-    job = Job(team, plan, mask, has_mask, own.needs_gradient, options)
+    job = Job(team, plan, mask if has_mask else None, own.needs_gradient, options)
     out, lse = Attention.apply(q, k, v, bias, job)
     return (out, lse) if returns_lse else out
 

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock._arrays.scalars import real
-from oarlock._frameworks.calls import read_constant
+from oarlock._calls.definitions import find
+from oarlock._frameworks.calls import Call, Claim, read_constant
+from oarlock._frameworks.outlines import Outline, check_outline, outline_of, trace
 from oarlock._libraries import torch_private as private
 from oarlock._libraries.loaded import has_tangent
 from oarlock._prepared.pattern import Pattern, require_pattern
@@ -69,7 +71,6 @@ def require_plain_autograd(tensors: dict[str, torch.Tensor | None]) -> None:
 
 
 def describe(q: Any, k: Any, v: Any, pattern: Pattern, team: Team) -> Share:
-    """The kernel's contract would find a bad shape too, but would word it for the fetched keys."""
     require_pattern(WHO, "pattern", pattern)
     for name, x in (("q", q), ("k", k), ("v", v)):
         if not isinstance(x, torch.Tensor):
@@ -81,29 +82,12 @@ def describe(q: Any, k: Any, v: Any, pattern: Pattern, team: Team) -> Share:
             raise ValueError(
                 f"{WHO}: {name} is on {x.device}, but the group takes {team.device_types}"
             )
-        if x.dtype not in _DTYPES:
-            raise TypeError(f"{WHO}: {name} is {x.dtype}, but must be of 16, 32 or 64-bit floats")
-        if not 2 <= x.ndim <= 4:
-            raise ValueError(f"{WHO}: {name} is {list(x.shape)}, but must be [B, H, L, D]")
-    if k.shape[:-1] != v.shape[:-1] or k.device != v.device:
-        raise ValueError(
-            f"{WHO}: v is {list(v.shape)} on {v.device}, but k is {list(k.shape)} on {k.device}, "
-            "and only their head sizes may differ"
-        )
+        if x.device != q.device:
+            raise ValueError(f"{WHO}: {name} is on {x.device}, but q is on {q.device}")
+        check_outline(WHO, name, x)
+    _hold_to_contract(q, k, v)
     batch, heads, keys, head_size = (1, 1, *k.shape)[-4:]
-    query_batch, query_heads, _, query_size = (1, 1, *q.shape)[-4:]
-    is_grouped = query_heads % heads == 0 if heads else query_heads == 0
-    if (q.ndim, query_batch, query_size) != (k.ndim, batch, head_size) or not is_grouped:
-        raise ValueError(
-            f"{WHO}: q is {list(q.shape)} and k is {list(k.shape)}, but they must be "
-            "[B, H, Lq, D] and [B, Hkv, Lk, D], where Hkv divides H"
-        )
-    is_cast = torch.is_autocast_enabled(k.device.type)
-    if not (is_cast or q.dtype == k.dtype == v.dtype) or q.device != k.device:
-        raise TypeError(
-            f"{WHO}: q, k and v are {q.dtype} on {q.device}, {k.dtype} on {k.device} and "
-            f"{v.dtype}, but must be of one type, on one device"
-        )
+    query_heads = (1, *q.shape)[-3]
     pattern_batch, pattern_heads = (1, 1, *pattern.shape)[-4:-2]
     if pattern_batch not in (1, batch) or pattern_heads not in (1, query_heads):
         raise ValueError(
@@ -125,13 +109,26 @@ def describe(q: Any, k: Any, v: Any, pattern: Pattern, team: Team) -> Share:
     )
 
 
+def _hold_to_contract(*qkv: torch.Tensor) -> None:
+    """The kernel's call would too, but would word an error for the fetched keys."""
+    outlines = list(map(outline_of, qkv))
+    if torch.is_autocast_enabled(qkv[0].device.type) and all(x.dtype in _DTYPES for x in qkv):
+        outlines = [x._replace(dtype="float32") for x in outlines]
+    definition = find("sparse_attention")
+    inputs: list[Any] = [*outlines, Claim([Outline("int64", (1, 1))])]  # The token of any pattern.
+    inputs += [None] * (len(definition.inputs) - len(inputs))
+    trace(Call(definition, inputs, [None] * len(definition.attributes)))
+
+
 def read_tensor(name: str, value: Any) -> torch.Tensor:
     is_tensor = isinstance(value, torch.Tensor)
     return value if is_tensor else torch.from_numpy(read_constant(WHO, name, value, "torch").copy())
 
 
 def read_mask(key_mask: Any, own: Share, device: torch.device) -> torch.Tensor:
-    """As bytes, [B, Lk, 1]."""
+    """As bytes, [B, Lk, 1]. Without one, it keeps every key, as another rank may have a mask."""
+    if key_mask is None:
+        return torch.ones((), dtype=torch.uint8, device=device).expand(own.batch, own.keys, 1)
     mask = read_tensor("key_mask", key_mask)
     if mask.numel() and (mask.is_floating_point() or mask.is_complex()):
         raise TypeError(f"{WHO}: key_mask is {mask.dtype}, but must hold booleans or integers")

@@ -15,10 +15,9 @@ from oarlock.distributed._team import Stage, Team
 class Job:
     team: Team
     plan: Plan
-    # As bytes, [B, this rank's keys, 1], if this rank has one.
+    # As bytes, [B, this rank's keys, 1], if any rank has one.
     key_mask: torch.Tensor | None
-    # These two are the same on all ranks.
-    has_mask: bool
+    # The same on all ranks.
     keys_need_gradient: bool
     options: dict[str, Any]
 
@@ -29,13 +28,13 @@ class Attention(torch.autograd.Function):  # type: ignore[misc]
         team, plan = job.team, job.plan
         with team.step(Stage.FORWARD):
             fetches = [Fetch(plan.route, k, v)]
-            if job.has_mask:
-                fetches.append(Fetch(plan.route, _own_mask(job, k)))
+            if job.key_mask is not None:
+                fetches.append(Fetch(plan.route, job.key_mask))
         for fetch in fetches:
             fetch.run(team)
         with team.step(Stage.FORWARD):
             k, v = fetches[0].results()
-            mask = fetches[1].results()[0][..., 0] if job.has_mask else None
+            mask = None if job.key_mask is None else fetches[1].results()[0][..., 0]
             del fetch, fetches
             out, lse = ol.sparse_attention(
                 q, k, v, plan.pattern, key_mask=mask, bias=bias, return_lse=True, **job.options
@@ -56,11 +55,6 @@ class Attention(torch.autograd.Function):  # type: ignore[misc]
             transfer = GiveBack(job.plan.route, dk, dv)
         transfer.run(job.team)
         return dq, *transfer.results(), dbias, None
-
-
-def _own_mask(job: Job, k: torch.Tensor) -> torch.Tensor:
-    batch, _, keys, _ = (1, 1, *k.shape)[-4:]
-    return k.new_ones((batch, keys, 1), dtype=torch.uint8) if job.key_mask is None else job.key_mask
 
 
 def _own_gradients(context: Any, grad: Any, grad_lse: Any) -> tuple[Any, ...]:

@@ -2,7 +2,6 @@
 
 import weakref
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -26,9 +25,9 @@ class Plan:
 _PLANS: weakref.WeakKeyDictionary[Pattern, Plan] = weakref.WeakKeyDictionary()
 
 
-def earlier_plan(pattern: Any, rank: int) -> Plan | None:
+def earlier_plan(pattern: Pattern, rank: int) -> Plan | None:
     """Hold on to it: it may be filed under an equal pattern, which can go at any time."""
-    plan = _PLANS.get(pattern) if isinstance(pattern, Pattern) else None
+    plan = _PLANS.get(pattern)
     return plan if plan is not None and plan.route.rank == rank else None
 
 
