@@ -93,6 +93,7 @@ def test_a_shared_library_exports_just_what_the_headers_declare(work, run, sourc
     assert [name for name in functions if not name.startswith("oarlock::")] == []
     names = {re.match(r"[\w:]*::(\w+)", name)[1] for name in functions}
     headers = "".join(path.read_text() for path in prefix.glob("include/oarlock/*.h"))
+    headers = re.sub(r"#.*", "", headers)
     assert {name for name in names if not re.search(rf"\b{name}[^\w ]", headers)} == set()
     declared = set(re.findall(r"OARLOCK_API [^(){};]*?(\w+)\(", headers))
     assert len(declared) > 40
