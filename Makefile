@@ -74,6 +74,7 @@ test-gpu-emulated: emulators frameworks .venv/has-oarlock .venv/has-test ## Run 
 	  OARLOCK_TEST_GPU="$(EMULATED)_$$chip.so" .venv/bin/pytest -q tests/gpu/kernels $(ARGS) || exit; \
 	done
 	OARLOCK_TEST_GPU="$(EMULATED)_sm90.so" .venv/bin/pytest -q tests/gpu/kernels/test_attention.py \
+	  tests/gpu/kernels/test_selected.py \
 	  tests/gpu/kernels/test_backend.py::test_every_operator_and_type_passes_its_table_of_cases $(ARGS)
 	OARLOCK_TEST_GPU="$(EMULATED)_sm80.so" $(IN_FRAMEWORKS) tests/gpu/posing $(ARGS)
 

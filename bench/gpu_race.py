@@ -4,12 +4,12 @@ import argparse
 import functools
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
 import oarlock as ol
 from gpu_attention import attention
+from gpu_selected import selected
 from gpu_track import Heat, Track
 
 
@@ -63,15 +63,7 @@ def linear(track: Track) -> Iterator[Heat]:
             yield Heat(name, functools.partial(ol.linear, x, packed), peers, 0.05)
 
 
-SUITES = {each.__name__: each for each in (attention, inverse, elementwise, linear)}
-
-
-def error_of(got: Any, expected: Any) -> float:
-    """The worst, if they are several arrays."""
-    if isinstance(got, tuple):
-        return float(torch.tensor(list(map(error_of, got, expected))).max())
-    got, expected = got.to_dense().float(), expected.to_dense().float()
-    return float((got - expected).norm() / expected.norm())
+SUITES = {each.__name__: each for each in (attention, selected, inverse, elementwise, linear)}
 
 
 def report(track: Track, heat: Heat, bytes_per_millisecond: float) -> str:
@@ -91,7 +83,7 @@ def report(track: Track, heat: Heat, bytes_per_millisecond: float) -> str:
         except RuntimeError as error:  # It lacks this case, or the memory for it.
             print(f"  {name} cannot run {heat.name}: {str(error).splitlines()[0]}")
             continue
-        errors = errors or [error_of(got, expected) for got in results]
+        errors = errors or [heat.error(got, expected) for got in results]
         line += f", {track.milliseconds(call) / ours:.2f} x {name}"
     return line + ("" if all(error <= heat.tolerance for error in errors) else " WRONG")
 

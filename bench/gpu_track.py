@@ -11,6 +11,14 @@ import torch
 Call = Callable[[], Any]
 
 
+def error_of(got: Any, expected: Any) -> float:
+    """The worst, if they are several arrays."""
+    if isinstance(got, tuple):
+        return float(torch.tensor(list(map(error_of, got, expected))).max())
+    got, expected = got.to_dense().float(), expected.to_dense().float()
+    return float((got - expected).norm() / expected.norm())
+
+
 class Heat(NamedTuple):
     name: str
     ours: Call
@@ -22,6 +30,7 @@ class Heat(NamedTuple):
     flops: float = 0
     # Ours with its default options, where `ours` has others.
     default: Call | None = None
+    error: Callable[[Any, Any], float] = error_of
 
 
 class Track(NamedTuple):

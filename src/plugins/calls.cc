@@ -40,10 +40,11 @@ size_t most_parts(const Call& call) {
 
 }  // namespace
 
-AbiCall::AbiCall(Call& call, For whom)
+AbiCall::AbiCall(Call& call, For whom, bool plans_on_host)
     : OarlockCall{},
       call_(call),
       whom_(whom),
+      plans_on_host_(plans_on_host),
       arguments_(call.op.inputs.size() + call.op.outputs.size()),
       views_(most_parts(call)),
       parts_(most_parts(call)),
@@ -113,7 +114,7 @@ void AbiCall::add_input(int place) {
   const Input& input = call_.arguments.inputs[place];
   const auto add_whole = [&](int32_t kind, DType type, const auto& whole) {
     OarlockArgument& argument = add_argument(operand, kind, type, whole.shape());
-    if (is_rule()) return;
+    if (is_rule() || plans_on_host_) return;
     for (const Tensor& part : defining_tensors(whole, call_.device)) {
       add_part(argument, part);
     }
@@ -184,10 +185,14 @@ void AbiCall::scratch(OarlockDType type, int64_t count, const OarlockTensor** te
 void AbiCall::plan(int32_t place, int32_t kind, const OarlockPlanner* planner, const void** found) {
   const bool is_input = place >= 0 && place < num_inputs;
   const Input* input = is_input ? &call_.arguments.inputs[place] : nullptr;
+  const auto plan_for = [&](const auto& whole) {
+    return plans_on_host_ ? plan_from_host(whole, call_.device, kind, *planner, arguments_[place])
+                          : plan_of(whole, call_.device, kind, *planner);
+  };
   if (const auto* pattern = std::get_if<Pattern>(input)) {
-    *found = plan_of(*pattern, call_.device, kind, *planner);
+    *found = plan_for(*pattern);
   } else if (const auto* weight = std::get_if<PackedWeight>(input)) {
-    *found = plan_of(*weight, call_.device, kind, *planner);
+    *found = plan_for(*weight);
   } else {
     fail(call_.op.name, "the kernel asks for a plan of what is no pattern or packed weight");
   }

@@ -17,7 +17,8 @@ class AbiCall : public OarlockCall {
  public:
   enum class For { kRule, kKernel, kStridedKernel };
 
-  AbiCall(Call& call, For whom);
+  /// With `plans_on_host`, a pattern or a packed weight has parts only while a plan of it is made.
+  AbiCall(Call& call, For whom, bool plans_on_host = false);
 
   /// Throws the function's error.
   void run(OarlockFunction function, void* own_context);
@@ -42,6 +43,7 @@ class AbiCall : public OarlockCall {
 
   Call& call_;
   For whom_;
+  bool plans_on_host_;
 
   static constexpr size_t kFew = 8;
   FixedList<OarlockArgument, kFew> arguments_;

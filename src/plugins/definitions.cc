@@ -133,7 +133,10 @@ void Definitions::add_kernel(const char* op, const OarlockKernel* kernel) {
   const DType dtype = from_abi(name, table.dtype);
   const auto device = static_cast<Device::Kind>(table.device_type);
   const AbiCall::For whom = (table.flags & OARLOCK_KERNEL_STRIDED) != 0 ? kStridedKernel : kKernel;
-  Kernel made{name, dtype, [=](Call& call) { AbiCall(call, whom).run(table.run, table.context); }};
+  plans_on_host_ = std::make_shared<bool>(false);
+  Kernel made{name, dtype, [whom, table, plans_on_host = plans_on_host_](Call& call) {
+                AbiCall(call, whom, *plans_on_host).run(table.run, table.context);
+              }};
 
   const std::optional<size_t> builtin = place_of(builtin_operators(), name);
   if (!builtin || place_of(operators_, name)) {
@@ -153,7 +156,8 @@ void Definitions::add_kernel(const char* op, const OarlockKernel* kernel) {
 // A name that the operator lacks is let through, as the library may know a later one.
 void Definitions::accept(const char* opt_in) {
   if (kernel_ == nullptr) fail("accept", "an opt-in must follow the kernel that accepts it");
-  kernel_->accepts.emplace_back(text_or_empty(opt_in));
+  if (kernel_->accepts.emplace_back(text_or_empty(opt_in)) == "plans_on_host")
+    *plans_on_host_ = true;
 }
 
 void Definitions::add_driver(const OarlockDriver* driver) {

@@ -46,6 +46,8 @@ class Definitions {
   /// What was added last.
   Declared* declared_ = nullptr;
   Kernel* kernel_ = nullptr;
+  /// Which that kernel reads when it runs.
+  std::shared_ptr<bool> plans_on_host_;
   std::vector<Backend> own_backends_;
   std::vector<Backend> builtin_backends_;
   std::vector<std::unique_ptr<const Driver>> drivers_;

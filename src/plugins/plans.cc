@@ -1,5 +1,6 @@
 #include "plugins/plans.h"
 
+#include <optional>
 #include <utility>
 
 #include "core/drivers.h"
@@ -7,6 +8,7 @@
 #include "core/weight/storage.h"
 #include "oarlock/device.h"
 #include "plugins/errors.h"
+#include "plugins/values.h"
 
 namespace oarlock::plugins {
 namespace {
@@ -25,21 +27,54 @@ const DefiningTensors& kept_on(Device device, PlanCache& cache, Read read) {
   });
 }
 
-/// The plan goes before the tensors that it was made from, so its release can wait for their
-/// readers.
+/// A plan goes before its `source`, so its release can wait for that one's readers.
+std::shared_ptr<void> make_plan(const OarlockPlanner& planner, Device device,
+                                const std::optional<DefiningTensors>& source) {
+  void* made = nullptr;
+  pass_on(planner.make(planner.context, &made));
+  return {made, [source, device, release = planner.release](void* plan) {
+            if (survives(device)) release(plan);
+          }};
+}
+
+template <class Make>
+const void* find_plan(PlanCache& cache, Device device, int32_t kind, Make make) {
+  const int64_t place = int64_t{static_cast<int32_t>(device.kind)} << 32 | device.index;
+  return cache.find_or_make<std::shared_ptr<void>>({"library", {place, kind}}, make).get();
+}
+
 const void* plan_in(PlanCache& cache, const DefiningTensors& source, Device device, int32_t kind,
                     const OarlockPlanner& planner) {
-  const int64_t place = int64_t{static_cast<int32_t>(device.kind)} << 32 | device.index;
-  const auto make = [&] {
-    void* made = nullptr;
-    pass_on(planner.make(planner.context, &made));
-    std::shared_ptr<void> owned(made, [source, device, release = planner.release](void* plan) {
-      if (survives(device)) release(plan);
-    });
+  return find_plan(cache, device, kind, [&] {
+    std::shared_ptr<void> plan = make_plan(planner, device, source);
     synchronize(device);
-    return owned;
-  };
-  return cache.find_or_make<std::shared_ptr<void>>({"library", {place, kind}}, make).get();
+    return plan;
+  });
+}
+
+/// Gives an argument these parts, for as long as it lives.
+class LentParts {
+ public:
+  LentParts(OarlockArgument& argument, const TensorView& first, const TensorView& second)
+      : argument_(argument), before_(argument), parts_{to_abi(first), to_abi(second)} {
+    argument.parts = parts_.data();
+    argument.num_parts = static_cast<int32_t>(parts_.size());
+  }
+  LentParts(const LentParts&) = delete;
+  LentParts& operator=(const LentParts&) = delete;
+  ~LentParts() { argument_ = before_; }
+
+ private:
+  OarlockArgument& argument_;
+  OarlockArgument before_;
+  std::array<OarlockTensor, 2> parts_;
+};
+
+std::shared_ptr<void> make_from_parts(const OarlockPlanner& planner, Device device,
+                                      OarlockArgument& argument, const TensorView& first,
+                                      const TensorView& second) {
+  const LentParts parts(argument, first, second);
+  return make_plan(planner, device, std::nullopt);
 }
 
 }  // namespace
@@ -64,6 +99,20 @@ const void* plan_of(const PackedWeight& weight, Device device, int32_t kind,
                     const OarlockPlanner& planner) {
   return plan_in(*WeightStorage::of(weight).plans, defining_tensors(weight, device), device, kind,
                  planner);
+}
+
+const void* plan_from_host(const Pattern& pattern, Device device, int32_t kind,
+                           const OarlockPlanner& planner, OarlockArgument& argument) {
+  return find_plan(PatternStorage::of(pattern).plans, device, kind, [&] {
+    return make_from_parts(planner, device, argument, pattern.run_offsets(), pattern.runs());
+  });
+}
+
+const void* plan_from_host(const PackedWeight& weight, Device device, int32_t kind,
+                           const OarlockPlanner& planner, OarlockArgument& argument) {
+  return find_plan(*WeightStorage::of(weight).plans, device, kind, [&] {
+    return make_from_parts(planner, device, argument, weight.values(), weight.scales());
+  });
 }
 
 }  // namespace oarlock::plugins

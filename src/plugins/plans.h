@@ -20,4 +20,10 @@ const void* plan_of(const Pattern& pattern, Device device, int32_t kind,
 const void* plan_of(const PackedWeight& weight, Device device, int32_t kind,
                     const OarlockPlanner& planner);
 
+/// The same, with no copy and no wait. While the planner runs, `argument` has its parts on the CPU.
+const void* plan_from_host(const Pattern& pattern, Device device, int32_t kind,
+                           const OarlockPlanner& planner, OarlockArgument& argument);
+const void* plan_from_host(const PackedWeight& weight, Device device, int32_t kind,
+                           const OarlockPlanner& planner, OarlockArgument& argument);
+
 }  // namespace oarlock::plugins

@@ -3,6 +3,7 @@
 import ctypes
 import os
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -32,6 +33,7 @@ class State(ctypes.Structure):
         ("lacks_pools", ctypes.c_bool),
         ("is_capturing", ctypes.c_bool),
         ("has_old_error", ctypes.c_bool),
+        ("is_busy", ctypes.c_bool),
     )
 
 
@@ -90,6 +92,12 @@ def run(device):
         return ol.to_device(result, "cpu")
 
     return call
+
+
+@pytest.fixture
+def plan_type():
+    """On Hopper, the 16-bit types have plans of their own."""
+    return ml_dtypes.bfloat16 if "sm90" in (LIBRARY or "sm90") else np.float32
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build/gpu"
 PYTHON = sys.executable
-OPERATORS = "attention", "inverse", "elementwise", "linear"
+OPERATORS = "attention", "selected", "inverse", "elementwise", "linear"
 SANITIZERS = "memcheck", "racecheck", "synccheck", "initcheck"
 
 
@@ -45,7 +45,7 @@ def steps_by_stage():
         "sanitizers": {
             f"{tool}-{op}": ["compute-sanitizer", "--tool", tool, "--error-exitcode=1", *tour, op]
             for tool in SANITIZERS
-            for op in (*OPERATORS, "chosen_keys")
+            for op in OPERATORS
         },
         "benchmarks": {op: [PYTHON, "bench/gpu_race.py", op] for op in OPERATORS},
     }

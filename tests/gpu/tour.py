@@ -42,16 +42,22 @@ def attention(move):
     yield from ol.sparse_attention_backward(x, x, x, x, out, lse, pattern, **options)
 
 
-def chosen_keys(move):
-    for dtype, block_size in [(np.float16, 1), (np.float32, 16)]:
-        q, k = move(random(dtype, 4, 20, 24)), move(random(dtype, 2, 150, 24))
+def selected(move):
+    # Panels of both heights and rows, with and without masks and pieces.
+    shapes = (np.float16, 24, 20, 1), (np.float16, 72, 1, 200), (np.float32, 24, 20, 16)
+    for dtype, size, queries, block_size in (*shapes, (np.float64, 72, 3, 1)):
+        q, k = move(random(dtype, 4, queries, size)), move(random(dtype, 2, 700, size))
         options = {"block_size": block_size, "causal": True}
-        indices = ol.top_keys(q, k, 5, relu=True, **options)
+        indices = ol.top_keys(q, k, 3, relu=True, **options)
         out, lse = ol.selected_attention(q, k, k, indices, return_lse=True, **options)
         yield from ol.selected_attention_backward(q, q, k, k, out, lse, indices, **options)
-    ranges = move(np.arange(20)[:, None] + np.array([-5, 9]))
-    out, lse = ol.sparse_attention(q, k, k, key_range=ranges, return_lse=True)
-    yield from ol.sparse_attention_backward(q, q, k, k, out, lse, key_range=ranges)
+        ranges = move(np.arange(queries)[:, None] + np.array([5, 600]))
+        for pattern in (None, ol.Pattern.causal((queries, 700))):
+            options = {"pattern": pattern, "key_range": ranges}
+            out, lse = ol.sparse_attention(q, k, k, return_lse=True, **options)
+            yield from ol.sparse_attention_backward(q, q, k, k, out, lse, **options)
+    q, k = move(random(np.float16, 8, 2, 264)), move(random(np.float16, 1, 90, 264))
+    yield ol.selected_attention(q, k, k, move(rng.integers(0, 90, (1, 2, 40))))
 
 
 def inverse(move):
@@ -79,7 +85,7 @@ def elementwise(move):
 
 
 FAMILIES = {
-    family.__name__: family for family in (attention, chosen_keys, inverse, linear, elementwise)
+    family.__name__: family for family in (attention, selected, inverse, linear, elementwise)
 }
 
 

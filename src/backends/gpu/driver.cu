@@ -1,8 +1,7 @@
 // Memory, copies and streams.
-#include <map>
-#include <mutex>
-
+#include "backends/gpu/memory.h"
 #include "backends/gpu/queue.h"
+#include "backends/gpu/runtimes.h"
 #include "backends/gpu/walk.h"
 #include "oarlock/extension.h"
 
@@ -30,34 +29,11 @@ void copy_strided(const Queue& queue, const AnyView& from, const AnyView& to) {
   });
 }
 
-/// Virtual GPUs have none, and nor does Windows' TCC driver.
-bool has_pools(int device) {
-  return attribute_of(device, kPoolsAttribute) != 0;
-}
-
-/// Our own, since the default pool gives its memory back at every synchronisation.
-OARLOCK_GPU(MemPool_t) pool_of(int device) {
-  static std::mutex mutex;
-  static auto& pools = *new std::map<int, OARLOCK_GPU(MemPool_t)>;
-  const std::lock_guard lock(mutex);
-  if (const auto found = pools.find(device); found != pools.end()) return found->second;
-  OARLOCK_GPU(MemPoolProps) properties{};
-  properties.allocType = OARLOCK_GPU(MemAllocationTypePinned);
-  properties.location.type = OARLOCK_GPU(MemLocationTypeDevice);
-  properties.location.id = device;
-  OARLOCK_GPU(MemPool_t) pool{};
-  check(OARLOCK_GPU(MemPoolCreate)(&pool, &properties), "make a memory pool");
-  uint64_t kept_bytes = kPoolKeepsBytes;
-  check(
-      OARLOCK_GPU(MemPoolSetAttribute)(pool, OARLOCK_GPU(MemPoolAttrReleaseThreshold), &kept_bytes),
-      "make a memory pool");
-  return pools[device] = pool;
-}
-
 struct Driver {
   static constexpr bool kHandlesAreAddresses = true;
 
   static int count() {
+    refuse_second_runtime();
     static const int known = [] {
       int found = 0;
       check(OARLOCK_GPU(GetDeviceCount)(&found), "find a GPU");
@@ -67,22 +43,11 @@ struct Driver {
   }
 
   static void* allocate(int index, int64_t bytes, void* stream) {
-    const Queue queue(index, stream);
-    void* memory = nullptr;
-    check(has_pools(index)
-              ? OARLOCK_GPU(MallocFromPoolAsync)(&memory, bytes, pool_of(index), queue.stream())
-              : OARLOCK_GPU(Malloc)(&memory, bytes),
-          "allocate");
-    // ROCm 5's pool reports success when it has run out.
-    if (memory == nullptr && bytes > 0) check(kOutOfMemory, "allocate");
-    return memory;
+    return gpu::allocate(Queue(index, stream), bytes);
   }
 
   static void release(int index, void* handle, void* stream) {
-    release_on(index, stream, [index, handle](const Queue& queue) {
-      return has_pools(index) ? OARLOCK_GPU(FreeAsync)(handle, queue.stream())
-                              : OARLOCK_GPU(Free)(handle);
-    });
+    gpu::release(index, handle, stream);
   }
 
   static int make_current(int index) { return gpu::make_current(index); }

@@ -97,13 +97,4 @@ void Queue::upload(void* to, const void* from, int64_t bytes) const {
   synchronize();
 }
 
-std::shared_ptr<void> Queue::allocate_lasting(int64_t bytes) const {
-  if (bytes == 0) return {};
-  void* memory = nullptr;
-  check(OARLOCK_GPU(Malloc)(&memory, bytes), "allocate a plan");
-  return {memory, [device = device_](void* own) {
-            release_on(device, nullptr, [own](const Queue&) { return OARLOCK_GPU(Free)(own); });
-          }};
-}
-
 }  // namespace oarlock::gpu

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
 
 #include "backends/gpu/numbers.h"
 #include "backends/gpu/threads.h"
@@ -67,6 +66,7 @@ class Queue {
   ~Queue();
 
   [[nodiscard]] OARLOCK_GPU(Stream_t) stream() const { return stream_; }
+  [[nodiscard]] int device_index() const { return device_; }
   [[nodiscard]] Chip chip() const;
   /// Whether the work goes into a graph, so that it cannot be waited for.
   [[nodiscard]] bool is_capturing() const;
@@ -92,9 +92,6 @@ class Queue {
   void fill(void* to, uint8_t byte, int64_t bytes) const;
   void copy(void* to, const void* from, int64_t bytes) const;
 
-  /// Memory that outlasts the call, for any stream. Freeing it waits for them all.
-  [[nodiscard]] std::shared_ptr<void> allocate_lasting(int64_t bytes) const;
-
   // These wait for the stream.
 
   void synchronize() const;
@@ -113,24 +110,5 @@ class Queue {
   int previous_;
   OARLOCK_GPU(Stream_t) stream_;
 };
-
-/// Calls `free(queue)`. It fails only if the runtime is shutting down, or in a way that the next
-/// call reports.
-template <class Free>
-void release_on(int device, void* stream, Free free) noexcept {
-  // Python may collect an object at any time, and a free would spoil a graph that is being
-  // captured.
-  auto mode = OARLOCK_GPU(StreamCaptureModeRelaxed);
-  const auto swap_modes = [&mode] {
-    static_cast<void>(OARLOCK_GPU(ThreadExchangeStreamCaptureMode)(&mode));
-  };
-  swap_modes();
-  try {
-    check(free(Queue(device, stream)), "free");
-  } catch (const Error&) {
-    return swap_modes();
-  }
-  swap_modes();
-}
 
 }  // namespace oarlock::gpu

@@ -117,6 +117,11 @@ hipError_t start_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned
   return hipGetLastError();
 }
 
+/// ROCm 5 cannot tell when a graph is destroyed, so the object is never let go.
+inline hipError_t give_to_graph(hipStream_t /*stream*/, void* /*object*/, void (*)(void*)) {
+  return hipSuccess;
+}
+
 OARLOCK_DEVICE uint32_t shuffle_word(uint32_t word, int lane) {
   return __shfl(word, lane);
 }
@@ -275,6 +280,20 @@ cudaError_t start_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigne
   }
   void* addresses[] = {&arguments...};
   return cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), addresses, shared, stream);
+}
+
+/// To the graph that the stream is being captured into. Once it and its instances are gone, some
+/// thread calls `let_go`, which must not call the runtime.
+inline cudaError_t give_to_graph(cudaStream_t stream, void* object, void (*let_go)(void*)) {
+  auto capture = cudaStreamCaptureStatusNone;
+  cudaGraph_t graph = nullptr;
+  cudaUserObject_t given = nullptr;
+  cudaError_t status = cudaStreamGetCaptureInfo(stream, &capture, nullptr, &graph);
+  if (status == cudaSuccess) {
+    status = cudaUserObjectCreate(&given, object, let_go, 1, cudaUserObjectNoDestructorSync);
+  }
+  if (status != cudaSuccess) return status;
+  return cudaGraphRetainUserObject(graph, given, 1, cudaGraphUserObjectMove);
 }
 
 // Single instructions. The emulator has its own of each.
@@ -478,6 +497,21 @@ OARLOCK_DEVICE float rough_tanh(float value) {
   return tanhf(value);
 #else
   return ptx::tanh_approx(value);
+#endif
+}
+
+/// A NaN in `value` stays.
+template <class T>
+OARLOCK_DEVICE T larger_or_nan(T value, T floor) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(floor));
+  } else {
+    value = value < floor ? floor : value;
+  }
+  return value;
+#else
+  return value < floor ? floor : value;
 #endif
 }
 

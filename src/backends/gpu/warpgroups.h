@@ -170,8 +170,8 @@ OARLOCK_DEVICE void pin(float (&sums)[kTiles][matrix::kItems]) {
 }
 
 /// Starts dots[row][line] = rows[first_row + row] · lines[line]. A warp gets 16 of the rows, spread
-/// as the matrix unit's sums are.
-template <class T, int kAllRows, int kLines, int kWidth>
+/// as the matrix unit's sums are. With kAdds, they are added to what is there.
+template <bool kAdds = false, class T, int kAllRows, int kLines, int kWidth>
 OARLOCK_DEVICE void start_dots(const Tile<T, kAllRows, kWidth>& rows, int first_row,
                                const Tile<T, kLines, kWidth>& lines,
                                float (&dots)[kLines / 16][matrix::kItems]) {
@@ -179,7 +179,7 @@ OARLOCK_DEVICE void start_dots(const Tile<T, kAllRows, kWidth>& rows, int first_
   const uint32_t right = lines.descriptor();
   pin(dots);
   ptx::wgmma_fence();
-  ptx::wgmma<T, kLines, false>(dots, whole(left), whole(right));
+  ptx::wgmma<T, kLines, kAdds>(dots, whole(left), whole(right));
   OARLOCK_UNROLL
   for (int value = 16; value < kWidth; value += 16) {
     ptx::wgmma<T, kLines, true>(dots, whole(left + rows.offset(0, value)),

@@ -40,8 +40,8 @@ add_emulated(emulated_sm80 OARLOCK_WITH_CUDA)
 add_emulated(emulated_gfx90a OARLOCK_WITH_HIP __gfx90a__ __AMDGCN_WAVEFRONT_SIZE=64)
 add_emulated(emulated_gfx1030 OARLOCK_WITH_HIP __gfx1030__ __AMDGCN_WAVEFRONT_SIZE=32)
 
-# Attention alone, which is all that differs on Hopper.
-list(FILTER sources EXCLUDE REGEX "gpu/(elementwise/|inverse/|linear/|top_keys|plugin)")
+# Attention and top_keys alone, which is all that differs on Hopper.
+list(FILTER sources EXCLUDE REGEX "gpu/(elementwise/|inverse/|linear/|plugin)")
 list(APPEND sources attention_plugin.cc)
 add_emulated(emulated_sm90 OARLOCK_WITH_CUDA __CUDA_ARCH_FEAT_SM90_ALL)
 

@@ -5,10 +5,13 @@
 #define EMULATED(name) cuda##name
 
 #include <array>
+#include <memory>
+#include <numeric>
 #include <tuple>
 
 #include "oarlock/half.h"
 #include "runtime.h"
+#include "tensor_core.h"
 #include "warpgroup_ptx.h"
 
 inline constexpr auto cudaErrorMemoryAllocation = emulator::kOutOfMemory;
@@ -18,6 +21,27 @@ inline constexpr auto cudaDevAttrWarpSize = emulator::kLaneCount;
 inline constexpr auto cudaDevAttrMaxGridDimX = emulator::kBlockLimit;
 inline constexpr auto cudaDevAttrMaxSharedMemoryPerBlockOptin = emulator::kSharedLimit;
 inline constexpr int cudaFuncAttributeMaxDynamicSharedMemorySize = 8;
+
+inline constexpr int cudaUserObjectNoDestructorSync = 1;
+inline constexpr int cudaGraphUserObjectMove = 1;
+
+using cudaGraph_t = struct EmulatedGraph*;
+using cudaUserObject_t = std::function<void()>*;
+
+inline cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, int* status, void* /*id*/,
+                                            cudaGraph_t* /*graph*/) {
+  return cudaStreamIsCapturing(stream, status);
+}
+inline cudaError_t cudaUserObjectCreate(cudaUserObject_t* made, void* object, void (*let_go)(void*),
+                                        int /*references*/, int /*flags*/) {
+  *made = new std::function<void()>([=] { let_go(object); });
+  return emulator::kSuccess;
+}
+inline cudaError_t cudaGraphRetainUserObject(cudaGraph_t /*graph*/, cudaUserObject_t object,
+                                             int /*references*/, int /*flags*/) {
+  emulator::graph_objects.push_back(*std::unique_ptr<std::function<void()>>(object));
+  return emulator::kSuccess;
+}
 
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* /*kernel*/, int /*attribute*/, int bytes) {
@@ -111,22 +135,30 @@ inline void ldmatrix_trans(uint32_t (&words)[4], const void* line) {
 template <class Sum, class T>
 void mma(Sum* c, const uint32_t* a, const uint32_t* b, T /*type*/) {
   constexpr int kPerWord = 4 / sizeof(T);
+  constexpr int kDepth = 8 * kPerWord;
   const auto own = emulator::widened<T>(std::array{a[0], a[1], a[2], a[3], b[0], b[1]});
   const emulator::Post* posts = emulator::meet_whole_warp("mma", own);
   for (int item = 0; item < 4; ++item) {
     const int column = emulator::lane() % 4 * 2 + item % 2;
-    double sum = c[item];
-    for (int t = 0; t < 4; ++t) {
-      const auto& left = posts[emulator::lane() / 4 * 4 + t].as<decltype(own)>();
-      const auto& right = posts[column * 4 + t].as<decltype(own)>();
-      for (int half = 0; half < 2; ++half) {
-        for (int k = 0; k < kPerWord; ++k) {
-          sum += static_cast<double>(left[(half * 2 + item / 2) * kPerWord + k]) *
-                 right[(4 + half) * kPerWord + k];
-        }
-      }
+    std::array<typename decltype(own)::value_type, kDepth> row;
+    auto line = row;
+    for (int k = 0; k < kDepth; ++k) {
+      const int half = k / (kDepth / 2);
+      const int t = k / kPerWord % 4;
+      const int left = (half * 2 + item / 2) * kPerWord + k % kPerWord;
+      const int right = (4 + half) * kPerWord + k % kPerWord;
+      row[k] = posts[emulator::lane() / 4 * 4 + t].as<decltype(own)>()[left];
+      line[k] = posts[column * 4 + t].as<decltype(own)>()[right];
     }
-    c[item] = emulator::rounded_sum<T>(sum);
+    if constexpr (std::is_integral_v<T>) {
+      const double sum = std::inner_product(row.begin(), row.end(), line.begin(), 1.0 * c[item]);
+      c[item] = emulator::rounded_sum<T>(sum);
+    } else {
+      ++emulator::state.matrix_instructions;
+      c[item] = (emulator::kHasWarpgroups ? emulator::kHopper : emulator::kAmpere)
+                    .add_products(c[item], row.data(), line.data(), kDepth,
+                                  emulator::least_normal_of(std::is_same_v<T, Float16>));
+    }
   }
 }
 

@@ -257,6 +257,12 @@ extern "C" [[gnu::visibility("default")]] emulator::State* emulator_state() {
   return &emulator::state;
 }
 
+extern "C" [[gnu::visibility("default")]] void emulator_destroy_graphs() {
+  for (const auto& let_go : std::exchange(emulator::graph_objects, {})) {
+    let_go();
+  }
+}
+
 /// Where a launch from this thread would go.
 extern "C" [[gnu::visibility("default")]] int emulator_current_device() {
   return emulator::current_device;

@@ -5,6 +5,7 @@
 // - New memory, global or shared, holds junk, and ends at a page that faults.
 // - Only kernels and copies can touch the newest of the device's allocations.
 // - A background copy lands, and a background product is worked out, only when it is waited for.
+// - NVIDIA's tensor cores cut their sums off, as tensor_core.h has it.
 // - A launch gets few blocks, so kernels must loop.
 #pragma once
 
@@ -59,8 +60,12 @@ struct State {
   bool is_capturing = false;
   /// Whether some other library has left an error unread.
   bool has_old_error = false;
+  /// Whether events say that their work is still under way.
+  bool is_busy = false;
 };
 inline State state;
+/// What to call when the captured graphs are destroyed, by emulator_destroy_graphs().
+inline auto& graph_objects = *new std::vector<std::function<void()>>;
 inline thread_local int current_device = 0;
 
 // For the host.

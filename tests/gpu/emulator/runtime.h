@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "device_memory.h"
@@ -64,6 +65,8 @@ T atomicOr(T* place, std::type_identity_t<T> value) {
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
+struct EmulatedStream;
+
 namespace emulator {
 
 enum Attribute { kProcessorCount, kLaneCount, kBlockLimit, kSharedLimit, kHasPools };
@@ -71,6 +74,24 @@ enum CaptureMode { kGlobal, kRelaxed };
 
 inline thread_local Status last_error = kSuccess;
 inline thread_local CaptureMode capture_mode = kGlobal;
+
+/// What streams, events and pools are. The only stream that is ever made is the side stream.
+template <class Handle>
+Handle only() {
+  static char place;
+  return reinterpret_cast<Handle>(&place);
+}
+
+inline bool is_callers(const void* stream) {
+  return stream != only<EmulatedStream*>();
+}
+
+inline bool is_forbidden_by_capture() {
+  return state.is_capturing && capture_mode != kRelaxed;
+}
+
+/// Those that were allocated within a capture.
+inline auto& graph_memory = *new std::set<void*>;
 
 inline uint32_t shuffle(uint32_t word, int from) {
   return meet_warp("a shuffle", word)[from & (kLanes - 1)].as<uint32_t>();
@@ -102,7 +123,7 @@ auto widened(const Registers& registers) {
   return wide;
 }
 
-/// A matrix instruction adds in more bits than it keeps, and its integers wrap.
+/// AMD's matrix instruction adds in more bits than it keeps, and both vendors' integers wrap.
 template <class T>
 auto rounded_sum(double sum) {
   ++state.matrix_instructions;
@@ -127,6 +148,7 @@ const Post* meet_whole_warp(const char* instruction, const T& value) {
 
 using EMULATED(Error_t) = emulator::Status;
 using EMULATED(Stream_t) = struct EmulatedStream*;
+using EMULATED(Event_t) = struct EmulatedEvent*;
 using EMULATED(MemPool_t) = struct EmulatedPool*;
 
 struct EMULATED(MemPoolProps) {
@@ -146,6 +168,8 @@ inline constexpr auto EMULATED(MemcpyDeviceToHost) = emulator::kDeviceToHost;
 inline constexpr auto EMULATED(MemcpyDeviceToDevice) = emulator::kDeviceToDevice;
 inline constexpr auto EMULATED(StreamCaptureModeRelaxed) = emulator::kRelaxed;
 inline constexpr int EMULATED(StreamCaptureStatusNone) = 0;
+inline constexpr int EMULATED(StreamNonBlocking) = 1;
+inline constexpr int EMULATED(EventDisableTiming) = 2;
 inline constexpr int EMULATED(MemAllocationTypePinned) = 1;
 inline constexpr int EMULATED(MemLocationTypeDevice) = 1;
 inline constexpr int EMULATED(MemPoolAttrReleaseThreshold) = 4;
@@ -186,18 +210,37 @@ inline emulator::Status EMULATED(ThreadExchangeStreamCaptureMode)(emulator::Capt
   std::swap(*mode, emulator::capture_mode);
   return emulator::kSuccess;
 }
-inline emulator::Status EMULATED(StreamIsCapturing)(void* /*stream*/, int* status) {
-  *status = emulator::state.is_capturing ? 1 : 0;
+inline emulator::Status EMULATED(StreamCreateWithFlags)(EmulatedStream** stream, int /*flags*/) {
+  *stream = emulator::only<EmulatedStream*>();
   return emulator::kSuccess;
 }
-inline emulator::Status EMULATED(StreamSynchronize)(void* /*stream*/) {
-  ++emulator::state.synchronizations;
+inline emulator::Status EMULATED(StreamIsCapturing)(void* stream, int* status) {
+  *status = emulator::state.is_capturing && emulator::is_callers(stream) ? 1 : 0;
   return emulator::kSuccess;
+}
+inline emulator::Status EMULATED(StreamSynchronize)(void* stream) {
+  if (emulator::is_callers(stream)) {
+    ++emulator::state.synchronizations;
+    return emulator::kSuccess;
+  }
+  return emulator::is_forbidden_by_capture() ? emulator::kInvalidValue : emulator::kSuccess;
+}
+inline emulator::Status EMULATED(EventCreateWithFlags)(EmulatedEvent** event, int /*flags*/) {
+  *event = emulator::only<EmulatedEvent*>();
+  return emulator::kSuccess;
+}
+inline emulator::Status EMULATED(EventRecord)(void* /*event*/, void* /*stream*/) {
+  return emulator::kSuccess;
+}
+inline emulator::Status EMULATED(EventQuery)(void* /*event*/) {
+  const bool is_done = !emulator::state.is_busy && !emulator::is_forbidden_by_capture();
+  return is_done ? emulator::kSuccess : emulator::kInvalidValue;
 }
 inline emulator::Status EMULATED(DeviceSynchronize)() {
   return EMULATED(StreamSynchronize)(nullptr);
 }
-inline emulator::Status EMULATED(MemPoolCreate)(EmulatedPool** /*pool*/, const void* /*kind*/) {
+inline emulator::Status EMULATED(MemPoolCreate)(EmulatedPool** pool, const void* /*kind*/) {
+  *pool = emulator::only<EmulatedPool*>();
   return emulator::kSuccess;
 }
 inline emulator::Status EMULATED(MemPoolSetAttribute)(void* /*pool*/, int /*name*/, void* /*to*/) {
@@ -207,17 +250,24 @@ inline emulator::Status EMULATED(Malloc)(void** memory, size_t bytes) {
   return emulator::allocate(memory, bytes);
 }
 inline emulator::Status EMULATED(MallocFromPoolAsync)(void** memory, size_t bytes, void* /*pool*/,
-                                                      void* /*stream*/) {
-  return emulator::state.lacks_pools ? emulator::kInvalidValue : emulator::allocate(memory, bytes);
+                                                      void* stream) {
+  if (emulator::state.lacks_pools) return emulator::kInvalidValue;
+  const emulator::Status status = emulator::allocate(memory, bytes);
+  if (emulator::state.is_capturing && emulator::is_callers(stream)) {
+    emulator::graph_memory.insert(*memory);
+  }
+  return status;
 }
 inline emulator::Status EMULATED(Free)(void* memory) {
-  if (emulator::state.is_capturing && emulator::capture_mode != emulator::kRelaxed) {
-    return emulator::kInvalidValue;
-  }
+  if (emulator::is_forbidden_by_capture()) return emulator::kInvalidValue;
   ++emulator::state.waiting_releases;
   return emulator::release(memory);
 }
-inline emulator::Status EMULATED(FreeAsync)(void* memory, void* /*stream*/) {
+inline emulator::Status EMULATED(FreeAsync)(void* memory, void* stream) {
+  const bool is_of_graph = emulator::graph_memory.erase(memory) > 0;
+  if (emulator::state.is_capturing && emulator::is_callers(stream) && !is_of_graph) {
+    return emulator::kInvalidValue;
+  }
   return emulator::release(memory);
 }
 inline emulator::Status EMULATED(MemcpyAsync)(void* to, const void* from, size_t bytes,

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "tensor_core.h"
+
 namespace emulator {
 namespace {
 
@@ -93,23 +95,21 @@ void multiply(const WarpProduct& lanes) {
     return std::bit_cast<oarlock::BFloat16>(bits);
   };
   const SharedOperand operand(first.right);
-  double right[kDepth][kMostColumns] = {};
+  float right[kMostColumns][kDepth] = {};
   for (int depth = 0; depth < kDepth; ++depth) {
     for (int column = 0; column < first.columns; ++column) {
-      right[depth][column] = widen(operand.at(column, depth, first.left == 0));
+      right[column][depth] = widen(operand.at(column, depth, first.left == 0));
     }
   }
   for (int row = 0; row < kWarpRows; ++row) {
-    double sums[kMostColumns] = {};
+    float left[kDepth];
     for (int depth = 0; depth < kDepth; ++depth) {
-      const double left = widen(left_at(lanes, row, depth));
-      for (int column = 0; column < first.columns; ++column) {
-        sums[column] += left * right[depth][column];
-      }
+      left[depth] = widen(left_at(lanes, row, depth));
     }
     for (int column = 0; column < first.columns; ++column) {
       float& sum = lanes[lane_of(row, column)].sums[item_of(row, column)];
-      sum = static_cast<float>(first.adds ? sum + sums[column] : sums[column]);
+      sum = kHopper.add_products(first.adds ? sum : 0, left, right[column], kDepth,
+ least_normal_of(first.is_float16));
     }
   }
   ++state.matrix_instructions;

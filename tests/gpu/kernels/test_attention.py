@@ -8,6 +8,7 @@ import pytest
 
 import oarlock as ol
 import redone_panels
+from closeness import assert_close
 from oarlock import Pattern, cli
 from rounded_dense import assert_near_dense
 
@@ -58,27 +59,6 @@ def both_ways(q, k, v, grad, pattern, key_mask=None, bias=None):
 def assert_as_on_the_cpu(run, arrays, pattern, key_mask=None, bias=None):
     arguments = *arrays, pattern, key_mask, bias
     assert_close(run(both_ways, *arguments), both_ways(*arguments))
-
-
-def assert_close(got, on_the_cpu):
-    for own, expected in zip(got, on_the_cpu, strict=True):
-        assert own.dtype == expected.dtype
-        # Both sum in at least 32 bits, so a 16-bit result differs by its last place at most.
-        units = 2 if own.itemsize == 2 else 32
-        own, expected, eps = (
-            own.astype(float),
-            expected.astype(float),
-            ml_dtypes.finfo(own.dtype).eps,
-        )
-        largest = abs(expected[np.isfinite(expected)]).max(initial=1)
-        np.testing.assert_allclose(own, expected, rtol=0, atol=units * float(eps) * largest)
-
-
-@pytest.fixture
-def plan_type():
-    """On Hopper, the 16-bit types have plans of their own."""
-    is_hopper = "sm90" in os.environ.get("OARLOCK_TEST_GPU", "sm90")
-    return BFLOAT16 if is_hopper else np.float32
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -204,13 +184,15 @@ def test_the_bits_never_change(run):
     assert first == second
 
 
-def test_a_plan_is_copied_once_and_then_nothing_waits(device, emulator):
+def test_a_plan_is_copied_once_and_never_waits_for_the_stream(device, emulator):
     pattern = hub(300) | Pattern.window(300, 20)
     arrays = [ol.to_device(x, device) for x in inputs(pattern, np.float32)]
-    both_ways(*arrays, pattern)
-    before = emulator.uploads, emulator.synchronizations
-    both_ways(*arrays, pattern)
-    assert (emulator.uploads, emulator.synchronizations) == before
+    bias = ol.to_device(np.zeros(pattern.nnz, np.float32), device)
+    waits = emulator.synchronizations
+    both_ways(*arrays, pattern, bias=bias)
+    uploads = emulator.uploads
+    both_ways(*arrays, pattern, bias=bias)
+    assert (emulator.uploads, emulator.synchronizations) == (uploads, waits)
 
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, np.float16])

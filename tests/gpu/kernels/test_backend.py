@@ -1,5 +1,6 @@
 """The back end as a whole: the table of cases, its driver, and the emulator that it runs on."""
 
+import ctypes
 import doctest
 import gc
 import os
@@ -30,7 +31,7 @@ def test_every_operator_and_type_passes_its_table_of_cases(device):
     assert [row for row in rows if row[-2] or row[-1]] == []
     wanted = {(op.name(), dtype) for op in _core.builtins() for dtype in op.dtypes()}
     if "emulated_sm90" in os.environ.get("OARLOCK_TEST_GPU", ""):
-        wanted = {(op, dtype) for op, dtype in wanted if "attention" in op}
+        wanted = {(op, dtype) for op, dtype in wanted if "attention" in op or op == "top_keys"}
     assert {row[:2] for row in rows} == wanted
 
 
@@ -43,7 +44,7 @@ def test_the_manuals_example_holds(device):
 
 
 def test_the_sanitizers_tour_runs(device):
-    assert tour.count_finite_results(device) == 87
+    assert tour.count_finite_results(device) == 115
 
 
 @pytest.mark.usefixtures("emulator")
@@ -93,17 +94,86 @@ def test_nothing_is_left_allocated(device, emulator):
     assert emulator.live_allocations == before
 
 
-@pytest.mark.parametrize("state", ["lacks_pools", "is_capturing"])
-def test_memory_is_freed_without_pools_and_during_a_capture(device, emulator, monkeypatch, state):
+def test_memory_is_freed_without_pools(device, emulator, monkeypatch):
     gc.collect()
     before = emulator.live_allocations
-    monkeypatch.setattr(emulator, state, True)
+    monkeypatch.setattr(emulator, "lacks_pools", True)
     x = ol.to_device(np.ones((2, 1)), device)
     out = ol.sparse_attention(x, x, x, ol.Pattern.causal(2))
     assert ol.to_device(out, "cpu").tolist() == [[1], [1]]
     del x, out
     gc.collect()
     assert emulator.live_allocations == before
+
+
+WITH_A_PLAN = {
+    "pattern": lambda x: ol.sparse_attention(x, x, x, ol.Pattern.causal(2)),
+    "packed weight": lambda x: ol.linear(x, ol.pack_weight(np.ones((1, 3)), "int8")),
+}
+
+
+def count_allocations(device, emulator):
+    """After a call, as that frees what had to wait."""
+    gc.collect()
+    ol.to_device(np.ones(1), device)
+    return emulator.live_allocations
+
+
+@pytest.mark.parametrize("name", WITH_A_PLAN)
+def test_a_dropped_plan_lasts_until_its_work_is_done(device, emulator, monkeypatch, name):
+    x = ol.to_device(np.ones((2, 1)), device)
+    before, waits = count_allocations(device, emulator), emulator.synchronizations
+    monkeypatch.setattr(emulator, "is_busy", True)
+    WITH_A_PLAN[name](x)
+    assert emulator.synchronizations == waits
+    assert count_allocations(device, emulator) > before
+    emulator.is_busy = False
+    assert count_allocations(device, emulator) == before
+
+
+@pytest.mark.parametrize("name", WITH_A_PLAN)
+def test_a_dropped_plan_lasts_as_long_as_a_graph(device, emulator, monkeypatch, name):
+    x = ol.to_device(np.ones((2, 1)), device)
+    before = count_allocations(device, emulator)
+    monkeypatch.setattr(emulator, "is_capturing", True)
+    WITH_A_PLAN[name](x)
+    emulator.is_capturing = False
+    assert count_allocations(device, emulator) > before
+    ctypes.CDLL(os.environ["OARLOCK_TEST_GPU"]).emulator_destroy_graphs()
+    assert (count_allocations(device, emulator) == before) == (device == "cuda")
+
+
+def test_a_free_during_a_capture_is_put_off(device, emulator, monkeypatch):
+    before = count_allocations(device, emulator)
+    x = ol.to_device(np.ones(2), device)
+    monkeypatch.setattr(emulator, "is_capturing", True)
+    del x
+    assert emulator.live_allocations == before + 1
+    emulator.is_capturing = False
+    assert count_allocations(device, emulator) == before
+
+
+TWO_RUNTIMES = """
+import ctypes, sys, numpy as np, oarlock as ol
+ol.extension.load_library(sys.argv[1])
+for runtime in sys.argv[2:]:
+    ctypes.CDLL(runtime)
+    ol.to_device(np.ones(1), "hip")
+    print("works")
+"""
+
+
+@pytest.mark.usefixtures("emulator")
+def test_a_second_hip_runtime_is_refused_by_name(device, tmp_path):
+    if device != "hip":
+        pytest.skip("copies of CUDA's runtime share their streams")
+    paths = [tmp_path / f"libamdhip64.so.{version}" for version in (5, 6)]
+    for path in paths:
+        subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", path], check=True)
+    command = sys.executable, "-c", TWO_RUNTIMES, os.environ["OARLOCK_TEST_GPU"], *paths
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.stdout == "works\n"
+    assert f"two HIP runtimes are loaded, {paths[0]} and {paths[1]}" in result.stderr
 
 
 @pytest.mark.usefixtures("emulator")

@@ -51,9 +51,12 @@ class Adjuster {
   }
 
   [[nodiscard]] OARLOCK_DEVICE bool drops(int32_t row, int32_t column) const {
-    return settings().least_kept > 0 &&
-           draws_.draw(draws_.query_word(head_.index, kPass == Pass::kKeys ? column : row),
-                       kPass == Pass::kKeys ? row : column) < settings().least_kept;
+    if (settings().least_kept == 0) return false;
+    Head head = head_;
+    int32_t query = kPass == Pass::kKeys ? column : row;
+    job_.unjoin(head, query);
+    return draws_.draw(draws_.query_word(head.index, query), kPass == Pass::kKeys ? row : column) <
+           settings().least_kept;
   }
 
   /// As the plain `differentiate`, but the weight is 0 if it is dropped. Of the lanes that share a

@@ -34,13 +34,37 @@ struct alignas(16) Notes {
   uint16_t masks[Shape::kWarps][Shape::kLines];
   Summary<typename Shape::Sum> summaries[Shape::kPass == Pass::kKeys ? Shape::kLines : 1];
   Side sides[Shape::kAdjusts ? Shape::kLines : 1];
+  /// If the job has ranges: a query's range, or a key's index.
+  std::conditional_t<Shape::kPass == Pass::kKeys, Range, int32_t> limits[Shape::kLines];
 };
 
-/// The first chunk in which some row may lack some column. All the later ones may too.
+/// Why some row may lack some column of a chunk.
+struct Gaps {
+  bool has_masks;
+  bool has_ranges;
+};
+
+/// The first chunks of a task that have each kind of gap. All the later ones have it too.
+struct FirstGaps {
+  [[nodiscard]] OARLOCK_DEVICE Gaps in_chunk(int chunk) const {
+    return {chunk >= with_masks, chunk >= with_ranges};
+  }
+
+  int32_t with_masks;
+  int32_t with_ranges;
+};
+
 template <class Shape>
-OARLOCK_DEVICE int first_masked_chunk(const Job<typename Shape::T>& job, const Task& task) {
+OARLOCK_DEVICE FirstGaps first_gaps_of(const Job<typename Shape::T>& job, const Task& task) {
   const bool hides_columns = Shape::kPass != Pass::kKeys && job.key_mask != nullptr;
-  return hides_columns ? 0 : (task.columns - task.listed) / Shape::kLines;
+  const int32_t full = job.plan.masks.data == nullptr ? task.columns : task.columns - task.listed;
+  return {hides_columns ? 0 : full / Shape::kLines, task.in_range / Shape::kLines};
+}
+
+/// A task with no columns has one that is empty, so that its rows are written.
+template <class Shape>
+OARLOCK_DEVICE int chunks_of(const Task& task) {
+  return larger(task.columns - 1, 0) / Shape::kLines + 1;
 }
 
 /// Walks a task's stretches, and then its list.
@@ -54,8 +78,8 @@ class ColumnWalk {
         head_(head),
         next_stretch_(task.first_stretch),
         first_listed_(task.first_listed),
-        all_listed_(task.listed),
-        listed_(task.listed - task.columns - kLines) {}
+        all_listed_(task.skipped + task.listed),
+        listed_(all_listed_ - task.columns - kLines) {}
 
   /// To the first chunk, or to the next.
   OARLOCK_DEVICE void advance() {
@@ -70,9 +94,15 @@ class ColumnWalk {
 
   /// -1 where there is none, or it is hidden.
   [[nodiscard]] OARLOCK_DEVICE int32_t column_at(int line) const {
-    if (listed_ >= 0 && listed_ + line >= all_listed_) return -1;
-    const int32_t column = listed_ < 0 ? stretch_.start + line * stretch_.step
-                                       : job_.plan.panel_columns[first_listed_ + listed_ + line];
+    int32_t column = 0;
+    if (listed_ < 0) {
+      column = stretch_.start + line * stretch_.step;
+    } else if (line < all_listed_ - listed_) {
+      const Listed own(job_.plan, listed_ + line);
+      column = job_.plan.panel_columns[first_listed_ + own.entry] + own.offset;
+    } else {
+      return -1;
+    }
     return kPass != Pass::kKeys && job_.hides(head_, column) ? -1 : column;
   }
 
@@ -85,13 +115,21 @@ class ColumnWalk {
     if constexpr (Shape::kAdjusts) {
       notes.sides[line] = side_of(job_, head_, column, /*is_query=*/kPass == Pass::kKeys);
     }
+    if (job_.ranges.data != nullptr) {
+      if constexpr (kPass == Pass::kKeys) {
+        notes.limits[line] = column < 0 ? Range{0, 0} : job_.ranges.of(head_.batch, column);
+      } else {
+        notes.limits[line] = column;
+      }
+    }
     if (listed_ < 0 && (kPass == Pass::kKeys || job_.key_mask == nullptr)) return;
     constexpr int kWords = Shape::kRows / kMaskRows;
     OARLOCK_UNROLL
     for (int word = 0; word < kWords; ++word) {
       uint64_t rows = column < 0 ? 0 : ~uint64_t{0};
-      if (column >= 0 && listed_ >= 0) {
-        rows = job_.plan.masks[(first_listed_ + listed_ + line) * kWords + word];
+      if (column >= 0 && listed_ >= 0 && job_.plan.masks.data != nullptr) {
+        const int64_t entry = first_listed_ + Listed(job_.plan, listed_ + line).entry;
+        rows = job_.plan.masks[entry * kWords + word];
       }
       OARLOCK_UNROLL
       for (int row = 0; row < kMaskRows; row += kTile) {

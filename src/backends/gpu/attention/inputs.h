@@ -24,7 +24,8 @@ Matrices<T> matrices_of(const AnyView& view, int64_t heads) {
           .column_stride = has_columns ? view.stride(3) : 1,
           .group = static_cast<int32_t>(heads / view.shape(1)),
           .width = static_cast<int32_t>(width),
-          .is_packed = is_packed};
+          .is_packed = is_packed,
+          .joining = {}};
 }
 
 /// A byte for each key, and the steps from one batch item's to the next's.
@@ -52,17 +53,9 @@ inline KeyMask key_mask_of(const Call& call) {
   return {bytes, mask.shape(0) == 1 ? 0 : keys};
 }
 
-/// The keys from `first` up to, and without, `end`.
-struct KeyRange {
-  [[nodiscard]] OARLOCK_DEVICE bool holds(int32_t key) const { return first <= key && key < end; }
-
-  int32_t first;
-  int32_t end;
-};
-
-/// key_range and `causal` together.
-struct KeyRanges {
-  [[nodiscard]] OARLOCK_DEVICE KeyRange of(int64_t batch, int64_t query) const {
+/// key_range and `causal` together, where they lie.
+struct GivenRanges {
+  [[nodiscard]] OARLOCK_DEVICE Range of(int64_t batch, int64_t query) const {
     int64_t first = 0;
     int64_t end = is_causal ? keys - (queries - 1 - query) : keys;
     if (data != nullptr) {
@@ -82,14 +75,15 @@ struct KeyRanges {
   bool is_causal;
 };
 
-inline KeyRanges key_ranges_of(const Call& call, bool is_causal) {
-  KeyRanges own{nullptr, kInt32, {}, call.input("q").shape(2), call.input("k").shape(2), is_causal};
+inline GivenRanges given_ranges_of(const Call& call, bool is_causal) {
+  GivenRanges own{nullptr,  kInt32, {}, call.input("q").shape(2), call.input("k").shape(2),
+                  is_causal};
   if (!call.has("key_range")) return own;
   const AnyView ranges = call.input("key_range");
   own.data = ranges.handle();
   own.dtype = ranges.dtype();
   for (int axis = 0; axis < 3; ++axis) {
-    own.strides[axis] = ranges.stride(axis);
+    own.strides[axis] = ranges.shape(axis) > 1 ? ranges.stride(axis) : 0;
   }
   return own;
 }

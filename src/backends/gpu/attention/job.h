@@ -14,7 +14,7 @@
 
 #include <cstdint>
 
-#include "backends/gpu/attention/plan.h"
+#include "backends/gpu/attention/pairs.h"
 #include "backends/gpu/packs.h"
 #include "backends/gpu/threads.h"
 #include "ops/attention/coarse_lse.h"
@@ -41,6 +41,14 @@ struct Matrices {
     return data + head.batch * batch_stride + own * head_stride;
   }
 
+  /// Where heads are joined, a row of the job lies this many times `row_stride` from the start.
+  [[nodiscard]] OARLOCK_DEVICE int32_t position_of(int32_t row) const {
+    if (joining.rows == 0 || row < 0) return row;
+    const auto own = static_cast<uint32_t>(row);
+    return static_cast<int32_t>(own / joining.rows * joining.head_step +
+                                own % joining.rows * joining.row_step);
+  }
+
   /// In one instruction, if it is_packed. A row of -1 gives an address that must not be read.
   [[nodiscard]] OARLOCK_DEVICE const T* packed_row(const T* first_row, int32_t row) const {
     const uint32_t bytes = static_cast<uint32_t>(row_stride) * uint32_t{sizeof(T)};
@@ -57,6 +65,12 @@ struct Matrices {
   int32_t width;
   /// Whether each row is whole, aligned Packs, and the row's stride suits packed_row.
   bool is_packed;
+  struct {
+    /// Of each head that was joined, or 0.
+    uint32_t rows;
+    uint32_t head_step;
+    uint32_t row_step;
+  } joining;
 };
 
 template <class T>
@@ -105,24 +119,6 @@ struct alignas(2 * sizeof(Sum)) Tally {
   Sum total;
 };
 
-template <class T>
-struct List {
-  OARLOCK_DEVICE const T& operator[](int64_t place) const { return data[place]; }
-
-  const T* data;
-  int64_t size;
-};
-
-/// A Plan, on the device.
-using PlanView = PlanOf<List>;
-
-/// The pattern's runs and, if there is a bias, for each the pairs before it in its head.
-struct Places {
-  const int64_t* offsets;
-  const KeyRun* runs;
-  const int64_t* pairs_before;
-};
-
 /// The soft cap, the bias and dropout.
 template <class T>
 struct Adjustments {
@@ -159,17 +155,44 @@ struct Job {
             static_cast<int64_t>((own - batch * pattern_heads) * sharing + copy % sharing)};
   }
 
+  [[nodiscard]] OARLOCK_ANYWHERE int widest() const {
+    return larger(columns[0].width, columns[1].width);
+  }
+
   /// Counted through all the heads of q.
   [[nodiscard]] OARLOCK_DEVICE int64_t place_of(Head head, int32_t index, int64_t length) const {
     return (head.batch * heads + head.index) * length + index;
   }
 
+  /// Among the heads that have pairs of their own, through the batch.
+  [[nodiscard]] OARLOCK_DEVICE int64_t pattern_head_of(Head head) const {
+    return (pattern_has_batch ? head.batch * pattern_heads : 0) +
+           (pattern_heads > 1 ? static_cast<uint32_t>(head.index) / sharing_heads : 0);
+  }
+
   /// The query's row of the pattern, counted through all the pattern's heads.
   [[nodiscard]] OARLOCK_DEVICE int64_t line_of(Head head, int32_t query) const {
-    const int64_t own_head =
-        (pattern_has_batch ? head.batch * pattern_heads : 0) +
-        (pattern_heads > 1 ? static_cast<uint32_t>(head.index) / sharing_heads : 0);
-    return own_head * queries + query;
+    return pattern_head_of(head) * queries + query;
+  }
+
+  [[nodiscard]] OARLOCK_DEVICE Task task_of(List<Task> tasks, int64_t place, int64_t copy) const {
+    if (plan.has_tasks_for_each_item) place += copy / sharing_heads * tasks.size;
+    return tasks[place];
+  }
+
+  /// Gives a query its own head and index again, if heads are joined.
+  OARLOCK_DEVICE void unjoin(Head& head, int32_t& query) const {
+    if (joined == 1) return;
+    const uint32_t each = rows[0].joining.rows;
+    head.index = head.index * joined + static_cast<uint32_t>(query) / each;
+    query = static_cast<int32_t>(static_cast<uint32_t>(query) % each);
+  }
+
+  /// Empty for a query of -1.
+  [[nodiscard]] OARLOCK_DEVICE Range range_of(Head head, int32_t query) const {
+    if (query < 0) return {0, 0};
+    unjoin(head, query);
+    return ranges.of(head.batch, query);
   }
 
   /// Of the query at that place, whose summary is given.
@@ -184,7 +207,9 @@ struct Job {
   }
 
   PlanView plan;
+  /// Only for a bias.
   Places pattern;
+  Ranges ranges;
   Matrices<T> rows[2];
   Matrices<T> columns[2];
   Results<T> results[2];
@@ -209,6 +234,8 @@ struct Job {
   uint32_t pattern_heads;
   /// The heads of q that share each of those.
   uint32_t sharing_heads;
+  /// How many heads of q count as one, with all their queries.
+  int32_t joined;
   /// For the row path, as team_bits_for gives them.
   int32_t team_bits;
   bool pattern_has_batch;
@@ -218,6 +245,20 @@ struct Job {
   /// For BinarySoftmax.
   float binary_scale;
   Adjustments<T> adjustments;
+};
+
+/// A column of a task's list.
+struct Listed {
+  /// `place` counts from the first entry's first column.
+  OARLOCK_DEVICE Listed(const PlanView& plan, int32_t place) : entry(place) {
+    if (plan.entry_columns == 1) return;
+    entry = static_cast<int32_t>(static_cast<uint32_t>(place) /
+                                 static_cast<uint32_t>(plan.entry_columns));
+    offset = place - entry * plan.entry_columns;
+  }
+
+  int32_t entry;
+  int32_t offset = 0;
 };
 
 template <class T>

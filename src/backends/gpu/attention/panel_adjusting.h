@@ -26,6 +26,8 @@ OARLOCK_DEVICE Side side_of(const Job<T>& job, Head head, int32_t index, bool is
   if (job.adjustments.least_kept > 0) {
     const Draws draws(*job.adjustments.seed, head.batch);
     if (is_query) {
+      // With a bias, no heads are joined. Nor are they where rows are keys.
+      job.unjoin(head, index);
       side.word = draws.query_word(head.index, index);
     } else {
       draws.make_key_words(side.word);

@@ -19,7 +19,7 @@ OARLOCK_DEVICE bool has_any(const uint16_t (&masks)[kLines]) {
 
 template <class Memory, class Shape = typename Memory::Shape>
 OARLOCK_DEVICE void add_chunk(const Job<typename Shape::T>& job, const Memory& memory,
-                              const typename Memory::Chunk& chunk, bool is_masked,
+                              const typename Memory::Chunk& chunk, Gaps gaps,
                               PanelWorker<Shape>& worker) {
   using Tiles = typename Shape::Tiles;
   using Dots = typename PanelWorker<Shape>::Dots;
@@ -36,12 +36,12 @@ OARLOCK_DEVICE void add_chunk(const Job<typename Shape::T>& job, const Memory& m
   Dots weights = {};
   dot(0, weights);
   if constexpr (Shape::kPass == Pass::kForward) {
-    worker.weigh(weights, chunk.notes, is_masked);
+    worker.weigh(weights, chunk.notes, gaps);
     worker.fade();
   } else {
     Dots gradients = {};
     dot(1, gradients);
-    worker.differentiate(weights, gradients, chunk.notes, is_masked);
+    worker.differentiate(weights, gradients, chunk.notes, gaps);
     add(0, gradients);
   }
   if constexpr (Shape::kPass != Pass::kQueries) add(1, weights);
@@ -52,16 +52,17 @@ OARLOCK_DEVICE void attend_panel(const Job<T>& job, int64_t work) {
   using Shape = typename Memory::Shape;
   Memory& memory = *shared_memory<Memory>();
   const int64_t copy = work / job.plan.panel_tasks.size;
-  const Task task = job.plan.panel_tasks[work - copy * job.plan.panel_tasks.size];
+  const Task task =
+      job.task_of(job.plan.panel_tasks, work - copy * job.plan.panel_tasks.size, copy);
   const Assignment assignment{job.head_of(task.head, copy), copy, task.first_partial, work};
   const int32_t* rows = &job.plan.panel_rows[task.owner * kPanelRows];
   start_rows(job, assignment.head, rows, memory);
 
   ColumnWalk<Shape> walk(job, task, assignment.head);
-  PanelWorker<Shape> worker(job, assignment, rows, warp_index());
+  PanelWorker<Shape> worker(job, assignment, rows, memory.ranges, warp_index());
   const bool has_rows = rows[int64_t{warp_index()} * kTile] >= 0;
-  const int chunks = ceil_div(task.columns, Shape::kLines);
-  const int first_masked = first_masked_chunk<Shape>(job, task);
+  const int chunks = chunks_of<Shape>(task);
+  const FirstGaps first_gaps = first_gaps_of<Shape>(job, task);
   // With two stages, a chunk is copied while the one before it is worked on.
   constexpr int kAhead = Memory::kStages - 1;
   for (int chunk = -kAhead; chunk < chunks; ++chunk) {
@@ -73,9 +74,9 @@ OARLOCK_DEVICE void attend_panel(const Job<T>& job, int64_t work) {
     if (kAhead == 0) __syncthreads();
     if (chunk < 0 || !has_rows) continue;
     const typename Memory::Chunk& own = memory.chunks[chunk % Memory::kStages];
-    const bool is_masked = chunk >= first_masked;
-    if (!is_masked || has_any(own.notes.masks[warp_index()])) {
-      add_chunk(job, memory, own, is_masked, worker);
+    const Gaps gaps = first_gaps.in_chunk(chunk);
+    if (!gaps.has_masks || has_any(own.notes.masks[warp_index()])) {
+      add_chunk(job, memory, own, gaps, worker);
     }
   }
   worker.finish();

@@ -10,12 +10,6 @@
 namespace oarlock::gpu::attention {
 namespace {
 
-// About what a panel's column costs, in pairs on the row path. The tallest panels are the
-// warpgroups'.
-int64_t least_pairs_per_column(int32_t panel_height) {
-  return panel_height == kMaxPanelRows ? 2 : 4;
-}
-
 // Shorter intervals than this are counted column by column, which spares scattered ones a sort.
 constexpr int64_t kShortInterval = 4;
 constexpr int64_t kLongInterval = 256;
@@ -40,11 +34,6 @@ struct Shared {
   std::array<uint64_t, kMaxPanelRows / kMaskRows> rows;
 };
 
-/// A stretch has a multiple of this many columns.
-int32_t unit_of(const Plan& plan) {
-  return std::max(plan.panel_height, kMaskRows);
-}
-
 class HeadPlanner {
  public:
   HeadPlanner(Plan& plan, const Intervals& intervals, int32_t head)
@@ -53,7 +42,7 @@ class HeadPlanner {
   void run() {
     for (int64_t place = 0; place < intervals_.rows.places(); ++place) {
       if (intervals_.rows.index_at(place) >= 0) places_.push_back(place);
-      if (std::ssize(places_) == unit_of(plan_)) add_rows();
+      if (std::ssize(places_) == stretch_unit(height_)) add_rows();
     }
     if (!places_.empty()) add_rows();
   }
@@ -81,8 +70,7 @@ class HeadPlanner {
       }
     }
     if (pairs == 0) return false;
-    // Warpgroups read long intervals at the memory's speed, even for one row.
-    const bool streams = height_ == kMaxPanelRows && pairs >= kLongInterval * count;
+    const bool streams = streams_long_rows(height_) && pairs >= kLongInterval * count;
     const int64_t least = streams ? 1 : least_pairs_per_column(height_);
     if (pairs < kShortInterval * count && pairs < least * estimate_union(pairs)) return false;
     return pairs >= least * find_union();
@@ -170,7 +158,7 @@ class HeadPlanner {
 
   void add_columns(Task& task, Interval places, bool is_full, std::vector<int32_t>& list) {
     const auto count = static_cast<int32_t>(places.end - places.first);
-    const int32_t stretched = is_full ? count / unit_of(plan_) * unit_of(plan_) : 0;
+    const int32_t stretched = is_full ? count / stretch_unit(height_) * stretch_unit(height_) : 0;
     const int32_t first = intervals_.columns.index_at(places.first);
     const int32_t step = intervals_.columns.step();
     if (stretched > 0) {
@@ -226,7 +214,7 @@ void balance(Plan& plan, std::vector<Task>& tasks, Limit limit, int32_t rows) {
     total += task.columns;
   }
   const int64_t fair = std::min(total / std::ssize(tasks) * limit.times, total / limit.share);
-  const int64_t unit = unit_of(plan);
+  const int64_t unit = stretch_unit(plan.panel_height);
   for (Task rest : std::exchange(tasks, {})) {
     const auto is_row = [](int32_t row) { return row >= 0; };
     const int64_t height =

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/gpu/attention/intervals.h"
+#include "ops/attention/any_device.h"
 
 namespace oarlock::gpu::attention {
 
@@ -12,22 +13,44 @@ namespace oarlock::gpu::attention {
 inline constexpr int kMaskRows = 64;
 inline constexpr int kMaxPanelRows = 128;
 
-/// Evenly spaced columns, which every row of a task has. A panel's has a multiple of its height.
+/// About what a panel's column costs, in pairs on the row path. The tallest panels are the
+/// warpgroups'.
+constexpr int64_t least_pairs_per_column(int32_t panel_height) {
+  return panel_height == kMaxPanelRows ? 2 : 4;
+}
+
+/// Warpgroups read long intervals at the memory's speed, even for one row.
+constexpr bool streams_long_rows(int32_t panel_height) {
+  return panel_height == kMaxPanelRows;
+}
+
+/// Evenly spaced columns, which every row of a task has.
 using Stretch = KeyRun;
+
+/// A stretch has a multiple of this many columns.
+OARLOCK_ON_ANY_DEVICE int32_t stretch_unit(int32_t panel_height) {
+  return panel_height > kMaskRows ? panel_height : kMaskRows;
+}
 
 /// A panel or a single row, with all of its columns or, if that is too much work, some of them.
 struct Task {
   int64_t first_stretch;
+  /// An entry of the list.
   int64_t first_listed;
   /// Where its rows' unfinished sums go. Negative if it has all the columns.
   int64_t first_partial;
   /// The number of the panel, or the row.
   int64_t owner;
   int32_t stretches;
+  /// In columns.
   int32_t listed;
   int32_t head;
   /// In the stretches and the list together.
   int32_t columns;
+  /// The first entry's columns that an earlier piece has. With any, there are no stretches.
+  int32_t skipped = 0;
+  /// After this many columns, a row has only those that key_range or `causal` allow it.
+  int32_t in_range = INT32_MAX;
 };
 
 /// A row that several tasks share.
@@ -46,7 +69,8 @@ struct PlanOf {
   /// `panel_height` for each panel, filled up with -1.
   List<int32_t> panel_rows;
   List<Stretch> stretches;
-  /// The lists of the panels' tasks, with the words of rows that have each column.
+  /// The lists of the panels' tasks, with the words of rows that have each entry. With no words,
+  /// all rows have it.
   List<int32_t> panel_columns;
   List<uint64_t> masks;
   List<int32_t> row_columns;
@@ -54,6 +78,10 @@ struct PlanOf {
   int64_t partials = 0;
   /// 64 or 128, or 0 for no panels.
   int32_t panel_height = 0;
+  /// An entry of a list is the first of this many neighbouring columns.
+  int32_t entry_columns = 1;
+  /// If so, the two lists of tasks go on past their sizes, with as many for each batch item.
+  bool has_tasks_for_each_item = false;
 };
 
 using Plan = PlanOf<std::vector>;

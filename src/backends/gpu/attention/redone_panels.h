@@ -37,8 +37,10 @@ class PanelAudit {
       const Stretch stretch =
           is_list ? Stretch{0, task.listed, 0} : plan.stretches[task.first_stretch + part];
       for (int place = lane_index(); place < stretch.count && !found; place += kWarp) {
-        const int32_t column = is_list ? plan.panel_columns[task.first_listed + place]
-                                       : stretch.start + place * stretch.step;
+        const Listed own(plan, task.skipped + place);
+        const int32_t column = is_list
+                                   ? plan.panel_columns[task.first_listed + own.entry] + own.offset
+                                   : stretch.start + place * stretch.step;
         found = kPass == Pass::kKeys ? query_spoils(column) : key_spoils(column);
       }
     }
@@ -78,7 +80,7 @@ class PanelAudit {
   }
 
   [[nodiscard]] OARLOCK_DEVICE bool spoils(const Matrices<T>& from, int32_t row) const {
-    const T* values = from.start(head_) + row * from.row_stride;
+    const T* values = from.start(head_) + from.position_of(row) * from.row_stride;
     OARLOCK_ROLLED
     for (int item = 0; item < from.width; ++item) {
       if (!is_finite(widen(values[item * from.column_stride]))) return true;

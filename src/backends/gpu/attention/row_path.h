@@ -18,11 +18,6 @@ inline constexpr int kRowThreads = 128;
 /// For a panel that must be done again. They are few, since nearly all find nothing to do.
 inline constexpr int kRedoingWarps = 4;
 
-template <class T>
-OARLOCK_ANYWHERE int widest_of(const Job<T>& job) {
-  return larger(job.columns[0].width, job.columns[1].width);
-}
-
 /// One row's share of a task: its own, or a panel's that is done again.
 struct RowShare {
   Task task;
@@ -34,8 +29,8 @@ struct RowShare {
   int32_t row;
 };
 
-/// A lean one takes only packed vectors of up to kWarpWidth, and no adjustments, in half the
-/// registers.
+/// A lean one takes only packed vectors of up to kWarpWidth, and lists of single columns, with no
+/// ranges and no adjustments, in half the registers.
 template <class T, Pass kPass, bool kIsLean>
 class RowWorker {
  public:
@@ -52,8 +47,8 @@ class RowWorker {
         first_query_(job.place_of(head, 0, job.queries)) {
     OARLOCK_UNROLL
     for (int which = 0; which < kProducts; ++which) {
-      own_[which].template load<kIsLean>(job.rows[which], job.rows[which].start(head), share.row,
-                                         own_item_);
+      own_[which].template load<kIsLean>(job.rows[which], job.rows[which].start(head),
+                                         position_of_row(which), own_item_);
     }
     if (kPass == Pass::kQueries && share.row >= 0) {
       const int64_t place = first_query_ + share.row;
@@ -86,19 +81,11 @@ class RowWorker {
           if (column >= 0 && job_.hides(head_, column)) column = -1;
         }
       }
-      add_batch(columns);
-    }
-  }
-
-  /// In place of that, for a worker that is not lean. A team that has none left gives -1.
-  OARLOCK_DEVICE void add_column(int32_t column) { add_batch({column}); }
-
-  /// Makes the row's results NaN.
-  OARLOCK_DEVICE void spoil() {
-    softmax_.total = not_a_number<Sum>();
-    OARLOCK_UNROLL
-    for (Sum& sum : sums_[0]) {
-      sum = not_a_number<Sum>();
+      if (!kIsLean && job_.ranges.data != nullptr && columns[0] >= 0) {
+        const Range range = job_.range_of(head_, kPass == Pass::kKeys ? columns[0] : share_.row);
+        if (!range.holds(kPass == Pass::kKeys ? share_.row : columns[0])) columns[0] = -1;
+      }
+      if (kIsLean || ballot(columns[0] >= 0) != 0) add_batch(columns);
     }
   }
 
@@ -126,12 +113,18 @@ class RowWorker {
   [[nodiscard]] OARLOCK_DEVICE bool adjusts() const { return !kIsLean && job_.adjustments.are_on; }
   [[nodiscard]] OARLOCK_DEVICE Adjuster<T, kPass> adjuster() const { return {job_, head_}; }
 
+  [[nodiscard]] OARLOCK_DEVICE int32_t position_of_row(int which) const {
+    return kPass == Pass::kKeys ? share_.row : job_.rows[which].position_of(share_.row);
+  }
+
   [[nodiscard]] OARLOCK_DEVICE int32_t listed_at(int place) const {
-    if (!kIsLean && share_.masks != nullptr) {
-      const int64_t word = (int64_t{place} * job_.plan.panel_height + share_.bit) / kMaskRows;
+    if (kIsLean) return share_.listed[place];
+    const Listed own(job_.plan, share_.task.skipped + place);
+    if (share_.masks != nullptr) {
+      const int64_t word = (int64_t{own.entry} * job_.plan.panel_height + share_.bit) / kMaskRows;
       if ((share_.masks[word] >> share_.bit % kMaskRows & 1) == 0) return -1;
     }
-    return share_.listed[place];
+    return share_.listed[own.entry] + own.offset;
   }
 
   OARLOCK_DEVICE void add_batch(const int32_t (&columns)[kBatch]) {
@@ -154,9 +147,10 @@ class RowWorker {
     for (int place = 0; place < kProducts * kBatch; ++place) {
       const int which = place / kBatch;
       dots[place] = own_[which].dot(slices[which][place % kBatch]);
-      if (!kIsLean && widest_of(job_) > kWarpWidth) {
-        dots[place] = share_of_dot(job_.rows[which], job_.rows[which].start(head_), share_.row,
-                                   job_.columns[which], starts_[which], columns[0], team_);
+      if (!kIsLean && job_.widest() > kWarpWidth) {
+        dots[place] =
+            share_of_dot(job_.rows[which], job_.rows[which].start(head_), position_of_row(which),
+                         job_.columns[which], starts_[which], columns[0], team_);
       }
     }
     sum_in_teams(dots, team_);
@@ -237,9 +231,11 @@ OARLOCK_ANYWHERE int64_t warps_for_rows(const Job<T>& job, int warp) {
 }
 
 /// For this lane's team, of the rows' tasks that make up a warp's item.
-OARLOCK_DEVICE RowShare share_of_rows(const PlanView& plan, int64_t item, int team_bits) {
-  const int64_t own = (item * kWarp + lane_index()) >> team_bits;
-  const Task task = plan.row_tasks[smaller(own, plan.row_tasks.size - 1)];
+template <class T>
+OARLOCK_DEVICE RowShare share_of_rows(const Job<T>& job, int64_t item, int64_t copy) {
+  const PlanView& plan = job.plan;
+  const int64_t own = (item * kWarp + lane_index()) >> job.team_bits;
+  const Task task = job.task_of(plan.row_tasks, smaller(own, plan.row_tasks.size - 1), copy);
   return {task, plan.row_columns.data + task.first_listed, nullptr, 0,
           own < plan.row_tasks.size ? static_cast<int32_t>(task.owner) : -1};
 }
@@ -250,7 +246,7 @@ __global__ void __launch_bounds__(kRowThreads, kIsHalf<T>&& kPass == Pass::kForw
   const int64_t items = warps_for_rows(job, kWarp);
   for (const int64_t work : items_of_warp(items * job.copies)) {
     const int64_t copy = work / items;
-    const RowShare share = share_of_rows(job.plan, work - copy * items, job.team_bits);
+    const RowShare share = share_of_rows(job, work - copy * items, copy);
     RowWorker<T, kPass, true> worker(job, job.head_of(share.task.head, copy), share, 0);
     worker.add_columns();
     worker.finish(copy);
@@ -279,12 +275,14 @@ __global__ void __launch_bounds__(kRowThreads) attend_rows(const Job<T> job) {
     if (is_panel) {
       const uint32_t reasons = job.spoiled[copy * plan.panel_tasks.size + redone / kRedoingWarps];
       if (reasons == 0) continue;
-      const Task& task = share.task = plan.panel_tasks[redone / kRedoingWarps];
+      const Task& task = share.task = job.task_of(plan.panel_tasks, redone / kRedoingWarps, copy);
       share.listed = plan.panel_columns.data + task.first_listed;
-      share.masks = plan.masks.data + task.first_listed * (plan.panel_height / kMaskRows);
+      if (plan.masks.data != nullptr) {
+        share.masks = plan.masks.data + task.first_listed * (plan.panel_height / kMaskRows);
+      }
       if (part == 0) count_redone_panel<kPass>(job, task, job.head_of(task.head, copy), reasons);
     } else {
-      share = share_of_rows(plan, work - copy * items, job.team_bits);
+      share = share_of_rows(job, work - copy * items, copy);
     }
     for (int first_bit = part * teams; first_bit < (is_panel ? plan.panel_height : 1);
          first_bit += kRedoingWarps * teams) {
@@ -292,7 +290,7 @@ __global__ void __launch_bounds__(kRowThreads) attend_rows(const Job<T> job) {
         share.bit = first_bit + (lane_index() >> job.team_bits);
         share.row = plan.panel_rows[share.task.owner * plan.panel_height + share.bit];
       }
-      for (int first = 0; first == 0 || first < widest_of(job); first += kWarpWidth) {
+      for (int first = 0; first == 0 || first < job.widest(); first += kWarpWidth) {
         RowWorker<T, kPass, false> worker(job, job.head_of(share.task.head, copy), share, first);
         worker.add_columns();
         worker.finish(copy);

@@ -30,6 +30,7 @@ struct Staged {
   };
 
   alignas(16) T rows[kPass == Pass::kForward ? 1 : 2][kPanelRows * kStride];
+  Range ranges[kPanelRows];
   Chunk chunks[kStages];
 };
 
@@ -84,13 +85,17 @@ class LineCopier {
 template <class Memory, class T>
 OARLOCK_DEVICE void start_rows(const Job<T>& job, Head head, const int32_t* rows, Memory& to) {
   using Shape = typename Memory::Shape;
-  const LineCopier<T, kPanelRows, Shape::kSumWidth> copier([&](int line) {
-    const int32_t row = rows[line];
-    return Shape::kPass == Pass::kKeys && row >= 0 && job.hides(head, row) ? -1 : row;
-  });
   OARLOCK_UNROLL
   for (int which = 0; which < (Shape::kPass == Pass::kForward ? 1 : 2); ++which) {
+    const LineCopier<T, kPanelRows, Shape::kSumWidth> copier([&](int line) {
+      const int32_t row = rows[line];
+      if (Shape::kPass != Pass::kKeys) return job.rows[which].position_of(row);
+      return row >= 0 && job.hides(head, row) ? -1 : row;
+    });
     copier.start(job.rows[which], head, to.rows[which]);
+  }
+  if (Shape::kPass != Pass::kKeys && job.ranges.data != nullptr && thread_index() < kPanelRows) {
+    to.ranges[thread_index()] = job.range_of(head, rows[thread_index()]);
   }
 }
 

@@ -5,9 +5,11 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 #include <string>
 
 #include "backends/gpu/attention/inputs.h"
+#include "backends/gpu/attention/planner.h"
 
 namespace oarlock::gpu::attention {
 
@@ -41,14 +43,15 @@ Adjustments<T> adjustments_of(const Call& call) {
   return own;
 }
 
-/// With q for rows, and k and v for columns. It has no pattern and no bias yet.
+/// With q for rows, and k and v for columns.
 template <class T>
-Job<T> start_job(const Call& call) {
+Job<T> start_job(const Call& call, const Planner& planner) {
   const AnyView q = call.input("q");
   Job<T> job{};
   job.batches = q.shape(0);
   job.heads = q.shape(1);
   job.queries = job.row_count = q.shape(2);
+  job.joined = 1;
   job.rows[0] = matrices_of<T>(q, job.heads);
   job.columns[0] = matrices_of<T>(call.input("k"), job.heads);
   job.columns[1] = matrices_of<T>(call.input("v"), job.heads);
@@ -60,6 +63,57 @@ Job<T> start_job(const Call& call) {
   job.key_mask = mask.flags;
   job.mask_stride = mask.stride;
   job.adjustments = adjustments_of<T>(call);
+  if (!planner.has_indices() && call.has("bias") && call.input("bias").size() > 0) {
+    job.adjustments.bias = matrices_of<T>(call.input("bias"), job.heads);
+    job.adjustments.pairs = call.input("bias").shape(2);
+    job.adjustments.are_on = true;
+    job.pattern = places_of_pattern(call, /*has_bias=*/true);
+  }
+  job.ranges = planner.ranges();
+  const PlanHeads own = planner.heads();
+  job.pattern_heads = static_cast<uint32_t>(own.heads);
+  job.sharing_heads = static_cast<uint32_t>(job.heads / own.heads);
+  job.pattern_has_batch = own.batches > 1;
+  job.copies = job.batches / own.batches * job.sharing_heads;
+  return job;
+}
+
+/// It fails for strides that are negative, or whose common measure is too fine.
+template <class T>
+bool join_heads(Matrices<T>& rows, int64_t queries, int32_t group) {
+  const int64_t row_stride = queries > 1 ? rows.row_stride : 0;
+  if (row_stride < 0 || rows.head_stride < 0) return false;
+  const int64_t measure = larger<int64_t>(std::gcd(row_stride, rows.head_stride), 1);
+  const int64_t last = ((group - 1) * rows.head_stride + (queries - 1) * row_stride) / measure;
+  if (larger(last, group * queries) > INT32_MAX || !suits_packed_row<T>(measure)) return false;
+  rows.joining = {static_cast<uint32_t>(queries), static_cast<uint32_t>(rows.head_stride / measure),
+                  static_cast<uint32_t>(row_stride / measure)};
+  rows.row_stride = measure;
+  rows.head_stride *= group;
+  return true;
+}
+
+/// The heads that share their keys and their pairs become one head with more queries, whose panels
+/// then read the keys once for them all. That pays with few queries, as in decoding, and where each
+/// query has keys of its own.
+template <class T>
+Job<T> with_joined_heads(const Job<T>& given, const Planner& planner) {
+  const int32_t group = given.columns[0].group;
+  const bool pays = planner.has_indices() || given.queries <= kMaxPanelRows / 2;
+  // A bias is found by each pair's own head.
+  if (group == 1 || !pays || given.sharing_heads % group != 0 || given.adjustments.pairs > 0) {
+    return given;
+  }
+  Job<T> job = given;
+  for (Matrices<T>& rows : job.rows) {
+    if (!join_heads(rows, job.queries, group)) return given;
+  }
+  job.joined = group;
+  job.columns[0].group = job.columns[1].group = 1;
+  job.heads /= group;
+  job.sharing_heads /= group;
+  job.copies /= group;
+  job.queries = job.row_count = job.queries * group;
   return job;
 }
 
@@ -67,12 +121,6 @@ template <class T>
 Results<T> results_in(const AnyView& output) {
   return {static_cast<T*>(output.handle()), nullptr, nullptr,
           static_cast<int32_t>(output.shape(3))};
-}
-
-template <class T>
-void add_forward_results(const Call& call, Job<T>& job) {
-  job.results[1] = results_in<T>(call.output("out"));
-  job.lse = call.output<SumOf<T>>("lse").data();
 }
 
 }  // namespace oarlock::gpu::attention

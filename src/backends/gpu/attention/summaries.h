@@ -12,31 +12,8 @@
 
 namespace oarlock::gpu::attention {
 
-/// Gives a query's runs, one at a time.
-struct PatternRunReader {
-  /// Returns false once none is left.
-  OARLOCK_DEVICE bool read(KeyRun& run) {
-    if (next == end) return false;
-    run = *next++;
-    return true;
-  }
-
-  const KeyRun* next;
-  const KeyRun* end;
-};
-
-/// Those of the job's pattern.
-struct PatternPairs {
-  template <class T>
-  [[nodiscard]] OARLOCK_DEVICE PatternRunReader runs_of(const Job<T>& job, Head head,
-                                                        int32_t query) const {
-    const int64_t* offsets = job.pattern.offsets + job.line_of(head, query);
-    return {job.pattern.runs + offsets[0], job.pattern.runs + offsets[1]};
-  }
-};
-
 /// By the whole warp, with a team of lanes for each key.
-template <class T, class Pairs, class Sum>
+template <class T, class Sum>
 OARLOCK_DEVICE Weighting<Sum> recount(const Job<T>& job, const Pairs& pairs, Head head,
                                       int32_t query, Summary<Sum> given) {
   const Adjuster<T, Pass::kQueries> adjuster(job, head);
@@ -51,7 +28,7 @@ OARLOCK_DEVICE Weighting<Sum> recount(const Job<T>& job, const Pairs& pairs, Hea
   };
   Softmax<Sum> softmax;
   Sum longest_key = 0;
-  auto runs = pairs.runs_of(job, head, query);
+  RunReader runs(pairs, head.batch, job.pattern_head_of(head), job.queries, query);
   for (KeyRun run; runs.read(run);) {
     for (int done = 0; done < run.count; done += kWarp / team) {
       const int step = done + lane_index() / team;
@@ -117,7 +94,7 @@ OARLOCK_DEVICE SumOf<T> dot_rows(const Matrices<T>& left, const Matrices<T>& rig
 inline constexpr int kSummaryThreads = 128;
 
 /// A lane for each query. The last two inputs have a width of 1, and one may be missing.
-template <class T, class Pairs>
+template <class T>
 __global__ void __launch_bounds__(kSummaryThreads)
     summarise_queries(const Job<T> job, const Pairs pairs, Matrices<T> out, Matrices<SumOf<T>> lse,
                       Matrices<SumOf<T>> grad_lse) {

@@ -29,18 +29,18 @@ class WarpgroupWorker {
       // From one lane, so that the compiler knows the warp to stay together.
       const int chunks = shuffle(ticket.chunks, 0);
       if (chunks == 0) return;
-      if (shuffle(ticket.rows[int64_t{group_} * warpgroup::kRows], 0) < 0) {
+      if (shuffle(ticket.rows[first_row()], 0) < 0) {
         skip(chunks);
         continue;
       }
-      Worker worker(job_, ticket.assignment, ticket.rows,
-                    group_ * warpgroup::kWarps + warp_index() % warpgroup::kWarps);
+      Worker worker(job_, ticket.assignment, ticket.rows, ticket.ranges,
+                    first_row() / kTile + warp_index() % warpgroup::kWarps);
       if constexpr (Shape::kPass == Pass::kForward) {
         forward(ticket, chunks, worker);
       } else {
         backward(ticket, chunks, worker);
       }
-      worker.finish(Memory::kGoes > 1 ? ticket.first_value : 0);
+      worker.finish(first_value(ticket));
       sync_warp();
     }
   }
@@ -50,6 +50,14 @@ class WarpgroupWorker {
   using Dots = typename Worker::Dots;
   using Terms = matrix::Operand[Shape::kLines / kTile][Shape::Tiles::kTerms];
   using LinePlace = warpgroup::Place<Memory::kStages>;
+
+  [[nodiscard]] OARLOCK_DEVICE int first_row() const {
+    return Memory::kIsLatent ? 0 : group_ * warpgroup::kRows;
+  }
+  [[nodiscard]] OARLOCK_DEVICE int first_value(const Ticket& ticket) const {
+    if (Memory::kIsLatent) return group_ * Memory::kSumWidth;
+    return Memory::kGoes > 1 ? shuffle(ticket.first_value, 0) : 0;
+  }
 
   /// For a panel that has no rows for this warpgroup.
   OARLOCK_DEVICE void skip(int chunks) {
@@ -66,7 +74,7 @@ class WarpgroupWorker {
 
   /// A chunk's softmax is worked out while the matrix unit adds up the chunk before it.
   OARLOCK_DEVICE void forward(const Ticket& ticket, int chunks, Worker& worker) {
-    const int first_masked = shuffle(ticket.first_masked, 0);
+    const FirstGaps gaps = shuffle(ticket.first_gaps, 0);
     auto& [keys, values] = memory_.line_rings;
     Terms weights;
     {
@@ -75,7 +83,7 @@ class WarpgroupWorker {
       start_dots(0, dots);
       warpgroup::finish<0>(dots);
       keys.mark_empty(at_.lines);
-      worker.weigh(dots, memory_.notes[at_.notes.stage], first_masked == 0);
+      worker.weigh(dots, memory_.notes[at_.notes.stage], gaps.in_chunk(0));
       split(dots, weights);
       values.wait_until_full(at_.lines);
     }
@@ -86,10 +94,10 @@ class WarpgroupWorker {
       Dots dots;
       keys.wait_until_full(at_.lines);
       start_dots(0, dots);
-      start_sums(1, last, 0, weights, worker);
+      start_sums(1, last, first_value(ticket), weights, worker);
       warpgroup::finish<1>(dots);
       keys.mark_empty(at_.lines);
-      worker.weigh(dots, memory_.notes[at_.notes.stage], chunk >= first_masked);
+      worker.weigh(dots, memory_.notes[at_.notes.stage], gaps.in_chunk(chunk));
       // Without this wait between them, the compiler would put the next one before the softmax.
       warpgroup::pin(dots);
       values.wait_until_full(at_.lines);
@@ -99,7 +107,7 @@ class WarpgroupWorker {
       split(dots, weights);
     }
     memory_.row_ring.mark_empty(at_.rows);
-    start_sums(1, at_.lines, 0, weights, worker);
+    start_sums(1, at_.lines, first_value(ticket), weights, worker);
     warpgroup::finish<0>(worker.sums[1]);
     values.mark_empty(at_.lines);
     at_.next_chunk();
@@ -108,8 +116,8 @@ class WarpgroupWorker {
   /// While one warpgroup works out its weights, the other has the matrix unit.
   OARLOCK_DEVICE void backward(const Ticket& ticket, int chunks, Worker& worker) {
     constexpr bool kHasSecondSums = Shape::kPass == Pass::kKeys;
-    const int first_masked = shuffle(ticket.first_masked, 0);
-    const int first_value = Memory::kGoes > 1 ? shuffle(ticket.first_value, 0) : 0;
+    const FirstGaps gaps = shuffle(ticket.first_gaps, 0);
+    const int first = first_value(ticket);
     auto& [firsts, seconds] = memory_.line_rings;
     OARLOCK_ROLLED
     for (int chunk = 0; chunk < chunks; ++chunk, at_.next_chunk()) {
@@ -122,13 +130,13 @@ class WarpgroupWorker {
       warpgroup::finish<0>(dots, gradients);
       if (chunk + 1 == chunks) memory_.row_ring.mark_empty(at_.rows);
       if (!kHasSecondSums) seconds.mark_empty(at_.lines);
-      worker.differentiate(dots, gradients, memory_.notes[at_.notes.stage], chunk >= first_masked);
+      worker.differentiate(dots, gradients, memory_.notes[at_.notes.stage], gaps.in_chunk(chunk));
       Terms terms[2];
       split(gradients, terms[0]);
       if constexpr (kHasSecondSums) split(dots, terms[1]);
-      start_sums(0, at_.lines, first_value, terms[0], worker);
+      start_sums(0, at_.lines, first, terms[0], worker);
       if constexpr (kHasSecondSums) {
-        start_sums(1, at_.lines, first_value, terms[1], worker);
+        start_sums(1, at_.lines, first, terms[1], worker);
         warpgroup::finish<0>(worker.sums[0], worker.sums[1]);
         seconds.mark_empty(at_.lines);
       } else {
@@ -139,13 +147,13 @@ class WarpgroupWorker {
   }
 
   OARLOCK_DEVICE void start_dots(int which, Dots& dots) const {
-    warpgroup::start_dots(memory_.rows[at_.rows.stage][which], group_ * warpgroup::kRows,
+    warpgroup::start_dots(memory_.rows[at_.rows.stage][which], first_row(),
                           memory_.lines[which][at_.lines.stage], dots);
   }
 
-  OARLOCK_DEVICE void start_sums(int which, LinePlace place, int first_value, const Terms& terms,
+  OARLOCK_DEVICE void start_sums(int which, LinePlace place, int first, const Terms& terms,
                                  Worker& worker) const {
-    warpgroup::start_sums(terms, memory_.lines[which][place.stage], first_value,
+    warpgroup::start_sums(terms, memory_.lines[which % Memory::kLineOperands][place.stage], first,
                           worker.sums[which]);
   }
 
@@ -189,7 +197,7 @@ PanelKernel<T> warpgroup_kernel_of() {
   return {.function = attend_by_warpgroups<T, kPass, kWidth, kAdjusts, kRounds>,
           .shared_bytes = sizeof(Memory),
           .threads = kWarpgroupPanelThreads,
-          .rows = kWarpgroupPanelRows,
+          .rows = Memory::kRows,
           .goes = Memory::kGoes};
 }
 
@@ -203,15 +211,30 @@ PanelKernel<T> warpgroup_kernel_of(bool adjusts, bool rounds) {
                 : warpgroup_kernel_of<T, kPass, kWidth, false, false>();
 }
 
+template <class T>
+bool is_latent(const Job<T>& job) {
+  const auto& [k, v] = job.columns;
+  return v.data == k.data && v.batch_stride == k.batch_stride && v.head_stride == k.head_stride &&
+         v.row_stride == k.row_stride && v.column_stride == k.column_stride &&
+         v.width <= smaller(k.width, kLatentValueWidth) && k.width <= kLatentKeyWidth;
+}
+
 #endif
 
 template <class T, Pass kPass>
-PanelKernel<T> warpgroup_kernel_for([[maybe_unused]] int width, [[maybe_unused]] bool adjusts,
-                                    [[maybe_unused]] bool rounds) {
+PanelKernel<T> warpgroup_kernel_for([[maybe_unused]] const Job<T>& job,
+                                    [[maybe_unused]] bool adjusts) {
 #if defined(OARLOCK_WITH_CUDA)
-  if (width <= 64) return warpgroup_kernel_of<T, kPass, 64>(adjusts, rounds);
-  if (width <= 128) return warpgroup_kernel_of<T, kPass, 128>(adjusts, rounds);
-  if (width <= 256) return warpgroup_kernel_of<T, kPass, 256>(adjusts, rounds);
+  const int width = job.widest();
+  if (width <= 64) return warpgroup_kernel_of<T, kPass, 64>(adjusts, job.rounds);
+  if (width <= 128) return warpgroup_kernel_of<T, kPass, 128>(adjusts, job.rounds);
+  if (width <= 256) return warpgroup_kernel_of<T, kPass, 256>(adjusts, job.rounds);
+  if constexpr (kPass == Pass::kForward) {
+    if (is_latent(job) && !adjusts) {
+      return job.rounds ? warpgroup_kernel_of<T, kPass, kLatentKeyWidth, false, true>()
+                        : warpgroup_kernel_of<T, kPass, kLatentKeyWidth, false, false>();
+    }
+  }
 #endif
   return {};
 }

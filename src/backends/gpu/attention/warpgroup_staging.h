@@ -16,23 +16,29 @@ struct Ticket {
   Assignment assignment;
   /// 0 once no task is left.
   int32_t chunks;
-  int32_t first_masked;
+  FirstGaps first_gaps;
   int32_t first_value;
   int32_t rows[kWarpgroupPanelRows];
+  Range ranges[kWarpgroupPanelRows];
 };
 
 /// A block's shared memory, for heads of up to kWidth.
 template <class T, Pass kPass, int kWidth, bool kAdjusts, bool kRounds>
 struct Pipeline {
-  static constexpr int kRows = kWarpgroupPanelRows;
+  /// In latent attention, the values are the start of the keys, and are too wide for one
+  /// warpgroup's registers. So both take the same rows, each with half of the sums.
+  static constexpr bool kIsLatent = kWidth == kLatentKeyWidth;
+  static constexpr int kRows = kIsLatent ? warpgroup::kRows : kWarpgroupPanelRows;
+  static constexpr int kLineOperands = kIsLatent ? 1 : 2;
   static constexpr int kRowOperands = kPass == Pass::kForward ? 1 : 2;
   /// Two sums of 256 values do not fit in registers, so such a task is done twice, for half of
   /// each.
-  static constexpr int kSumWidth = kPass == Pass::kKeys ? smaller(kWidth, 128) : kWidth;
-  static constexpr int kGoes = kWidth / kSumWidth;
+  static constexpr int kSumWidth = smaller(kWidth, kPass == Pass::kKeys ? 128 : 256);
+  static constexpr int kGoes = kIsLatent ? 1 : kWidth / kSumWidth;
   /// As many columns as the registers have room for, beside the sums. A kernel that spills takes
   /// three times as long, as shared memory leaves it next to no cache.
   static constexpr int kLines = [] {
+    if (kIsLatent) return 32;
     if (kWidth == 256) return kPass == Pass::kForward && !kAdjusts ? 64 : 32;
     if (kPass == Pass::kKeys) return kAdjusts && kWidth == 128 ? 32 : 64;
     if (kPass == Pass::kQueries && kWidth == 128 && !kRounds) return 64;
@@ -43,25 +49,25 @@ struct Pipeline {
   using Rows = warpgroup::Tile<T, kRows, kWidth>[kRowOperands];
   using Lines = warpgroup::Tile<T, kLines, kWidth>;
 
-  static constexpr int kTileBytes = 192 << 10;
+  static constexpr int kTileBytes = (kIsLatent ? 216 : 192) << 10;
   static constexpr int kRowStages = sizeof(Rows) <= kTileBytes / 6 ? 2 : 1;
   static constexpr int kStages =
-      smaller<int>((kTileBytes - kRowStages * sizeof(Rows)) / (2 * sizeof(Lines)), 4);
+      smaller<int>((kTileBytes - kRowStages * sizeof(Rows)) / (kLineOperands * sizeof(Lines)), 4);
   // These have no barriers. A worker is done with one by the time that it frees the next one's
   // stage, and the loader writes one before it waits for that one's own.
   static constexpr int kNotes = kStages + 2;
   static constexpr int kTickets = kRowStages + 2;
 
   OARLOCK_DEVICE void prepare() {
-    row_ring.prepare(Shape::kWarps);
+    row_ring.prepare(2 * warpgroup::kWarps);
     for (auto& ring : line_rings) {
-      ring.prepare(Shape::kWarps);
+      ring.prepare(2 * warpgroup::kWarps);
     }
     next_is_known.prepare(warpgroup::kWarps);
   }
 
   Rows rows[kRowStages];
-  Lines lines[2][kStages];
+  Lines lines[kLineOperands][kStages];
   Notes<Shape> notes[kNotes];
   Ticket tickets[kTickets];
   warpgroup::Ring<kRowStages> row_ring;
@@ -183,20 +189,24 @@ class Loader {
     const uint32_t in_bundle = work / Memory::kGoes - first_copy * tasks;
     const uint32_t bundle = smaller(job_.bundle, static_cast<uint32_t>(job_.copies) - first_copy);
     const uint32_t copy = first_copy + in_bundle % bundle;
-    const Task task = job_.plan.panel_tasks[in_bundle / bundle];
+    const Task task = job_.task_of(job_.plan.panel_tasks, in_bundle / bundle, copy);
     const Head head = job_.head_of(task.head, copy);
     const int own_row = TileCopier<Memory::kRows>::own_line();
-    const int32_t row = job_.plan.panel_rows[task.owner * Memory::kRows + own_row];
-    const int chunks = ceil_div(task.columns, Memory::kLines);
+    const int32_t row =
+        own_row < Memory::kRows ? job_.plan.panel_rows[task.owner * Memory::kRows + own_row] : -1;
+    const int chunks = chunks_of<Shape>(task);
 
     Ticket& ticket = memory_.tickets[at_.ticket.stage];
     if (thread_index() == 0) {
       ticket.assignment = {head, copy, task.first_partial, copy * tasks + in_bundle / bundle};
       ticket.chunks = chunks;
-      ticket.first_masked = first_masked_chunk<Shape>(job_, task);
+      ticket.first_gaps = first_gaps_of<Shape>(job_, task);
       ticket.first_value = static_cast<int32_t>(work % Memory::kGoes) * Memory::kSumWidth;
     }
     ticket.rows[own_row] = row;
+    if (Shape::kPass != Pass::kKeys && job_.ranges.data != nullptr) {
+      ticket.ranges[own_row] = job_.range_of(head, row);
+    }
 
     ColumnWalk<Shape> walk(job_, task, head);
     const T* starts[] = {job_.columns[0].start(head), job_.columns[1].start(head)};
@@ -211,10 +221,11 @@ class Loader {
 
   OARLOCK_DEVICE void load_rows(Head head, int32_t row) {
     if (Shape::kPass == Pass::kKeys && row >= 0 && job_.hides(head, row)) row = -1;
-    const TileCopier<Memory::kRows> copier(row);
     memory_.row_ring.wait_until_empty(at_.rows);
     OARLOCK_UNROLL
     for (int which = 0; which < Memory::kRowOperands; ++which) {
+      const TileCopier<Memory::kRows> copier(
+          Shape::kPass == Pass::kKeys ? row : job_.rows[which].position_of(row));
       copier.start(job_.rows[which], job_.rows[which].start(head),
                    memory_.rows[at_.rows.stage][which]);
     }
@@ -230,12 +241,14 @@ class Loader {
       walk.write_notes(line, column, memory_.notes[at_.notes.stage]);
     }
     const TileCopier<Memory::kLines> copier(column);
+    if constexpr (Memory::kIsLatent) memory_.line_rings[1].wait_until_empty(at_.lines);
     OARLOCK_UNROLL
-    for (int which = 0; which < 2; ++which) {
+    for (int which = 0; which < Memory::kLineOperands; ++which) {
       memory_.line_rings[which].wait_until_empty(at_.lines);
       copier.start(job_.columns[which], starts[which], memory_.lines[which][at_.lines.stage]);
       memory_.line_rings[which].mark_full(at_.lines);
     }
+    if constexpr (Memory::kIsLatent) memory_.line_rings[1].mark_full(at_.lines);
     at_.next_chunk();
   }
 

@@ -2,8 +2,11 @@
 
 namespace oarlock::gpu::attention {
 
-template PanelKernel<BFloat16> warpgroup_kernel_for<BFloat16, Pass::kForward>(int, bool, bool);
-template PanelKernel<BFloat16> warpgroup_kernel_for<BFloat16, Pass::kQueries>(int, bool, bool);
-template PanelKernel<BFloat16> warpgroup_kernel_for<BFloat16, Pass::kKeys>(int, bool, bool);
+template PanelKernel<BFloat16> warpgroup_kernel_for<BFloat16, Pass::kForward>(const Job<BFloat16>&,
+                                                                              bool);
+template PanelKernel<BFloat16> warpgroup_kernel_for<BFloat16, Pass::kQueries>(const Job<BFloat16>&,
+                                                                              bool);
+template PanelKernel<BFloat16> warpgroup_kernel_for<BFloat16, Pass::kKeys>(const Job<BFloat16>&,
+                                                                           bool);
 
 }  // namespace oarlock::gpu::attention

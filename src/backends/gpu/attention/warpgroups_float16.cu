@@ -2,8 +2,10 @@
 
 namespace oarlock::gpu::attention {
 
-template PanelKernel<Float16> warpgroup_kernel_for<Float16, Pass::kForward>(int, bool, bool);
-template PanelKernel<Float16> warpgroup_kernel_for<Float16, Pass::kQueries>(int, bool, bool);
-template PanelKernel<Float16> warpgroup_kernel_for<Float16, Pass::kKeys>(int, bool, bool);
+template PanelKernel<Float16> warpgroup_kernel_for<Float16, Pass::kForward>(const Job<Float16>&,
+                                                                            bool);
+template PanelKernel<Float16> warpgroup_kernel_for<Float16, Pass::kQueries>(const Job<Float16>&,
+                                                                            bool);
+template PanelKernel<Float16> warpgroup_kernel_for<Float16, Pass::kKeys>(const Job<Float16>&, bool);
 
 }  // namespace oarlock::gpu::attention

@@ -16,15 +16,21 @@ struct Scanned {
   Count total;
 };
 
-/// Sums the counts of a block's threads. It ends with a barrier.
+/// The sum of this lane's count and those of the lanes before it.
 template <class Count>
-OARLOCK_DEVICE Scanned<Count> scan_block(Count own) {
-  Count through = own;
+OARLOCK_DEVICE Count scan_lanes(Count through) {
   OARLOCK_UNROLL
   for (int distance = 1; distance < kWarp; distance *= 2) {
     const Count lower = shuffle(through, larger(lane_index() - distance, 0));
     if (lane_index() >= distance) through += lower;
   }
+  return through;
+}
+
+/// Sums the counts of a block's threads. It ends with a barrier.
+template <class Count>
+OARLOCK_DEVICE Scanned<Count> scan_block(Count own) {
+  const Count through = scan_lanes(own);
   auto* of_warps = shared_memory<Count>();
   if (lane_index() == kWarp - 1) of_warps[warp_index()] = through;
   __syncthreads();

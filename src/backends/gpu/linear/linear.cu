@@ -23,25 +23,42 @@ Enum choice_of(const Call& call, const Choices<Enum, kCount>& choices) {
   return static_cast<Enum>(std::find(names.begin(), names.end(), name) - names.begin());
 }
 
-/// What `make(lasting)` derives from a packed weight, once for each device.
-template <class Make>
-auto kept_with_weight(const Call& call, const Make& make) {
-  return call.kept("w", 0, [&](const Call& lasting) {
-    // There is always some, since freeing it waits for the streams that still read the weight.
-    static_cast<void>(lasting.room<char>(1));
-    return make(lasting);
+enum KeptKind : int32_t { kGiven, kDerived };
+
+struct Weight {
+  Matrix values;
+  const double* scales = nullptr;
+};
+
+/// Of a packed weight's part, while something is being kept for it.
+void* upload(const Call& lasting, const AnyView& part) {
+  void* copy = lasting.room(part.dtype(), part.size());
+  lasting.upload(copy, part.handle(), part.size() * part.dtype().bytes());
+  return copy;
+}
+
+Weight weight_of(const Call& call) {
+  const OarlockArgument& w = call.raw_input("w");
+  if (w.kind != OARLOCK_PACKED_WEIGHT) return {matrix_of(call, call.input("w"))};
+  return call.kept("w", kGiven, [&](const Call& lasting) {
+    const AnyView values(w.parts[0]);
+    Weight own{matrix_of(lasting, values)};
+    own.values.data = upload(lasting, values);
+    own.scales = static_cast<const double*>(upload(lasting, AnyView(w.parts[1])));
+    return own;
   });
 }
 
 class Layer {
  public:
-  explicit Layer(const Call& call)
+  Layer(const Call& call, const Weight& weight)
       : call_(call),
         compute_(choice_of(call, kComputes)),
         activation_(choice_of(call, kActivations)),
         alpha_(call.attribute_or("alpha", 1.0)),
         x_(matrix_of(call, call.input("x"))),
-        w_(matrix_of(call, AnyView(call.raw_input("w").parts[0]))),
+        w_(weight.values),
+        packed_scales_(weight.scales),
         is_packed_(call.raw_input("w").kind == OARLOCK_PACKED_WEIGHT) {}
 
   void forward() const { apply(output("y"), activation_); }
@@ -71,14 +88,10 @@ class Layer {
     return matrix_of(call_, call_.output(name));
   }
 
-  [[nodiscard]] const double* packed_scales() const {
-    return static_cast<const double*>(call_.raw_input("w").parts[1].data);
-  }
-
   [[nodiscard]] Matrix float_weight() const {
     if (!is_packed_) return w_;
-    return kept_with_weight(
-        call_, [this](const Call& lasting) { return with_packs(lasting, w_, w_.dtype); });
+    return call_.kept("w", kDerived,
+                      [this](const Call& lasting) { return with_packs(lasting, w_, w_.dtype); });
   }
 
   [[nodiscard]] Digits rounded(const Matrix& lines) const {
@@ -87,17 +100,16 @@ class Layer {
 
   [[nodiscard]] Digits weight_digits() const {
     if (!is_packed_) return rounded(w_.transposed());
-    Digits digits = kept_with_weight(
-        call_, [this](const Call& lasting) { return split_into_digits(lasting, w_.transposed()); });
-    digits.scaling.scales = packed_scales();
+    Digits digits = call_.kept("w", kDerived, [this](const Call& lasting) {
+      return split_into_digits(lasting, w_.transposed());
+    });
+    digits.scaling.scales = packed_scales_;
     return digits;
   }
 
   [[nodiscard]] Matrix unpacked_weight() const {
-    static_cast<void>(weight_digits());  // For the plan, which guards the weight's memory.
     const Matrix floats = new_matrix(call_, sum_type(x_.dtype), w_.rows, w_.columns);
-    (is_double() ? unpack<double> : unpack<float>)(call_, w_, packed_scales(), has_blocks(),
-                                                   floats);
+    (is_double() ? unpack<double> : unpack<float>)(call_, w_, packed_scales_, has_blocks(), floats);
     return floats;
   }
 
@@ -152,6 +164,7 @@ class Layer {
   Matrix x_;
   /// As given, or a packed weight's values.
   Matrix w_;
+  const double* packed_scales_;
   bool is_packed_;
 };
 
@@ -160,13 +173,18 @@ class Layer {
 
 void add_linear_kernels(extension::Library& library) {
   library.find("linear").kernel<float, double, Float16, BFloat16>(
-      kDeviceType, []<class T>(const Call& call) { linear::Layer(call).forward(); },
-      extension::kStrided, {"compute=bfloat16", "compute=int8_blocks"});
+      kDeviceType,
+      []<class T>(const Call& call) { linear::Layer(call, linear::weight_of(call)).forward(); },
+      extension::kStrided, {kPlansOnHost, "compute=bfloat16", "compute=int8_blocks"});
   library.find("linear_backward")
       .kernel<float, double, Float16, BFloat16>(
-          kDeviceType, []<class T>(const Call& call) { linear::Layer(call).backward(); },
+          kDeviceType,
+          []<class T>(const Call& call) {
+            linear::Layer(call, linear::weight_of(call)).backward();
+          },
           extension::kStrided,
-          {"dx=None", "dw=None", "dbias=None", "compute=bfloat16", "compute=int8_blocks"});
+          {kPlansOnHost, "dx=None", "dw=None", "dbias=None", "compute=bfloat16",
+           "compute=int8_blocks"});
 }
 
 }  // namespace oarlock::gpu
