@@ -140,7 +140,7 @@ void mma(Sum* c, const uint32_t* a, const uint32_t* b, T /*type*/) {
   const emulator::Post* posts = emulator::meet_whole_warp("mma", own);
   for (int item = 0; item < 4; ++item) {
     const int column = emulator::lane() % 4 * 2 + item % 2;
-    std::array<typename decltype(own)::value_type, kDepth> row;
+    std::array<typename decltype(own)::value_type, kDepth> row{};
     auto line = row;
     for (int k = 0; k < kDepth; ++k) {
       const int half = k / (kDepth / 2);

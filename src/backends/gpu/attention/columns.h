@@ -34,31 +34,21 @@ struct alignas(16) Notes {
   uint16_t masks[Shape::kWarps][Shape::kLines];
   Summary<typename Shape::Sum> summaries[Shape::kPass == Pass::kKeys ? Shape::kLines : 1];
   Side sides[Shape::kAdjusts ? Shape::kLines : 1];
-  /// If the job has ranges: a query's range, or a key's index.
-  std::conditional_t<Shape::kPass == Pass::kKeys, Range, int32_t> limits[Shape::kLines];
 };
 
-/// Why some row may lack some column of a chunk.
-struct Gaps {
-  bool has_masks;
-  bool has_ranges;
-};
+/// The keys that a query may have, or a key itself. A pair is in range where its two meet.
+template <class T>
+OARLOCK_DEVICE Range keys_of(const Job<T>& job, Head head, int32_t index, bool is_query) {
+  if (index < 0) return {0, 0};
+  return is_query ? job.range_of(head, index) : Range{index, index + 1};
+}
 
-/// The first chunks of a task that have each kind of gap. All the later ones have it too.
-struct FirstGaps {
-  [[nodiscard]] OARLOCK_DEVICE Gaps in_chunk(int chunk) const {
-    return {chunk >= with_masks, chunk >= with_ranges};
-  }
-
-  int32_t with_masks;
-  int32_t with_ranges;
-};
-
+/// The first chunk in which some row may lack some column. All the later ones may too.
 template <class Shape>
-OARLOCK_DEVICE FirstGaps first_gaps_of(const Job<typename Shape::T>& job, const Task& task) {
-  const bool hides_columns = Shape::kPass != Pass::kKeys && job.key_mask != nullptr;
+OARLOCK_DEVICE int first_masked_chunk(const Job<typename Shape::T>& job, const Task& task) {
+  if (Shape::kPass != Pass::kKeys && job.key_mask != nullptr) return 0;
   const int32_t full = job.plan.masks.data == nullptr ? task.columns : task.columns - task.listed;
-  return {hides_columns ? 0 : full / Shape::kLines, task.in_range / Shape::kLines};
+  return smaller(full, task.in_range) / Shape::kLines;
 }
 
 /// A task with no columns has one that is empty, so that its rows are written.
@@ -79,7 +69,8 @@ class ColumnWalk {
         next_stretch_(task.first_stretch),
         first_listed_(task.first_listed),
         all_listed_(task.skipped + task.listed),
-        listed_(all_listed_ - task.columns - kLines) {}
+        listed_(all_listed_ - task.columns - kLines),
+        first_ranged_(smaller(task.in_range, task.columns) + listed_) {}
 
   /// To the first chunk, or to the next.
   OARLOCK_DEVICE void advance() {
@@ -106,7 +97,9 @@ class ColumnWalk {
     return kPass != Pass::kKeys && job_.hides(head_, column) ? -1 : column;
   }
 
-  OARLOCK_DEVICE void write_notes(int line, int32_t column, Notes<Shape>& notes) const {
+  /// `row_keys` are the rows' keys_of, if the job has ranges.
+  OARLOCK_DEVICE void write_notes(int line, int32_t column, const Range* row_keys,
+                                  Notes<Shape>& notes) const {
     if constexpr (kPass == Pass::kKeys) {
       Summary<SumOf<T>> summary{};
       if (column >= 0) summary = job_.summaries[job_.place_of(head_, column, job_.queries)];
@@ -115,14 +108,8 @@ class ColumnWalk {
     if constexpr (Shape::kAdjusts) {
       notes.sides[line] = side_of(job_, head_, column, /*is_query=*/kPass == Pass::kKeys);
     }
-    if (job_.ranges.data != nullptr) {
-      if constexpr (kPass == Pass::kKeys) {
-        notes.limits[line] = column < 0 ? Range{0, 0} : job_.ranges.of(head_.batch, column);
-      } else {
-        notes.limits[line] = column;
-      }
-    }
-    if (listed_ < 0 && (kPass == Pass::kKeys || job_.key_mask == nullptr)) return;
+    const bool is_ranged = job_.ranges.data != nullptr && listed_ > first_ranged_;
+    if (listed_ < 0 && !is_ranged && (kPass == Pass::kKeys || job_.key_mask == nullptr)) return;
     constexpr int kWords = Shape::kRows / kMaskRows;
     OARLOCK_UNROLL
     for (int word = 0; word < kWords; ++word) {
@@ -136,11 +123,29 @@ class ColumnWalk {
         notes.masks[(word * kMaskRows + row) / kTile][line] = static_cast<uint16_t>(rows >> row);
       }
     }
+    if (is_ranged)
+      narrow_masks(line, keys_of(job_, head_, column, kPass == Pass::kKeys), row_keys, notes);
   }
 
  private:
   static constexpr Pass kPass = Shape::kPass;
   static constexpr int kLines = Shape::kLines;
+
+  OARLOCK_DEVICE static void narrow_masks(int line, Range keys, const Range* row_keys,
+                                          Notes<Shape>& notes) {
+    const auto* pairs = reinterpret_cast<const Pack<Range>*>(row_keys);
+    OARLOCK_ROLLED
+    for (auto& masks : notes.masks) {
+      uint32_t rows = 0;
+      OARLOCK_UNROLL
+      for (int row = 0; row < kTile; row += 2) {
+        const Pack<Range> two = *pairs++;
+        rows |=
+            (two.items[0].meets(keys) ? 1U << row : 0) | (two.items[1].meets(keys) ? 2U << row : 0);
+      }
+      masks[line] &= rows;
+    }
+  }
 
   const Job<T>& job_;
   Head head_;
@@ -149,6 +154,8 @@ class ColumnWalk {
   int32_t all_listed_;
   /// The listed columns before this chunk. Negative within the stretches.
   int32_t listed_;
+  /// Past this value of `listed_`, the ranges are tested.
+  int32_t first_ranged_;
   Stretch stretch_{};
 };
 

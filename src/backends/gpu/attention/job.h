@@ -188,9 +188,7 @@ struct Job {
     query = static_cast<int32_t>(static_cast<uint32_t>(query) % each);
   }
 
-  /// Empty for a query of -1.
   [[nodiscard]] OARLOCK_DEVICE Range range_of(Head head, int32_t query) const {
-    if (query < 0) return {0, 0};
     unjoin(head, query);
     return ranges.of(head.batch, query);
   }

@@ -34,6 +34,10 @@ struct alignas(8) Range {
   [[nodiscard]] OARLOCK_DEVICE bool covers(Range other) const {
     return first <= other.first && other.end <= end;
   }
+  /// An empty one must be {0, 0}.
+  [[nodiscard]] OARLOCK_DEVICE bool meets(Range other) const {
+    return first < other.end && other.first < end;
+  }
   [[nodiscard]] OARLOCK_DEVICE bool is_empty() const { return end <= first; }
   [[nodiscard]] OARLOCK_DEVICE Range within(Range other) const {
     return {larger(first, other.first), smaller(end, other.end)};

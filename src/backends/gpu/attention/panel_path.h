@@ -19,7 +19,7 @@ OARLOCK_DEVICE bool has_any(const uint16_t (&masks)[kLines]) {
 
 template <class Memory, class Shape = typename Memory::Shape>
 OARLOCK_DEVICE void add_chunk(const Job<typename Shape::T>& job, const Memory& memory,
-                              const typename Memory::Chunk& chunk, Gaps gaps,
+                              const typename Memory::Chunk& chunk, bool is_masked,
                               PanelWorker<Shape>& worker) {
   using Tiles = typename Shape::Tiles;
   using Dots = typename PanelWorker<Shape>::Dots;
@@ -36,12 +36,12 @@ OARLOCK_DEVICE void add_chunk(const Job<typename Shape::T>& job, const Memory& m
   Dots weights = {};
   dot(0, weights);
   if constexpr (Shape::kPass == Pass::kForward) {
-    worker.weigh(weights, chunk.notes, gaps);
+    worker.weigh(weights, chunk.notes, is_masked);
     worker.fade();
   } else {
     Dots gradients = {};
     dot(1, gradients);
-    worker.differentiate(weights, gradients, chunk.notes, gaps);
+    worker.differentiate(weights, gradients, chunk.notes, is_masked);
     add(0, gradients);
   }
   if constexpr (Shape::kPass != Pass::kQueries) add(1, weights);
@@ -59,24 +59,25 @@ OARLOCK_DEVICE void attend_panel(const Job<T>& job, int64_t work) {
   start_rows(job, assignment.head, rows, memory);
 
   ColumnWalk<Shape> walk(job, task, assignment.head);
-  PanelWorker<Shape> worker(job, assignment, rows, memory.ranges, warp_index());
+  PanelWorker<Shape> worker(job, assignment, rows, warp_index());
   const bool has_rows = rows[int64_t{warp_index()} * kTile] >= 0;
   const int chunks = chunks_of<Shape>(task);
-  const FirstGaps first_gaps = first_gaps_of<Shape>(job, task);
+  const int first_masked = first_masked_chunk<Shape>(job, task);
   // With two stages, a chunk is copied while the one before it is worked on.
   constexpr int kAhead = Memory::kStages - 1;
   for (int chunk = -kAhead; chunk < chunks; ++chunk) {
     if (kAhead > 0 && chunk >= 0) finish_copies();
     if (chunk + kAhead > 0) __syncthreads();
     if (const int next = chunk + kAhead; next < chunks) {
-      start_chunk<Memory>(job, assignment.head, walk, memory.chunks[next % Memory::kStages]);
+      start_chunk<Memory>(job, assignment.head, walk, memory.row_keys,
+                          memory.chunks[next % Memory::kStages]);
     }
     if (kAhead == 0) __syncthreads();
     if (chunk < 0 || !has_rows) continue;
     const typename Memory::Chunk& own = memory.chunks[chunk % Memory::kStages];
-    const Gaps gaps = first_gaps.in_chunk(chunk);
-    if (!gaps.has_masks || has_any(own.notes.masks[warp_index()])) {
-      add_chunk(job, memory, own, gaps, worker);
+    const bool is_masked = chunk >= first_masked;
+    if (!is_masked || has_any(own.notes.masks[warp_index()])) {
+      add_chunk(job, memory, own, is_masked, worker);
     }
   }
   worker.finish();

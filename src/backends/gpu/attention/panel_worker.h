@@ -46,13 +46,12 @@ class PanelWorker {
   using Tiles = typename Shape::Tiles;
   using Dots = Sum[Shape::kLines / kTile][Tiles::kItems];
 
-  /// `rows` and their `ranges` are the whole panel's, and `warp` is this one's place in it.
+  /// `rows` are the whole panel's, and `warp` is this one's place in it.
   OARLOCK_DEVICE PanelWorker(const Job<T>& job, const Assignment& assignment, const int32_t* rows,
-                             const Range* ranges, int warp)
+                             int warp)
       : job_(job),
         assignment_(assignment),
         rows_(rows + int64_t{warp} * kTile),
-        key_ranges_(ranges + int64_t{warp} * kTile),
         warp_(warp),
         adjuster_(job, assignment.head, rows_) {
     if constexpr (kPass == Pass::kQueries) {
@@ -66,14 +65,14 @@ class PanelWorker {
   }
 
   /// Forward, turns the products of rows and columns into weights. Call `fade` before adding them.
-  OARLOCK_DEVICE void weigh(Dots& dots, const Notes<Shape>& notes, Gaps gaps) {
+  OARLOCK_DEVICE void weigh(Dots& dots, const Notes<Shape>& notes, bool is_masked) {
     if constexpr (Shape::kAdjusts) {
       OARLOCK_UNROLL
       for (int tile = 0; tile < kTiles; ++tile) {
-        adjuster_.adjust(dots[tile], notes.sides + tile * kTile, pairs_of(notes, gaps, tile));
+        adjuster_.adjust(dots[tile], notes.sides + tile * kTile, pairs_of(notes, is_masked, tile));
       }
     } else {
-      to_scores(dots, notes, gaps);
+      to_scores(dots, notes, is_masked);
     }
     raise_tops(dots);
     for_each(dots, [&](Sum& score, int, int item) {
@@ -101,7 +100,7 @@ class PanelWorker {
 
   /// Backward, turns the first products into weights, and the second into the scores' gradients.
   OARLOCK_DEVICE void differentiate(Dots& dots, Dots& gradients, const Notes<Shape>& notes,
-                                    Gaps gaps) {
+                                    bool is_masked) {
     const auto summary_of = [&](int tile, int item) {
       return kPass == Pass::kKeys ? notes.summaries[tile * kTile + Tiles::line_of(item)]
                                   : summaries_[Tiles::own_row_of(item)];
@@ -110,11 +109,11 @@ class PanelWorker {
       OARLOCK_UNROLL
       for (int tile = 0; tile < kTiles; ++tile) {
         adjuster_.differentiate(dots[tile], gradients[tile], notes.sides + tile * kTile,
-                                pairs_of(notes, gaps, tile),
+                                pairs_of(notes, is_masked, tile),
                                 [&](int item) { return summary_of(tile, item); });
       }
     } else {
-      to_scores(dots, notes, gaps);
+      to_scores(dots, notes, is_masked);
       for_each(dots, [&](Sum& score, int tile, int item) {
         Sum& gradient = gradients[tile][item];
         if constexpr (Shape::kIsBinary) {
@@ -198,52 +197,29 @@ class PanelWorker {
     return Tiles::has_item(notes.masks[warp_] + tile * kTile, item);
   }
 
-  [[nodiscard]] OARLOCK_DEVICE bool is_in_range(const Notes<Shape>& notes, int tile,
-                                                int item) const {
-    const auto limit = notes.limits[tile * kTile + Tiles::line_of(item)];
-    if constexpr (kPass == Pass::kKeys) {
-      return limit.holds(index_of(Tiles::own_row_of(item)));
-    } else {
-      return key_ranges_[place_of(Tiles::own_row_of(item))].holds(limit);
-    }
-  }
-
   /// A bit for each of the tile's items that is a pair.
-  [[nodiscard]] OARLOCK_DEVICE uint32_t pairs_of(const Notes<Shape>& notes, Gaps gaps,
+  [[nodiscard]] OARLOCK_DEVICE uint32_t pairs_of(const Notes<Shape>& notes, bool is_masked,
                                                  int tile) const {
     uint32_t pairs = 0;
     OARLOCK_UNROLL
     for (int item = 0; item < kItems; ++item) {
       pairs |= adjuster_.has_row(Tiles::own_row_of(item)) ? 1U << item : 0;
     }
-    if (gaps.has_masks) {
-      OARLOCK_UNROLL
-      for (int item = 0; item < kItems; ++item) {
-        if (!is_in_mask(notes, tile, item)) pairs &= ~(1U << item);
-      }
-    }
-    if (gaps.has_ranges) {
-      OARLOCK_UNROLL
-      for (int item = 0; item < kItems; ++item) {
-        if (!is_in_range(notes, tile, item)) pairs &= ~(1U << item);
-      }
+    if (!is_masked) return pairs;
+    OARLOCK_UNROLL
+    for (int item = 0; item < kItems; ++item) {
+      if (!is_in_mask(notes, tile, item)) pairs &= ~(1U << item);
     }
     return pairs;
   }
 
   /// In base two, the scale is left for later.
-  OARLOCK_DEVICE void to_scores(Dots& dots, const Notes<Shape>& notes, Gaps gaps) const {
+  OARLOCK_DEVICE void to_scores(Dots& dots, const Notes<Shape>& notes, bool is_masked) const {
     if (!Shape::kIsBinary) for_each(dots, [&](Sum& dot, int, int) { dot *= job_.scale; });
-    if (gaps.has_masks) {
-      for_each(dots, [&](Sum& score, int tile, int item) {
-        if (!is_in_mask(notes, tile, item)) score = -infinity<Sum>();
-      });
-    }
-    if (gaps.has_ranges) {
-      for_each(dots, [&](Sum& score, int tile, int item) {
-        if (!is_in_range(notes, tile, item)) score = -infinity<Sum>();
-      });
-    }
+    if (!is_masked) return;
+    for_each(dots, [&](Sum& score, int tile, int item) {
+      if (!is_in_mask(notes, tile, item)) score = -infinity<Sum>();
+    });
   }
 
   /// A row's lanes share its top, and each has a part of its total.
@@ -367,7 +343,6 @@ class PanelWorker {
   const Job<T>& job_;
   const Assignment& assignment_;
   const int32_t* rows_;
-  const Range* key_ranges_;
   int warp_;
   TileAdjuster<Shape> adjuster_;
   RowSoftmax softmax_[kRowsPerLane];

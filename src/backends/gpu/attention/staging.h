@@ -30,7 +30,7 @@ struct Staged {
   };
 
   alignas(16) T rows[kPass == Pass::kForward ? 1 : 2][kPanelRows * kStride];
-  Range ranges[kPanelRows];
+  alignas(16) Range row_keys[kPanelRows];
   Chunk chunks[kStages];
 };
 
@@ -94,15 +94,17 @@ OARLOCK_DEVICE void start_rows(const Job<T>& job, Head head, const int32_t* rows
     });
     copier.start(job.rows[which], head, to.rows[which]);
   }
-  if (Shape::kPass != Pass::kKeys && job.ranges.data != nullptr && thread_index() < kPanelRows) {
-    to.ranges[thread_index()] = job.range_of(head, rows[thread_index()]);
+  if (job.ranges.data == nullptr) return;
+  if (const int row = thread_index(); row < kPanelRows) {
+    to.row_keys[row] = keys_of(job, head, rows[row], Shape::kPass != Pass::kKeys);
   }
+  __syncthreads();
 }
 
 /// For each chunk in turn.
 template <class Memory, class T>
 OARLOCK_DEVICE void start_chunk(const Job<T>& job, Head head,
-                                ColumnWalk<typename Memory::Shape>& walk,
+                                ColumnWalk<typename Memory::Shape>& walk, const Range* row_keys,
                                 typename Memory::Chunk& to) {
   walk.advance();
   const LineCopier<T, Memory::kLines, Memory::Shape::kSumWidth> copier(
@@ -110,7 +112,7 @@ OARLOCK_DEVICE void start_chunk(const Job<T>& job, Head head,
   copier.start(job.columns[0], head, to.lines[0]);
   copier.start(job.columns[1], head, to.lines[1]);
   if (const int line = thread_index(); line < Memory::kLines) {
-    walk.write_notes(line, walk.column_at(line), to.notes);
+    walk.write_notes(line, walk.column_at(line), row_keys, to.notes);
   }
 }
 

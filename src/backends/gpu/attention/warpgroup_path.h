@@ -33,7 +33,7 @@ class WarpgroupWorker {
         skip(chunks);
         continue;
       }
-      Worker worker(job_, ticket.assignment, ticket.rows, ticket.ranges,
+      Worker worker(job_, ticket.assignment, ticket.rows,
                     first_row() / kTile + warp_index() % warpgroup::kWarps);
       if constexpr (Shape::kPass == Pass::kForward) {
         forward(ticket, chunks, worker);
@@ -74,7 +74,7 @@ class WarpgroupWorker {
 
   /// A chunk's softmax is worked out while the matrix unit adds up the chunk before it.
   OARLOCK_DEVICE void forward(const Ticket& ticket, int chunks, Worker& worker) {
-    const FirstGaps gaps = shuffle(ticket.first_gaps, 0);
+    const int first_masked = shuffle(ticket.first_masked, 0);
     auto& [keys, values] = memory_.line_rings;
     Terms weights;
     {
@@ -83,7 +83,7 @@ class WarpgroupWorker {
       start_dots(0, dots);
       warpgroup::finish<0>(dots);
       keys.mark_empty(at_.lines);
-      worker.weigh(dots, memory_.notes[at_.notes.stage], gaps.in_chunk(0));
+      worker.weigh(dots, memory_.notes[at_.notes.stage], first_masked == 0);
       split(dots, weights);
       values.wait_until_full(at_.lines);
     }
@@ -97,7 +97,7 @@ class WarpgroupWorker {
       start_sums(1, last, first_value(ticket), weights, worker);
       warpgroup::finish<1>(dots);
       keys.mark_empty(at_.lines);
-      worker.weigh(dots, memory_.notes[at_.notes.stage], gaps.in_chunk(chunk));
+      worker.weigh(dots, memory_.notes[at_.notes.stage], chunk >= first_masked);
       // Without this wait between them, the compiler would put the next one before the softmax.
       warpgroup::pin(dots);
       values.wait_until_full(at_.lines);
@@ -116,7 +116,7 @@ class WarpgroupWorker {
   /// While one warpgroup works out its weights, the other has the matrix unit.
   OARLOCK_DEVICE void backward(const Ticket& ticket, int chunks, Worker& worker) {
     constexpr bool kHasSecondSums = Shape::kPass == Pass::kKeys;
-    const FirstGaps gaps = shuffle(ticket.first_gaps, 0);
+    const int first_masked = shuffle(ticket.first_masked, 0);
     const int first = first_value(ticket);
     auto& [firsts, seconds] = memory_.line_rings;
     OARLOCK_ROLLED
@@ -130,7 +130,7 @@ class WarpgroupWorker {
       warpgroup::finish<0>(dots, gradients);
       if (chunk + 1 == chunks) memory_.row_ring.mark_empty(at_.rows);
       if (!kHasSecondSums) seconds.mark_empty(at_.lines);
-      worker.differentiate(dots, gradients, memory_.notes[at_.notes.stage], gaps.in_chunk(chunk));
+      worker.differentiate(dots, gradients, memory_.notes[at_.notes.stage], chunk >= first_masked);
       Terms terms[2];
       split(gradients, terms[0]);
       if constexpr (kHasSecondSums) split(dots, terms[1]);

@@ -16,10 +16,9 @@ struct Ticket {
   Assignment assignment;
   /// 0 once no task is left.
   int32_t chunks;
-  FirstGaps first_gaps;
+  int32_t first_masked;
   int32_t first_value;
   int32_t rows[kWarpgroupPanelRows];
-  Range ranges[kWarpgroupPanelRows];
 };
 
 /// A block's shared memory, for heads of up to kWidth.
@@ -64,6 +63,7 @@ struct Pipeline {
       ring.prepare(2 * warpgroup::kWarps);
     }
     next_is_known.prepare(warpgroup::kWarps);
+    row_keys_are_known.prepare(warpgroup::kWarps);
   }
 
   Rows rows[kRowStages];
@@ -75,6 +75,9 @@ struct Pipeline {
   /// From the loader's first thread to the others.
   warpgroup::Barrier next_is_known;
   uint32_t next_work[2];
+  /// Among the loader's threads.
+  warpgroup::Barrier row_keys_are_known;
+  alignas(16) Range row_keys[kWarpgroupPanelRows];
 };
 
 /// Where a warpgroup stands in each ring of a Pipeline.
@@ -168,7 +171,7 @@ class Loader {
     for (uint32_t work = blockIdx.x; work < all; parity ^= 1) {
       uint32_t taken = 0;
       if (thread_index() == 0) taken = atomicAdd(job_.taken_tasks, 1U);
-      load_task(work);
+      load_task(work, parity);
       if (thread_index() == 0) memory_.next_work[parity] = gridDim.x + taken;
       memory_.next_is_known.arrive();
       memory_.next_is_known.wait(parity);
@@ -183,7 +186,7 @@ class Loader {
  private:
   /// A bundle of copies goes through the tasks together. So the heaviest tasks of all of them come
   /// first, and yet their columns stay in the cache.
-  OARLOCK_DEVICE void load_task(uint32_t work) {
+  OARLOCK_DEVICE void load_task(uint32_t work, uint32_t parity) {
     const auto tasks = static_cast<uint32_t>(job_.plan.panel_tasks.size);
     const uint32_t first_copy = work / Memory::kGoes / (tasks * job_.bundle) * job_.bundle;
     const uint32_t in_bundle = work / Memory::kGoes - first_copy * tasks;
@@ -200,12 +203,14 @@ class Loader {
     if (thread_index() == 0) {
       ticket.assignment = {head, copy, task.first_partial, copy * tasks + in_bundle / bundle};
       ticket.chunks = chunks;
-      ticket.first_gaps = first_gaps_of<Shape>(job_, task);
+      ticket.first_masked = first_masked_chunk<Shape>(job_, task);
       ticket.first_value = static_cast<int32_t>(work % Memory::kGoes) * Memory::kSumWidth;
     }
     ticket.rows[own_row] = row;
-    if (Shape::kPass != Pass::kKeys && job_.ranges.data != nullptr) {
-      ticket.ranges[own_row] = job_.range_of(head, row);
+    if (job_.ranges.data != nullptr) {
+      memory_.row_keys[own_row] = keys_of(job_, head, row, Shape::kPass != Pass::kKeys);
+      memory_.row_keys_are_known.arrive();
+      memory_.row_keys_are_known.wait(parity);
     }
 
     ColumnWalk<Shape> walk(job_, task, head);
@@ -238,7 +243,7 @@ class Loader {
     int32_t column = -1;
     if (const int line = TileCopier<Memory::kLines>::own_line(); line < Memory::kLines) {
       column = walk.column_at(line);
-      walk.write_notes(line, column, memory_.notes[at_.notes.stage]);
+      walk.write_notes(line, column, memory_.row_keys, memory_.notes[at_.notes.stage]);
     }
     const TileCopier<Memory::kLines> copier(column);
     if constexpr (Memory::kIsLatent) memory_.line_rings[1].wait_until_empty(at_.lines);

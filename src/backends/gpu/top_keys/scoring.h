@@ -48,12 +48,14 @@ struct Scoring {
 
 /// Without ReLU the reference adds up the heads first, which matters if a key is infinite.
 template <class T>
-__device__ __noinline__ SumOf<T> score_by_definition(const Scoring<T> in, Head kv_head,
-                                                     int64_t query, int32_t key) {
+OARLOCK_DEVICE SumOf<T> score_by_definition(const Scoring<T>& in, Head kv_head, int64_t query,
+                                            int32_t key) {
   const T* own = in.k.start(kv_head) + key * in.k.row_stride;
   SumOf<T> score = 0;
+  OARLOCK_ROLLED
   for (int column = 0; column < in.k.width; ++column) {
     SumOf<T> sum = 0;
+    OARLOCK_ROLLED
     for (int index = 0; index < in.heads_per_kv; ++index) {
       const Head head{kv_head.batch, kv_head.index * in.heads_per_kv + index};
       const T value = in.q.start(head)[query * in.q.row_stride + column * in.q.column_stride];
@@ -226,9 +228,9 @@ class TileScorer {
     const int pack = thread_index() % kPacks;
     const int first = slab * kWidth + pack * Pack<T>::kCount;
     if (from.is_packed) {
-      OARLOCK_UNROLL
-      for (int step = 0; step < kLines / kAtOnce; ++step) {
-        const int line = step * kAtOnce + thread_index() / kPacks;
+      // Unrolled, its addresses would take the sums' registers.
+      OARLOCK_ROLLED
+      for (int line = thread_index() / kPacks; line < kLines; line += kAtOnce) {
         const T* own = line_at(line);
         const bool is_there = own != nullptr && first < from.width;
         start_copy(&to.at(line, pack), is_there ? own + first : from.data, is_there);
