@@ -135,6 +135,7 @@ bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-race ARGS="serving --plot build/serving-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="bfloat16 --plot build/bfloat16-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="selected --plot build/selected-race.png"
+	@$(MAKE) --no-print-directory bench-race ARGS="grids --plot build/grid-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="linear --plot build/linear-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="inverse --plot build/inverse-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="elementwise --plot build/elementwise-race.png"

@@ -19,6 +19,7 @@ from rich.table import Table
 import attention_cases
 import attention_contenders
 import elementwise_race
+import grid_race
 import inverse_race
 import linear_race
 import oarlock as ol
@@ -42,6 +43,7 @@ SUITES = {
     ),
     "serving": Suite(serving_race, serving_race.CONTENDERS, "+b adds the backward pass"),
     "bfloat16": Suite(serving_race, serving_race.AGAINST_FLOAT32, "+b adds the backward pass"),
+    "grids": Suite(grid_race, grid_race.CONTENDERS, "+b adds the backward pass"),
     "selected": Suite(selected_race, selected_race.CONTENDERS, "+b adds the backward pass"),
     "linear": Suite(linear_race, linear_race.CONTENDERS, "a case is MODE-M-K-N"),
     "inverse": Suite(inverse_race, inverse_race.CONTENDERS, "a case is TYPE-ORDER-BATCH"),

@@ -68,6 +68,12 @@ void patterns() {
   expect(Pattern::blocks(causal.to_mask(), 2).num_queries() == 6, "blocks");
   expect(Pattern::blocks(causal.to_mask(), 2, {6, 5}).num_keys() == 5, "blocks, cut short");
   expect(Pattern::stack(std::array{causal, causal}).num_heads() == 2, "stack");
+  expect(Pattern::from_rule([](int64_t i, int64_t j) { return j <= i; }, 3) == causal, "from_rule");
+  expect(Pattern::full(3) - causal == ~causal, "full, difference and complement");
+  expect(Pattern::causal({3, 5}, Corner::kTopLeft).nnz() == 6, "causal, from the top left");
+  const Pattern image = Pattern::neighborhood(
+      {{.size = 8, .kernel_size = 3}, {.size = 6, .kernel_size = 3, .dilation = 2}});
+  expect(image.nnz() == int64_t{48} * 9, "neighborhood");
   expect(causal.nnz() == 6 && causal.row(0, 2)[0].last() == 2, "rows");
   expect(causal.index(queries, columns).values<int64_t>()[5] == 5, "index");
   const std::array ends{0, 2};
@@ -105,6 +111,14 @@ void attention() {
   const AttentionGradients<Tensor> all =
       sparse_attention_backward(v, q, q, v, out, lse, pattern, biased, {}, {.bias = true});
   expect(all.dbias && all.dbias->values<double>()[2] == dbias.values<double>()[2], "wanted");
+
+  const std::array table{std::log(3.0), 0.0, 0.0};
+  const AttentionOptions relative{.relative_bias = table};
+  sparse_attention_into({out, lse}, q, q, v, pattern, relative);
+  const auto dtable = sparse_attention_backward(v, q, q, v, out, lse, pattern, relative, {},
+                                                {.relative_bias = true})
+                          .drelative_bias;
+  expect(dtable && std::abs(dtable->values<double>()[0] + 1.5) < 1e-12, "relative_bias");
 }
 
 void chosen_keys() {

@@ -48,6 +48,13 @@ struct AttentionOptions {
   /// [B, Lq, 2], of integers: each query sees only the keys from the first number up to, and
   /// without, the second. They are clipped to the keys that exist.
   std::optional<TensorView> key_range{};
+  /// [H, n] or [n], with n odd, of q's type or float32. After the soft cap, a pair's score gains
+  /// entry clamp(key's position - query's position + n / 2, 0, n - 1).
+  std::optional<TensorView> relative_bias{};
+  /// [Lq] and [Lk], of integers. By default keys count from 0, and the last query lines up with the
+  /// last key.
+  std::optional<TensorView> query_positions{};
+  std::optional<TensorView> key_positions{};
 };
 
 template <class T>
@@ -62,7 +69,8 @@ struct AttentionGradients {
   T dq;
   T dk;
   T dv;
-  std::optional<T> dbias{};  ///< shaped like the bias
+  std::optional<T> dbias{};           ///< shaped like the bias
+  std::optional<T> drelative_bias{};  ///< shaped like the table
 
   template <size_t kPlace>
   [[nodiscard]] const T& get() const {
@@ -77,6 +85,7 @@ struct AttentionGradients {
 /// The options whose gradients are computed too. The others cost nothing.
 struct WantedGradients {
   bool bias = false;
+  bool relative_bias = false;
 };
 
 template <class T>

@@ -5,10 +5,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "oarlock/export.h"
 #include "oarlock/tensor.h"
@@ -35,6 +37,23 @@ struct KeyRun {
 
   [[nodiscard]] int32_t last() const { return start + (count - 1) * step; }
   bool operator==(const KeyRun&) const = default;
+};
+
+/// One axis of a grid of tokens, and the window along it.
+struct GridAxis {
+  int64_t size = 1;
+  int64_t kernel_size = 1;
+  int64_t dilation = 1;
+  /// So many neighbouring queries share one window.
+  int64_t stride = 1;
+  /// Whether the window ends at the query.
+  bool causal = false;
+};
+
+/// Where a causal pattern's diagonal lies, if Lq and Lk differ.
+enum class Corner {
+  kBottomRight,  ///< the last query lines up with the last key, as in a KV cache
+  kTopLeft,      ///< the first query lines up with the first key, as in PyTorch's is_causal
 };
 
 /// A pattern's pairs in compressed rows.
@@ -68,8 +87,15 @@ class OARLOCK_API Pattern {
   static Pattern from_runs(const TensorView& run_offsets, const TensorView& runs,
                            const Dims& shape);
 
+  /// The pairs for which `rule(query, key)` is true. It is called for every pair, from any thread.
+  static Pattern from_rule(const std::function<bool(int64_t, int64_t)>& rule, Extent shape);
+
+  /// All the pairs.
+  static Pattern full(Extent shape);
   /// Each query attends to itself and to all before it.
-  static Pattern causal(Extent shape);
+  static Pattern causal(Extent shape, Corner corner = Corner::kBottomRight);
+  /// NATTEN's windows, on a row-major grid of 1 to 3 axes. They shift inward at the edges.
+  static Pattern neighborhood(const std::vector<GridAxis>& axes);
   /// key = query + t * dilation, for -left <= t <= right.
   static Pattern window(Extent shape, int64_t left, int64_t right = 0, int64_t dilation = 1);
   /// tokens [n]: these attend to all, and all attend to these.
@@ -84,9 +110,12 @@ class OARLOCK_API Pattern {
   /// Patterns of one shape, along a new first dimension: one for each head, say.
   static Pattern stack(std::span<const Pattern> patterns);
 
-  /// Union and intersection. Leading dimensions broadcast.
+  /// Union, intersection and difference. Leading dimensions broadcast.
   Pattern operator|(const Pattern& other) const;
   Pattern operator&(const Pattern& other) const;
+  Pattern operator-(const Pattern& other) const;
+  /// The pairs that it lacks.
+  Pattern operator~() const;
   /// queries [m], keys [n], both rising -> [..., m, n]: those rows and columns, numbered afresh.
   [[nodiscard]] Pattern select(const TensorView& queries, const TensorView& keys) const;
   /// Whether shapes and pairs are the same, however each was made.

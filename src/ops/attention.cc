@@ -4,6 +4,7 @@
 #include "base/message.h"
 #include "ops/attention/definition.h"
 #include "ops/attention/reference.h"
+#include "ops/attention/relative_bias.h"
 
 namespace oarlock {
 namespace attention {
@@ -25,11 +26,17 @@ void add_options(extension::Definition& op) {
               "a pattern with a head for each of k's, which are fewer than q's")
       .opt_in("key_range")
       .opt_in("pattern=None");
+  op.input("relative_bias", "H?, N", trait::kUnrounded | trait::kBroadcasts | trait::kOptional)
+      .size("N", "number of entries", kMaxLength)
+      .input("query_positions", "Lq", trait::kIndices | trait::kOptional)
+      .input("key_positions", "Lk", trait::kIndices | trait::kOptional)
+      .opt_in("relative_bias");
 }
 
 void rule(Call& call) {
   check_softmax_options(call);
   check_heads(call);
+  check_relative_bias(call);
   const int64_t heads = call.size("H");
   const int64_t kv_heads = call.size("Hkv");
   // A compiler may not know the pattern yet.
@@ -58,7 +65,11 @@ double flops(const Call& call) {
 Request request(const char* op, const TensorView& q, const TensorView& k, const TensorView& v,
                 const std::optional<Pattern>& pattern, const AttentionOptions& options) {
   Request own = request_for(op, q, k, v, options);
-  own.input("pattern", pattern).input("bias", options.bias);
+  own.input("pattern", pattern)
+      .input("bias", options.bias)
+      .input("relative_bias", options.relative_bias)
+      .input("query_positions", options.query_positions)
+      .input("key_positions", options.key_positions);
   return own;
 }
 
@@ -68,9 +79,13 @@ Request backward_request(const TensorView& grad, const TensorView& q, const Tens
                          const std::optional<TensorView>& grad_lse, WantedGradients wanted) {
   constexpr const char* kName = "sparse_attention_backward";
   if (wanted.bias && !options.bias) fail(kName, "bias is missing, but its gradient is wanted");
+  if (wanted.relative_bias && !options.relative_bias) {
+    fail(kName, "relative_bias is missing, but its gradient is wanted");
+  }
   Request own = request(kName, q, k, v, pattern, options);
   own.input("grad", grad).input("out", out).input("lse", lse).input("grad_lse", grad_lse);
   if (!wanted.bias) own.arguments.unwanted.emplace_back("dbias");
+  if (!wanted.relative_bias) own.arguments.unwanted.emplace_back("drelative_bias");
   return own;
 }
 
@@ -84,8 +99,13 @@ void define_attention(Builtins& ops) {
   ops.implement("sparse_attention", {float_types(), rule, reference_forward, cases, flops<1, 1>});
   extension::Definition backward = define(ops, "sparse_attention_backward");
   add_options(add_gradients(backward).output_like("dbias", "bias"));
-  ops.implement("sparse_attention_backward",
-                {float_types(), rule, reference_backward, cases, flops<3, 2>, {"dbias=None"}});
+  backward.output_like("drelative_bias", "relative_bias");
+  ops.implement("sparse_attention_backward", {float_types(),
+                                              rule,
+                                              reference_backward,
+                                              cases,
+                                              flops<3, 2>,
+                                              {"dbias=None", "drelative_bias=None"}});
 }
 
 AttentionOutputs<Tensor> sparse_attention(const TensorView& q, const TensorView& k,
@@ -116,6 +136,7 @@ AttentionGradients<Tensor> sparse_attention_backward(const TensorView& grad, con
           .call();
   AttentionGradients<Tensor> gradients{results[0], results[1], results[2]};
   if (wanted.bias) gradients.dbias = results[3];
+  if (wanted.relative_bias) gradients.drelative_bias = results.back();
   return gradients;
 }
 
@@ -127,7 +148,8 @@ void sparse_attention_backward_into(const AttentionGradients<MutableTensorView>&
                                     const std::optional<TensorView>& grad_lse) {
   std::vector<AnyArray> outputs{gradients.dq, gradients.dk, gradients.dv};
   if (gradients.dbias) outputs.emplace_back(*gradients.dbias);
-  const WantedGradients wanted{.bias = gradients.dbias.has_value()};
+  if (gradients.drelative_bias) outputs.emplace_back(*gradients.drelative_bias);
+  const WantedGradients wanted{gradients.dbias.has_value(), gradients.drelative_bias.has_value()};
   attention::backward_request(grad, q, k, v, out, lse, pattern, options, grad_lse, wanted)
       .evaluate(outputs);
 }

@@ -3,9 +3,11 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -44,7 +46,19 @@ void bind_makers(nb::class_<Pattern>& type) {
   bind_maker(type, "from_formulas", [](Array words, const std::vector<int64_t>& shape) {
     return decode_formulas(words, Dims(shape));
   });
-  bind_maker(type, "causal", [](Pair shape) { return Pattern::causal(extent(shape)); });
+  bind_maker(type, "full", [](Pair shape) { return Pattern::full(extent(shape)); });
+  bind_maker(type, "causal", [](Pair shape, bool is_top_left) {
+    return Pattern::causal(extent(shape), is_top_left ? Corner::kTopLeft : Corner::kBottomRight);
+  });
+  using Axis = std::tuple<int64_t, int64_t, int64_t, int64_t, bool>;
+  bind_maker(type, "neighborhood", [](const std::vector<Axis>& given) {
+    std::vector<GridAxis> axes;
+    axes.reserve(given.size());
+    for (const auto& [size, kernel_size, dilation, stride, causal] : given) {
+      axes.push_back({size, kernel_size, dilation, stride, causal});
+    }
+    return Pattern::neighborhood(axes);
+  });
   bind_maker(type, "window", [](Pair shape, int64_t left, int64_t right, int64_t dilation) {
     return Pattern::window(extent(shape), left, right, dilation);
   });
@@ -64,10 +78,13 @@ void bind_makers(nb::class_<Pattern>& type) {
 
 void bind_pattern(nb::module_& module) {
   using Self = const Pattern&;
+  module.attr("MAX_LENGTH") = kMaxLength;
   nb::class_<Pattern> type(module, "Pattern");
   bind_makers(type);
   type.def("union", &Pattern::operator|, nb::call_guard<ReleasedGil>());
   type.def("intersection", &Pattern::operator&, nb::call_guard<ReleasedGil>());
+  type.def("difference", &Pattern::operator-, nb::call_guard<ReleasedGil>());
+  type.def("complement", &Pattern::operator~, nb::call_guard<ReleasedGil>());
   type.def("equals", &Pattern::operator==, nb::call_guard<ReleasedGil>());
   type.def("describe", [](Self self) { return without_gil([&] { return to_string(self); }); });
   type.def("shape",

@@ -58,6 +58,12 @@ CASES = {
         lambda _, q, k, v, bias: ol.sparse_attention(q, k, v, PATTERN, bias=bias, softcap=2.0),
         (*HEADS, (2, PATTERN.nnz)),
     ),
+    "attention, with relative_bias": Case(
+        lambda _, q, k, v, table: ol.sparse_attention(
+            q, k, v, PATTERN, relative_bias=table, positions=np.array([0, 1, 2, 5, 6, 7])
+        ),
+        (*HEADS, (2, 7)),
+    ),
     "attention, with dropout": Case(_attention(PER_HEAD, dropout=0.4, seed=5), HEADS),
     "attention, with key_range": Case(_attention(None, key_range=RANGES), HEADS),
     "selected attention": Case(

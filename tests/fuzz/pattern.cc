@@ -70,6 +70,8 @@ void check_patterns(Drawing& draw) {
   if (!b || b->nnz() > kMostListed || a->num_heads() != 1 || b->num_heads() != 1) return;
   const Pattern either = *a | *b;
   require(either.nnz() + (*a & *b).nnz() == a->nnz() + b->nnz(), "pairs are counted once");
+  require((*a - *b).nnz() == either.nnz() - b->nnz(), "a difference has the rest");
+  require((either - *b) == (*a - *b), "it has none of what was taken away");
   check_listing(either, draw);
 
   const auto c = unless_refused([&] { return draw_pattern(draw, shape); });

@@ -38,6 +38,7 @@ def attention(move):
     pattern = ol.Pattern.causal(70)
     x, bias = move(random(np.float32, 70, 8)), move(np.full(pattern.nnz, -1e9, np.float32))
     options = {"bias": bias, "softcap": 5, "dropout": 0.2, "seed": 0}
+    options |= {"relative_bias": move(random(np.float32, 9)), "positions": move(np.arange(70))}
     out, lse = ol.sparse_attention(x, x, x, pattern, return_lse=True, **options)
     yield from ol.sparse_attention_backward(x, x, x, x, out, lse, pattern, **options)
 

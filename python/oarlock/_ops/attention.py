@@ -25,6 +25,8 @@ def sparse_attention(
     key_mask: Any = None,
     key_range: Any = None,
     bias: Any = None,
+    relative_bias: Any = None,
+    positions: Any = None,
     softcap: float | None = None,
     dropout: float = 0.0,
     seed: Any = None,
@@ -44,6 +46,8 @@ def sparse_attention(
     key_mask: Any = None,
     key_range: Any = None,
     bias: Any = None,
+    relative_bias: Any = None,
+    positions: Any = None,
     softcap: float | None = None,
     dropout: float = 0.0,
     seed: Any = None,
@@ -62,6 +66,8 @@ def sparse_attention(
     key_mask: Any = None,
     key_range: Any = None,
     bias: Any = None,
+    relative_bias: Any = None,
+    positions: Any = None,
     softcap: float | None = None,
     dropout: float = 0.0,
     seed: Any = None,
@@ -85,7 +91,11 @@ def sparse_attention(
             number up to, and without, its second. They are clipped to the keys that exist.
         bias: [..., nnz], added to the pairs' scores, in the order of `pattern.to_csr()`. Its
             leading dimensions broadcast against [B, H].
-        softcap: turns a score s into softcap * tanh(s / softcap), before `bias` is added.
+        relative_bias: a table [H, n] or [n], with n odd, of q's type or float32. A pair's score
+            gains entry clip(key's position - query's position + n // 2, 0, n - 1).
+        positions: integers [L] for both sides, or a tuple of the queries' and the keys'. By default
+            keys count from 0, and the last query lines up with the last key.
+        softcap: turns a score s into softcap * tanh(s / softcap), before any bias is added.
         dropout: the chance that a pair's weight becomes 0. The others are divided by 1 - dropout.
         seed: which pairs are dropped: an integer, a 0-d array, or a JAX key. By default it is
             drawn anew, from PyTorch's or Paddle's generator for their tensors.
@@ -105,6 +115,7 @@ def sparse_attention(
     who = "sparse_attention"
     if pattern is not None:
         require_pattern(who, "pattern", pattern)
+    query_positions, key_positions = _both_sides(who, positions)
     number, array = read_seed(who, seed, dropout, model=q)
     results: tuple[Array, Array] = _forward(
         q=q,
@@ -114,6 +125,9 @@ def sparse_attention(
         key_mask=key_mask,
         key_range=key_range,
         bias=bias,
+        relative_bias=relative_bias,
+        query_positions=query_positions,
+        key_positions=key_positions,
         scale=scale,
         softcap=softcap,
         dropout=dropout,
@@ -137,6 +151,8 @@ def sparse_attention_backward(
     key_mask: Any = None,
     key_range: Any = None,
     bias: Any = None,
+    relative_bias: Any = None,
+    positions: Any = None,
     softcap: float | None = None,
     dropout: float = 0.0,
     seed: Any = None,
@@ -148,15 +164,16 @@ def sparse_attention_backward(
 
     Args:
         grad: [B, H, Lq, Dv], the gradient for `out`.
-        q, k, v, pattern, scale, key_mask, key_range, bias, softcap, dropout, seed, compute: as the
-            forward call took them. Dropout needs the seed.
+        q, k, v, pattern, scale, key_mask, key_range, bias, relative_bias, positions, softcap,
+            dropout, seed, compute: as the forward call took them. Dropout needs the seed.
         out, lse: as it returned them.
         grad_lse: [B, H, Lq], the gradient for `lse`, if the loss depends on that too.
         wanted: the names of the gradients to compute, such as ["dq", "dk", "dv"].
             The others are None.
 
     Returns:
-        (dq, dk, dv), shaped like q, k and v, and then dbias if there is a bias.
+        (dq, dk, dv), shaped like q, k and v, and then dbias and drelative_bias, each if its
+        input is given.
 
     >>> q = k = v = np.ones((2, 1))
     >>> pattern = ol.Pattern.causal(2)
@@ -168,6 +185,7 @@ def sparse_attention_backward(
     who = "sparse_attention_backward"
     if pattern is not None:
         require_pattern(who, "pattern", pattern)
+    query_positions, key_positions = _both_sides(who, positions)
     number, array = read_seed(who, seed, dropout, model=None)
     gradients: tuple[Array, ...] = _backward(
         grad=grad,
@@ -180,6 +198,9 @@ def sparse_attention_backward(
         key_mask=key_mask,
         key_range=key_range,
         bias=bias,
+        relative_bias=relative_bias,
+        query_positions=query_positions,
+        key_positions=key_positions,
         scale=scale,
         softcap=softcap,
         dropout=dropout,
@@ -189,4 +210,16 @@ def sparse_attention_backward(
         grad_lse=grad_lse,
         wanted=wanted,
     )
-    return gradients[:3] if bias is None else gradients
+    given = zip(gradients[3:], (bias, relative_bias), strict=True)
+    return (*gradients[:3], *(own for own, option in given if option is not None))
+
+
+def _both_sides(who: str, positions: Any) -> tuple[Any, Any]:
+    if not isinstance(positions, tuple):
+        return positions, positions
+    if len(positions) != 2:
+        raise ValueError(
+            f"{who}: positions is a tuple of {len(positions)}, but must be one array, or a tuple "
+            "of the queries' and the keys'"
+        )
+    return positions

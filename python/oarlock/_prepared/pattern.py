@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,7 +15,9 @@ from oarlock._arrays.scalars import integer, integer_pair
 from oarlock._arrays.sparse import is_sparse
 from oarlock._arrays.stored import read_state
 from oarlock._libraries.untraced import untraced
+from oarlock._prepared.grids import flag, read_axes
 from oarlock._prepared.masks import dense_mask, sparse_mask_pattern
+from oarlock._prepared.rules import pattern_of_rule
 from oarlock._prepared.tickets import Ticket
 
 if TYPE_CHECKING:
@@ -91,13 +93,63 @@ class Pattern:
 
     @staticmethod
     @untraced
-    def causal(shape: Size) -> Pattern:
+    def from_rule(rule: Callable[[Any, Any], Any], shape: Size) -> Pattern:
+        """The pairs where `rule(queries, keys)` is true. It gets NumPy arrays [m, 1] and [1, Lk].
+
+        It is called for a strip of the queries at a time, and so sees every pair.
+
+        >>> ol.Pattern.from_rule(lambda i, j: (i + j) % 2 == 0, (2, 3)).to_mask().astype(int)
+        array([[1, 0, 1],
+               [0, 1, 0]])
+        """
+        who = "Pattern.from_rule"
+        return _wrap(pattern_of_rule(who, rule, integer_pair(who, "shape", shape)))
+
+    @staticmethod
+    @untraced
+    def full(shape: Size) -> Pattern:
+        """All the pairs.
+
+        >>> ol.Pattern.full((2, 3)).nnz
+        6
+        """
+        return _wrap(_core.Pattern.full(integer_pair("Pattern.full", "shape", shape)))
+
+    @staticmethod
+    @untraced
+    def causal(shape: Size, *, top_left: bool = False) -> Pattern:
         """Each query attends to itself and to all before it.
+
+        With `top_left`, the first query lines up with the first key, as in PyTorch's `is_causal`.
 
         >>> ol.Pattern.causal((2, 4)).to_mask().astype(int).tolist()
         [[1, 1, 1, 0], [1, 1, 1, 1]]
+        >>> ol.Pattern.causal((2, 4), top_left=True).to_mask().astype(int).tolist()
+        [[1, 0, 0, 0], [1, 1, 0, 0]]
         """
-        return _wrap(_core.Pattern.causal(integer_pair("Pattern.causal", "shape", shape)))
+        who = "Pattern.causal"
+        size = integer_pair(who, "shape", shape)
+        return _wrap(_core.Pattern.causal(size, flag(who, "top_left", top_left)))
+
+    @staticmethod
+    @untraced
+    def neighborhood(
+        grid: int | Sequence[int],
+        kernel_size: int | Sequence[int],
+        dilation: int | Sequence[int] = 1,
+        stride: int | Sequence[int] = 1,
+        causal: bool | Sequence[bool] = False,
+    ) -> Pattern:
+        """NATTEN's windows, on a row-major grid of 1 to 3 axes. They shift inward at the edges.
+
+        Each option is one value, or one for each axis. With a `stride`, so many neighbouring
+        queries share one window. Along a `causal` axis, a window ends at its query.
+
+        >>> ol.Pattern.neighborhood((3, 4), 2).to_mask()[6].reshape(3, 4).astype(int).tolist()
+        [[0, 1, 1, 0], [0, 1, 1, 0], [0, 0, 0, 0]]
+        """
+        axes = read_axes("Pattern.neighborhood", grid, kernel_size, dilation, stride, causal)
+        return _wrap(_core.Pattern.neighborhood(axes))
 
     @staticmethod
     @untraced
@@ -264,6 +316,15 @@ class Pattern:
         other = require_pattern("Pattern & Pattern", "the right side", other)
         return _wrap(self._core.intersection(other._core))
 
+    @untraced
+    def __sub__(self, other: Pattern) -> Pattern:
+        other = require_pattern("Pattern - Pattern", "the right side", other)
+        return _wrap(self._core.difference(other._core))
+
+    @untraced
+    def __invert__(self) -> Pattern:
+        return _wrap(self._core.complement())
+
     # Or NumPy would take `mask | pattern` element by element.
     __array_ufunc__ = None
 
@@ -319,6 +380,11 @@ def require_pattern(who: str, name: str, value: Any) -> Pattern:
 
 def from_runs(offsets: NDArray[Any], runs: NDArray[Any], shape: tuple[int, ...]) -> Pattern:
     return _wrap(_core.Pattern.from_runs(offsets, runs, list(shape)))
+
+
+def runs_of(pattern: Pattern) -> tuple[NDArray[Any], NDArray[Any]]:
+    """What `from_runs` takes."""
+    return pattern._core.to_runs()
 
 
 def _wrap(core: _core.Pattern) -> Pattern:

@@ -6,6 +6,7 @@
 
 #include "base/message.h"
 #include "core/layout.h"
+#include "core/pattern/complement.h"
 #include "core/pattern/formula.h"
 #include "core/pattern/merge.h"
 #include "core/pattern/storage.h"
@@ -85,6 +86,13 @@ Pattern combine(std::string_view who, const Pattern& a, const Pattern& b, Formul
   return is_better_listed(joined, a, b) ? listed_pattern(who, joined) : joined;
 }
 
+Pattern complement(std::string_view who, const Pattern& pattern) {
+  const std::vector<FormulaPtr> formulas = formulas_of(pattern);
+  return define_pattern(who, pattern.shape(), [&](int64_t head) {
+    return complement_of({pattern.num_queries(), pattern.num_keys()}, formulas[head]);
+  });
+}
+
 }  // namespace
 
 Pattern Pattern::operator|(const Pattern& other) const {
@@ -93,6 +101,15 @@ Pattern Pattern::operator|(const Pattern& other) const {
 
 Pattern Pattern::operator&(const Pattern& other) const {
   return combine("Pattern & Pattern", *this, other, Formula::Kind::kIntersection);
+}
+
+Pattern Pattern::operator-(const Pattern& other) const {
+  constexpr std::string_view kWho = "Pattern - Pattern";
+  return combine(kWho, *this, complement(kWho, other), Formula::Kind::kIntersection);
+}
+
+Pattern Pattern::operator~() const {
+  return complement("~Pattern", *this);
 }
 
 Pattern Pattern::stack(std::span<const Pattern> patterns) {

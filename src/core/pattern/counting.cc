@@ -112,7 +112,9 @@ int64_t count_by_rows(const Formula& formula, const RowRule* filter, int64_t que
         count += count_keys(runs);
         continue;
       }
-      const RowRule::Row allowed = filter->row(query, filter_room);
+      if (runs.empty()) continue;
+      const RowRule::Row allowed =
+          filter->row_within(query, {runs.front().start, runs.back().last() + 1}, filter_room);
       for (const KeyRun& run : runs) {
         count += count_within(allowed, run);
       }

@@ -21,6 +21,12 @@ struct RowLoad {
   double reach = 0;
 };
 
+/// The keys from `first` up to, and without, `end`.
+struct KeyBounds {
+  int64_t first = 0;
+  int64_t end = kMaxLength;
+};
+
 /// Gives any row of a head at once.
 class RowRule {
  public:
@@ -35,6 +41,11 @@ class RowRule {
 
   /// The runs lie in the rule's own memory, or are all that is in `room`.
   [[nodiscard]] virtual Row row(int64_t query, std::vector<KeyRun>& room) const = 0;
+  /// The same, but it may leave out keys that are not within `bounds`.
+  [[nodiscard]] virtual Row row_within(int64_t query, KeyBounds /*bounds*/,
+                                       std::vector<KeyRun>& room) const {
+    return row(query, room);
+  }
   [[nodiscard]] virtual RowLoad load() const = 0;
   /// Appends the numbers that define it, which decode_rule reads.
   virtual void encode(std::vector<int64_t>& words) const = 0;

@@ -4,9 +4,11 @@
 
 #include "base/memory.h"
 #include "base/message.h"
+#include "base/parallel.h"
 #include "core/integers.h"
 #include "core/layout.h"
 #include "core/pattern/key_sorter.h"
+#include "core/pattern/neighborhood.h"
 #include "core/pattern/rules.h"
 #include "core/pattern/storage.h"
 
@@ -25,8 +27,34 @@ Pattern make_window(std::string_view who, Extent shape, int64_t left, int64_t ri
 
 }  // namespace
 
-Pattern Pattern::causal(Extent shape) {
-  return make_window("Pattern.causal", shape, kMaxLength, 0, 1);
+Pattern Pattern::from_rule(const std::function<bool(int64_t, int64_t)>& rule, Extent shape) {
+  constexpr std::string_view kWho = "Pattern.from_rule";
+  if (!rule) fail(kWho, "rule is empty, but must be a function");
+  const double cells = static_cast<double>(shape.queries) * static_cast<double>(shape.keys);
+  return build_pattern(kWho, {shape.queries, shape.keys}, {.entries = cells},
+                       [&](int64_t, int64_t query, RunWriter& row) {
+                         stop_if_interrupted();
+                         for (int32_t key = 0; key < shape.keys; ++key) {
+                           if (rule(query, key)) row.add_key(key);
+                         }
+                       });
+}
+
+Pattern Pattern::full(Extent shape) {
+  return make_window("Pattern.full", shape, kMaxLength, kMaxLength, 1);
+}
+
+Pattern Pattern::causal(Extent shape, Corner corner) {
+  constexpr std::string_view kWho = "Pattern.causal";
+  if (corner == Corner::kBottomRight) return make_window(kWho, shape, kMaxLength, 0, 1);
+  return define_pattern(kWho, {shape.queries, shape.keys},
+                        [&](int64_t) { return top_left_rule(shape); });
+}
+
+Pattern Pattern::neighborhood(const std::vector<GridAxis>& axes) {
+  const int64_t tokens = check_grid(axes);
+  return define_pattern("Pattern.neighborhood", {tokens, tokens},
+                        [&](int64_t) { return neighborhood_rule(axes); });
 }
 
 Pattern Pattern::window(Extent shape, int64_t left, int64_t right, int64_t dilation) {

@@ -91,7 +91,7 @@ std::span<const KeyRun> Evaluator::evaluate(const Formula& formula, KeyBounds bo
 
 std::span<const KeyRun> Evaluator::evaluate_rule(const Formula& formula, KeyBounds bounds,
                                                  std::vector<KeyRun>& room) {
-  const std::span<const KeyRun> runs = formula.rule->row(query_, room).runs;
+  const std::span<const KeyRun> runs = formula.rule->row_within(query_, bounds, room).runs;
   if (runs.empty() || (runs.front().start >= bounds.first && runs.back().last() < bounds.end)) {
     return runs;
   }

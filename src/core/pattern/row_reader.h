@@ -6,18 +6,13 @@
 #include <vector>
 
 #include "base/parallel.h"
+#include "core/pattern/formula.h"
 #include "core/pattern/storage.h"
 
 namespace oarlock {
 
 /// A row with more runs than this is not worked out unless it is asked for.
 inline constexpr double kHugeRowRuns = 1 << 22;
-
-/// The keys from `first` up to, and without, `end`.
-struct KeyBounds {
-  int64_t first = 0;
-  int64_t end = kMaxLength;
-};
 
 /// Works out rows of formulas. Each operand is asked only for the keys that the ones before it have
 /// left undecided. Keeps its scratch from one row to the next.

@@ -5,13 +5,12 @@
 #include <iterator>
 #include <utility>
 
+#include "core/pattern/complement.h"
+#include "core/pattern/neighborhood.h"
 #include "core/pattern/storage.h"
 
 namespace oarlock {
 namespace {
-
-// The first word of a stored rule.
-enum StoredRule : int64_t { kWindowRule, kGlobalTokensRule, kDocumentsRule, kListedRule };
 
 /// The key that a query lines up with. It is negative if there are more queries than keys.
 int64_t position_of(int64_t query, Extent shape) {
@@ -92,6 +91,28 @@ class WindowRule final : public RowRule {
   int64_t left_;
   int64_t right_;
   int64_t dilation_;
+};
+
+class TopLeftRule final : public RowRule {
+ public:
+  explicit TopLeftRule(Extent shape) : shape_(shape) {}
+
+  Row row(int64_t query, std::vector<KeyRun>& room) const override {
+    return one_run(0, std::min(query + 1, shape_.keys), 1, room);
+  }
+
+  [[nodiscard]] RowLoad load() const override { return {1, 0, static_cast<double>(side())}; }
+
+  void encode(std::vector<int64_t>& words) const override { words.push_back(kTopLeftRule); }
+
+  [[nodiscard]] std::optional<int64_t> pairs() const override {
+    return side() * (side() + 1) / 2 + (shape_.queries - side()) * shape_.keys;
+  }
+
+ private:
+  [[nodiscard]] int64_t side() const { return std::min(shape_.queries, shape_.keys); }
+
+  Extent shape_;
 };
 
 class GlobalTokensRule final : public RowRule {
@@ -245,6 +266,10 @@ FormulaPtr decode_listed(Extent shape, std::span<const int64_t> words) {
 
 }  // namespace
 
+FormulaPtr top_left_rule(Extent shape) {
+  return formula_of(std::make_unique<TopLeftRule>(shape));
+}
+
 FormulaPtr window_rule(Extent shape, int64_t left, int64_t right, int64_t dilation) {
   return formula_of(std::make_unique<WindowRule>(shape, left, right, dilation));
 }
@@ -278,6 +303,15 @@ FormulaPtr decode_rule(Extent shape, std::span<const int64_t> words) {
       return documents_rule({rest.begin(), rest.end()});
     case kListedRule:
       return decode_listed(shape, rest);
+    case kTopLeftRule:
+      return rest.empty() ? top_left_rule(shape) : nullptr;
+    case kNeighborhoodRule:
+      return decode_neighborhood(shape, rest);
+    case kComplementRule: {
+      if (rest.empty() || rest[0] == kComplementRule) return nullptr;
+      const FormulaPtr inner = decode_rule(shape, rest);
+      return inner != nullptr ? complement_of(shape, inner) : nullptr;
+    }
     default:
       return nullptr;
   }

@@ -10,6 +10,20 @@
 
 namespace oarlock {
 
+/// The first word of a stored rule.
+enum StoredRule : int64_t {
+  kWindowRule,
+  kGlobalTokensRule,
+  kDocumentsRule,
+  kListedRule,
+  kTopLeftRule,
+  kNeighborhoodRule,
+  kComplementRule,
+};
+
+/// key <= query.
+FormulaPtr top_left_rule(Extent shape);
+
 FormulaPtr window_rule(Extent shape, int64_t left, int64_t right, int64_t dilation);
 
 /// `tokens` rise.

@@ -371,6 +371,67 @@ void add_ranges(std::vector<Setup>& table) {
   table.insert(table.end(), more.begin(), more.end());
 }
 
+void add_tables(std::vector<Setup>& table, DType dtype) {
+  const std::vector<Setup> more = {
+      {.name = "causal",
+       .pattern = Pattern::causal(70),
+       .heads = 2,
+       .kv_heads = 2,
+       .table = {{2, 139}, true}},
+      {.name = "clipped, and shared by grouped heads",
+       .extent = {37, 50},
+       .batch = 2,
+       .heads = 3,
+       .table = {{9}}},
+      {.name = "of one entry", .pattern = Pattern::causal(20), .score_size = 4, .table = {{1}}},
+      {.name = "an image",
+       .pattern = Pattern::neighborhood({{12, 5}, {13, 4}}),
+       .heads = 2,
+       .table = {{2, 121}, false, 13}},
+      {.name = "a dilated video",
+       .pattern = Pattern::neighborhood({{4, 2, 1, 1, true}, {6, 3, 2}, {9, 3, 2, 2}}),
+       .head_size = 4,
+       .value_size = 4,
+       .table = {{301}, true, 9}},
+      {.name = "any positions, and every option",
+       .pattern = mixed(45),
+       .batch = 2,
+       .heads = 4,
+       .kv_heads = 2,
+       .layout = Layout::kReversed,
+       .hidden = 0.2,
+       .bias = Dims{},
+       .softcap = 2,
+       .dropout = 0.25,
+       .ranges = Ranges::kWindow,
+       .table = {{4, 31}, false, -1}},
+      {.name = "one query",
+       .pattern = Pattern::causal({1, 700}),
+       .heads = 4,
+       .table = {{4, 1001}, true}},
+      {.name = "a pattern per head",
+       .pattern = random_pattern({2, 35, 35}, 0.3),
+       .heads = 2,
+       .table = {{2, 21}}},
+      {.name = "NaN in k", .pattern = Pattern::window(40, 3), .spoiled = "k", .table = {{21}}},
+      {.name = "NaN in an entry that no pair has",
+       .pattern = Pattern::causal(21),
+       .spoiled = "relative_bias",
+       .table = {{11}}},
+      {.name = "no keys", .extent = {3, 0}, .table = {{3}}},
+      {.name = "no queries", .extent = {0, 3}, .table = {{3}}},
+      {.name = "16-bit products",
+       .pattern = Pattern::causal(50),
+       .head_size = 32,
+       .rounds = dtype != kFloat64,
+       .table = {{41}, true}},
+  };
+  for (Setup setup : more) {
+    setup.name = "relative_bias, " + setup.name;
+    table.push_back(setup);
+  }
+}
+
 std::vector<Setup> setups(DType dtype) {
   std::vector<Setup> table;
   add_head_sizes(table);
@@ -387,6 +448,7 @@ std::vector<Setup> setups(DType dtype) {
   add_adjustments(table);
   add_coarse_rows(table);
   add_ranges(table);
+  add_tables(table, dtype);
   if (dtype != kFloat64) {
     add_thin(table);
     add_rounded(table);

@@ -23,6 +23,7 @@ class Axis {
   Axis(int64_t length, int32_t step)
       : length_(length), step_(step), period_((length + step - 1) / step + 1) {}
 
+  [[nodiscard]] int64_t length() const { return length_; }
   [[nodiscard]] int32_t step() const { return static_cast<int32_t>(step_); }
   [[nodiscard]] int64_t places() const { return period_ * step_; }
   [[nodiscard]] int64_t place_of(uint32_t index) const {

@@ -9,6 +9,7 @@
 #include "core/pattern/storage.h"
 #include "ops/attention/dropout.h"
 #include "ops/attention/key_limits.h"
+#include "ops/attention/relative_bias.h"
 
 namespace oarlock::attention {
 
@@ -99,6 +100,7 @@ class Geometry : public KeyLimits {
   int value_size;
   double scale;
   std::optional<double> softcap;
+  std::optional<RelativeBias> relative_bias;
   Dropout dropout;
   uint64_t seed;
 
@@ -140,6 +142,9 @@ struct BackwardProblem : Inputs<T> {
         dv(call.output("dv")) {
     if (const TensorView* given = call.optional_input("grad_lse")) grad_lse.emplace(*given);
     if (this->bias && call.has("dbias")) dbias = call.output("dbias");
+    if (this->relative_bias && call.has("drelative_bias")) {
+      drelative_bias = call.output("drelative_bias");
+    }
   }
 
   Heads<const T> grad, out;
@@ -148,6 +153,7 @@ struct BackwardProblem : Inputs<T> {
   Heads<T> dq, dk, dv;
   /// In the bias's own shape, so several heads may add to one of its rows.
   std::optional<MutableTensorView> dbias;
+  std::optional<MutableTensorView> drelative_bias;
 };
 
 }  // namespace oarlock::attention

@@ -97,6 +97,9 @@ std::vector<ScoredKey> score_row(const Inputs<T>& in, Row row) {
     const double slope = in.softcap ? std::pow(std::cosh(score / *in.softcap), -2) : 1;
     if (in.softcap) score = *in.softcap * std::tanh(score / *in.softcap);
     if (in.bias) score += in.bias->at(b, h, place);
+    if (const auto& table = in.relative_bias) {
+      score += table->at(h, table->entry_of(static_cast<int32_t>(i), static_cast<int32_t>(j)));
+    }
     const bool is_kept = draws.draw(query_word, static_cast<int32_t>(j)) >= in.dropout.least_kept;
     scored.push_back({j, score, place, slope, is_kept ? in.dropout.gain : 0});
   }
@@ -173,7 +176,8 @@ void forward(Call& call) {
 }
 
 template <class T>
-void backward_row(const BackwardProblem<T>& p, Row row, double* dk, double* dv, double* dbias) {
+void backward_row(const BackwardProblem<T>& p, Row row, double* dk, double* dv, double* dbias,
+                  double* dtable) {
   const auto [b, h, kv, i] = row;
   const std::vector<ScoredKey> scored = score_row(p, row);
   const auto [top, total] = softmax_behind<T>(p.lse.at(b, h, i), scored);
@@ -192,6 +196,10 @@ void backward_row(const BackwardProblem<T>& p, Row row, double* dk, double* dv, 
     }
     const double dscore = weight * (dweight * gain - mean);
     if (dbias != nullptr) dbias[place] += dscore;
+    if (const auto& table = p.relative_bias) {
+      const int32_t entry = table->entry_of(static_cast<int32_t>(i), static_cast<int32_t>(j));
+      dtable[entry - table->first_entry] += dscore;
+    }
     const double ddot = dscore * slope * p.scale;
     for (int d = 0; d < p.head_size; ++d) {
       dq[d] += ddot * p.k.at(b, kv, j, d);
@@ -207,6 +215,8 @@ void backward(Call& call) {
   const Dims bias_shape = p.dbias ? p.dbias->shape() : Dims{0};
   const Dims steps = broadcast_strides(bias_shape, row_major_strides(bias_shape), 3);
   std::vector<double> dbias(element_count(bias_shape));
+  const int64_t reach = p.relative_bias ? p.relative_bias->reach() : 0;
+  std::vector<double> dtables(p.heads * reach);
   for (int64_t unit = 0; unit < p.batches * p.kv_heads; ++unit) {
     const int64_t b = unit / p.kv_heads;
     const int64_t kv = unit % p.kv_heads;
@@ -214,12 +224,15 @@ void backward(Call& call) {
     std::vector<double> dv(p.keys * p.value_size);
     for_each_row(p, b, kv, [&](Row row) {
       double* own_dbias = dbias.empty() ? nullptr : &dbias[b * steps[0] + row.head * steps[1]];
-      backward_row(p, row, dk.data(), dv.data(), own_dbias);
+      backward_row(p, row, dk.data(), dv.data(), own_dbias, dtables.data() + row.head * reach);
     });
     for (int64_t j = 0; j < p.keys; ++j) {
       store_row(dk.data() + j * p.head_size, p.head_size, p.dk.row(b, kv, j));
       store_row(dv.data() + j * p.value_size, p.value_size, p.dv.row(b, kv, j));
     }
+  }
+  if (p.relative_bias && p.drelative_bias) {
+    p.relative_bias->write_gradient(dtables, 1, *p.drelative_bias);
   }
   for (int64_t flat = 0; p.dbias && flat < std::ssize(dbias); ++flat) {
     const int64_t at = offset_of(flat, bias_shape, p.dbias->strides());

@@ -31,6 +31,21 @@ void add_bias(Case& made, const Setup& setup, DType dtype) {
   }
 }
 
+void add_table(Case& made, const Setup& setup, DType dtype, int64_t queries, int64_t keys) {
+  const Table& table = setup.table;
+  add_input(made, setup, "relative_bias", 9, table.is_wide && dtype != kFloat64 ? kFloat32 : dtype,
+            table.shape);
+  if (table.line == 0) return;
+  Random random(10);
+  const auto position = [&](int64_t index) {
+    if (table.line < 0) return std::round(20 * random.value());
+    const int64_t lines = index / table.line;
+    return static_cast<double>(index + 3 * lines - 1000);
+  };
+  made.request.input("query_positions", made.fill(kInt64, {queries}, setup.layout, position))
+      .input("key_positions", made.fill(kInt32, {keys}, setup.layout, position));
+}
+
 void add_indices(Case& made, const Setup& setup) {
   const Choice& choice = setup.choice;
   const auto blocks = static_cast<double>(ceil_div(setup.extent[1], choice.block_size));
@@ -71,6 +86,7 @@ Case make_case(std::string_view op, const Setup& setup, DType dtype) {
   } else if (setup.dropout > 0) {
     made.request.input("seed_array", made.fill(kInt32, {}, {}, [](int64_t) { return -5; }));
   }
+  if (setup.table.shape.size() > 0) add_table(made, setup, dtype, queries, keys);
   if (setup.pattern) made.request.input("pattern", *setup.pattern);
   if (op.starts_with("selected")) add_indices(made, setup);
   add_key_range(made, setup.ranges, {setup.batch, queries, keys}, setup.layout);

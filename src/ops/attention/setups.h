@@ -29,6 +29,17 @@ struct Choice {
   bool is_wide = false;
 };
 
+/// A relative bias.
+struct Table {
+  /// Empty for none.
+  Dims shape{};
+  /// Whether it has the type of the sums, not q's.
+  bool is_wide = false;
+  /// If not 0, each line of this many tokens starts a few positions after the last one's end. If it
+  /// is negative, the positions are random.
+  int64_t line = 0;
+};
+
 struct Setup {
   std::string name;
   std::optional<Pattern> pattern{};
@@ -62,6 +73,7 @@ struct Setup {
   bool rounds = false;
   Ranges ranges = Ranges::kNone;
   Choice choice{};
+  Table table{};
 };
 
 /// Gives the case key_range. `shape` is [B, Lq, Lk].

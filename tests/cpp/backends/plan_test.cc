@@ -52,7 +52,9 @@ TEST(Plan, HasEachPairOnce) {
        {Pattern::causal({50, 130}),
         Pattern::window(150, 20, 5, 3) | Pattern::global_tokens(150, tokens),
         Pattern::window(150, 9) | Pattern::window(150, 99, 0, 7), random_pattern({90, 300}, 15),
-        random_pattern({90, 300}, 60), Pattern::window({3, 400}, 400, 0, 2)}) {
+        random_pattern({90, 300}, 60), Pattern::window({3, 400}, 400, 0, 2),
+        Pattern::neighborhood({{19, 5}, {21, 7}}),
+        Pattern::neighborhood({{5, 3}, {9, 3, 2}, {11, 3, 3}})}) {
     for (const int lanes : {2, 4, 8, 16}) {
       for (const int64_t bundle : {1, 3}) {
         const std::vector<bool> mask = to_vector<bool>(pattern.to_mask());
@@ -76,6 +78,23 @@ TEST(Plan, SharedKeysTakePanelsAndScatteredOnesRows) {
   EXPECT_EQ(take_census(Pattern::causal({1, 500}), 16, 1).on_row_path, 500);
   const Pattern scattered = random_pattern({256, 512}, 1);
   EXPECT_EQ(take_census(scattered, 16, 1).on_row_path, scattered.nnz());
+}
+
+TEST(Plan, FindsAGridInAPatternThatDoesNotNameIt) {
+  const auto disc = [](int64_t i, int64_t j) {
+    const int64_t down = i / 64 - j / 64;
+    const int64_t across = i % 64 - j % 64;
+    return down * down + across * across <= 20;
+  };
+  const std::array first{0};
+  const Pattern image = Pattern::neighborhood({{48, 7}, {64, 7}});
+  for (const Pattern& pattern :
+       {Pattern::from_mask(image.to_mask()), image | Pattern::global_tokens(3072, first),
+        Pattern::from_rule(disc, 3072), Pattern::neighborhood({{48, 7, 2}, {64, 7, 2}}),
+        Pattern::neighborhood({{8, 5}, {16, 5}, {24, 5}})}) {
+    // In plain order, a panel's keys would take at least 0.7 for each pair.
+    EXPECT_LT(plan_of(pattern).work, pattern.nnz() * 62 / 100) << to_string(pattern);
+  }
 }
 
 TEST(Plan, RulesTakeMemoryLinearInTheLength) {

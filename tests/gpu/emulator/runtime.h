@@ -260,7 +260,6 @@ inline emulator::Status EMULATED(MallocFromPoolAsync)(void** memory, size_t byte
 }
 inline emulator::Status EMULATED(Free)(void* memory) {
   if (emulator::is_forbidden_by_capture()) return emulator::kInvalidValue;
-  ++emulator::state.waiting_releases;
   return emulator::release(memory);
 }
 inline emulator::Status EMULATED(FreeAsync)(void* memory, void* stream) {

@@ -35,6 +35,8 @@ PATTERNS = {
     "a split panel": Pattern.causal((9, 4300)),
     "a split panel of keys": Pattern.window((4300, 6), 5000, 5000),
     "split rows both ways": hub(700),
+    "an image": Pattern.neighborhood((21, 19), 5),
+    "a dilated video": Pattern.neighborhood((4, 9, 10), (2, 3, 4), dilation=(1, 2, 2)),
     "a split plan for each head": Pattern.stack([hub(300), Pattern.window(300, 70)]),
 }
 
@@ -71,6 +73,25 @@ def test_bias_and_dropout_follow_the_pairs_through_each_kind_of_plan(run, name, 
     pattern = PATTERNS[name]
     bias = np.random.default_rng(1).standard_normal(pattern.nnz).astype(plan_type)
     assert_as_on_the_cpu(run, inputs(pattern, plan_type, 4, 4), pattern, bias=bias)
+
+
+def with_table(q, k, v, grad, pattern, table, positions):
+    options = {"relative_bias": table, "positions": positions}
+    out, lse = ol.sparse_attention(q, k, v, pattern, return_lse=True, **options)
+    return out, *ol.sparse_attention_backward(grad, q, k, v, out, lse, pattern, **options)
+
+
+def test_a_relative_bias_follows_the_rows_of_an_image(run):
+    pattern, table = PATTERNS["an image"], np.linspace(-2, 2, 162, dtype=np.float32).reshape(2, 81)
+    positions = (9 * np.arange(21)[:, None] + np.arange(19)).ravel()
+    arguments = *inputs(pattern, np.float32, 4, 4), pattern, table, positions
+    assert_close(run(with_table, *arguments), with_table(*arguments))
+
+
+def test_a_position_that_is_too_large_makes_every_result_nan(run):
+    pattern, positions = Pattern.causal(3), np.array([0, 1, 2**32 + 2])
+    results = run(with_table, *inputs(pattern, np.float32), pattern, np.ones(1, "f4"), positions)
+    assert all(np.isnan(result).all() for result in results)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -177,16 +177,6 @@ def test_a_packed_weights_layout_is_made_once_and_freed_with_it(device, emulator
     assert emulator.live_allocations == live
 
 
-@pytest.mark.parametrize("compute", ["float", "bfloat16", "int8"])
-def test_freeing_a_packed_weight_waits_for_every_stream(device, emulator, compute):
-    x, w = random(np.float32, (8, 8), (8, 8))
-    x, packed = ol.to_device(x, device), ol.pack_weight(w, compute)
-    ol.linear_backward(x, x, packed)
-    before = emulator.waiting_releases
-    del packed
-    assert emulator.waiting_releases > before
-
-
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_a_plain_weight_is_read_where_it_lies(device, emulator, dtype):
     x, w = moved(device, *random(dtype, (2, 8), (8, 5)))

@@ -9,6 +9,7 @@ from torch.nn.attention import flex_attention as theirs
 from oarlock._libraries.untraced import untraced
 from oarlock._ops.attention import sparse_attention
 from oarlock._prepared.pattern import Pattern
+from oarlock.compat.flex._distances import suits_table, table_of
 from oarlock.compat.flex._masks import BlockMask, pattern_for
 from oarlock.compat.flex._scores import SUBJECT, bias_of, read_form
 from oarlock.compat.flex._traces import Mod, record, require_tensor_operators
@@ -82,7 +83,10 @@ def _attend(
         if inner is not None and factor != 0:
             options |= {"scale": options["scale"] * inner, "softcap": abs(factor)}
         if has_term:
-            pattern = pattern or Pattern.window((queries, keys), keys, queries)
+            pattern = pattern or Pattern.full((queries, keys))
+        if has_term and pattern and heads > 0 and suits_table(trace, pattern):
+            options |= table_of(trace, pattern, heads)
+        elif has_term and pattern:
             options["bias"] = bias_of(trace, pattern, batch, heads)
             # The bias takes q's type, and 16 bits are too few for a term such as a position.
             if dtype in _COMPUTES:

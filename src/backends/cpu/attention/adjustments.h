@@ -1,4 +1,4 @@
-// The soft cap, the bias and dropout, for both paths and both directions.
+// The soft cap, the biases and dropout, for both paths and both directions.
 //
 // Each is a pass of its own over a chunk's or a slice's values, while they are in the first cache.
 // A call with none of them makes no Adjustments.
@@ -11,6 +11,7 @@
 #include "backends/cpu/attention/dropping.h"
 #include "backends/cpu/attention/row_products.h"
 #include "backends/cpu/attention/softcap.h"
+#include "backends/cpu/attention/table_bias.h"
 
 OARLOCK_BEGIN_TARGET
 
@@ -60,12 +61,14 @@ class Adjustments {
   Adjustments(const attention::Geometry& in, const Bias& bias) {
     if (in.softcap) cap_.emplace(*in.softcap);
     if (bias) bias_.emplace(in, *bias);
+    if (in.relative_bias) table_.emplace(*in.relative_bias);
     if (in.dropout.is_on()) dropout_.emplace(in);
     std::fill_n(gains_.data(), kPairRoom<T>, T{0});
   }
 
   void start(const Place& place) {
     if (bias_) bias_->start(place);
+    if (table_) table_->start(place);
     if (dropout_) dropout_->start(place);
   }
 
@@ -75,6 +78,7 @@ class Adjustments {
     apply_cap(pairs, scores, keeps_slopes);
     const auto& [where, keys] = pairs;
     if (bias_) bias_->add_to(where, keys, scores);
+    if (table_) table_->add_to(where, keys, scores);
     if (dropout_) dropout_->find(where, keys, gains_.data());
   }
 
@@ -104,6 +108,9 @@ class Adjustments {
   void collect_dbias(const SlicePairs<T>& /*pairs*/, const T* dscores, Matrix<T> dbias) {
     if (bias_) bias_->collect(dscores, dbias);
   }
+
+  /// Null without a relative bias.
+  TableBias<T>* table() { return table_ ? &*table_ : nullptr; }
 
   /// Takes the scores' gradients back through the cap, and multiplies them by `factor`.
   template <class Pairs>
@@ -136,6 +143,7 @@ class Adjustments {
 
   std::optional<Softcap<T>> cap_;
   std::optional<PairBias<Storage>> bias_;
+  std::optional<TableBias<T>> table_;
   std::optional<DropoutGains<T>> dropout_;
   Buffer<T> slopes_{kPairRoom<T>};
   Buffer<T> gains_{kPairRoom<T>};
@@ -145,7 +153,7 @@ class Adjustments {
 template <class Storage>
 std::unique_ptr<Adjustments<Storage>> adjustments_for(
     const attention::Geometry& in, const typename Adjustments<Storage>::Bias& bias) {
-  if (!in.softcap && !bias && !in.dropout.is_on()) return nullptr;
+  if (!in.softcap && !bias && !in.relative_bias && !in.dropout.is_on()) return nullptr;
   return std::make_unique<Adjustments<Storage>>(in, bias);
 }
 

@@ -38,7 +38,8 @@ class BackwardWorker {
 
   BackwardWorker(const attention::BackwardProblem<Storage>& problem, const Schedule& schedule,
                  const KeyTables<Storage>& tables, const Recount<Storage>& recount,
-                 const BiasGradient<Storage>* dbias, MakeProducts<Storage> make)
+                 const BiasGradient<Storage>* dbias, TableGradient* dtable,
+                 MakeProducts<Storage> make)
       : problem_(problem),
         recount_(recount),
         products_(products_for<Direction::kBackward>(schedule.product_sizes(problem), make)),
@@ -47,7 +48,8 @@ class BackwardWorker {
         scale_(problem.scale),
         adjustments_(adjustments_for<Storage>(problem, problem.bias)),
         dbias_(dbias),
-        dweight_factor_(problem.bias ? 1 : scale_.dot_factor),
+        dtable_(dtable),
+        dweight_factor_(is_biased() ? 1 : scale_.dot_factor),
         dk_(problem.head_size),
         dv_(problem.value_size),
         queries_(kMaxGroupRows, problem.head_size),
@@ -62,15 +64,21 @@ class BackwardWorker {
 
   void run(const Stripe& stripe, std::span<const Bundle> bundles) {
     start_stripe(stripe);
+    const int lots = dtable_ != nullptr ? dtable_->lots : stripe.parts;
     for (const Bundle& bundle : bundles) {
       int64_t work_before = 0;
       for (const Group& group : bundle.plan->groups) {
-        owns_rows_ = stripe.owns(work_before, *bundle.plan);
+        const int lot = lot_of(work_before, *bundle.plan, lots);
+        owns_rows_ = stripe.owns(lot, lots);
         work_before += group.work;
-        if (owns_rows_ || own_keys_.meets(group.bounds)) {
-          const bool last = &group == &bundle.plan->groups.back();
-          run_group({&bundle, &group, owns_rows_ ? KeyRange{} : own_keys_},
-                    {&bundle, last ? nullptr : &group + 1});
+        if (!owns_rows_ && !own_keys_.meets(group.bounds)) continue;
+        const bool last = &group == &bundle.plan->groups.back();
+        run_group({&bundle, &group, owns_rows_ ? KeyRange{} : own_keys_},
+                  {&bundle, last ? nullptr : &group + 1});
+        if (dtable_ == nullptr) continue;
+        TableBias<T>& table = *adjustments_->table();
+        if (last || lot != lot_of(work_before, *bundle.plan, lots) || table.is_due()) {
+          dtable_->take_from(table, bundle, lot);
         }
       }
     }
@@ -81,6 +89,8 @@ class BackwardWorker {
  private:
   static constexpr int64_t kScratchValues =
       std::max<int64_t>(KeyChunk::kCapacity * kPanelRows<T>, 2 * kPairValues);
+
+  [[nodiscard]] bool is_biased() const { return problem_.bias || problem_.relative_bias; }
 
   void start_stripe(const Stripe& stripe) {
     const int64_t batch = stripe.key_head / problem_.kv_heads;
@@ -242,7 +252,11 @@ class BackwardWorker {
     if (dbias_ != nullptr && owns_rows_) {
       adjustments_->collect_dbias(pairs, dscores_.data(), dbias_->rows_of(*place_.bundle));
     }
-    adjustments_->undo_cap(pairs, problem_.bias ? scale_.dot_factor : 1, dscores_.data());
+    if (dtable_ != nullptr && owns_rows_) {
+      const auto& [where, keys] = pairs;
+      adjustments_->table()->collect(where, keys, dscores_.data());
+    }
+    adjustments_->undo_cap(pairs, is_biased() ? scale_.dot_factor : 1, dscores_.data());
     adjustments_->drop(pairs, weights_.data());
   }
 
@@ -255,6 +269,7 @@ class BackwardWorker {
   const Scale<T> scale_;
   std::unique_ptr<Adjustments<Storage>> adjustments_;
   const BiasGradient<Storage>* dbias_;
+  TableGradient* dtable_;
   /// A bias's gradient must be taken before the scale, which then comes last even if that gradient
   /// is unwanted, so that the others keep their bits.
   T dweight_factor_;
@@ -296,20 +311,25 @@ void attention_backward(Call& call, LentProducts<Storage> lent) {
   KeyTables<Storage> tables(problem, schedule, threads, /*whole_heads=*/true);
   std::optional<BiasGradient<Storage>> dbias;
   if (problem.dbias) dbias.emplace(problem, *problem.dbias, threads);
+  std::optional<TableGradient> dtable;
+  if (problem.relative_bias && problem.drelative_bias)
+    dtable.emplace(problem, *problem.relative_bias);
   const auto run = [&](Interval heads) {
     const std::vector<Stripe> stripes = schedule.stripes_of(heads, threads);
     parallel_workers(std::ssize(stripes), threads, [&](TaskQueue& queue) {
       const auto worker = std::make_unique<BackwardWorker<Storage>>(
-          problem, schedule, tables, recount, dbias ? &*dbias : nullptr, lent.of_stored);
+          problem, schedule, tables, recount, dbias ? &*dbias : nullptr,
+          dtable ? &*dtable : nullptr, lent.of_stored);
       while (queue.take()) {
         const Stripe& stripe = stripes[queue.task()];
         worker->run(stripe, schedule.bundles_of({stripe.key_head, stripe.key_head + 1}));
       }
     });
   };
-  if (!dbias) return tables.for_each_wave(run);
-  tables.for_each_wave([&](Interval heads) { dbias->for_each_round(heads, run); });
-  dbias->finish();
+  tables.for_each_wave(
+      [&](Interval heads) { dbias ? dbias->for_each_round(heads, run) : run(heads); });
+  if (dbias) dbias->finish();
+  if (dtable && problem.drelative_bias) dtable->write(*problem.drelative_bias);
 }
 
 // For pair_products.cc.
@@ -324,7 +344,8 @@ void add_attention_backward(Backend& backend) {
   const auto run = []<class T>(Call& call) { attention_backward<T>(call, {}); };
   add_kernels<float, double, Float16, BFloat16>(
       backend, "sparse_attention_backward", run,
-      {"pattern_of_key_heads", "key_range", "pattern=None", "dbias=None"});
+      {"pattern_of_key_heads", "key_range", "pattern=None", "relative_bias", "dbias=None",
+       "drelative_bias=None"});
   add_kernels<float, double, Float16, BFloat16>(backend, "selected_attention_backward", run);
 }
 

@@ -296,7 +296,8 @@ namespace oarlock::cpu::OARLOCK_TARGET {
 void add_attention_forward(Backend& backend) {
   const auto run = []<class T>(Call& call) { attention_forward<T>(call, {}); };
   add_kernels<float, double, Float16, BFloat16>(
-      backend, "sparse_attention", run, {"pattern_of_key_heads", "key_range", "pattern=None"});
+      backend, "sparse_attention", run,
+      {"pattern_of_key_heads", "key_range", "pattern=None", "relative_bias"});
   add_kernels<float, double, Float16, BFloat16>(backend, "selected_attention", run);
 }
 

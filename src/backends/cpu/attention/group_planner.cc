@@ -70,9 +70,11 @@ uint32_t GroupPlanner::find_followers(std::span<const std::span<const KeyRun>> r
   return followers;
 }
 
-const Group& GroupPlanner::plan(int64_t head, int32_t dilation, std::span<const PlanRow> rows) {
+const Group& GroupPlanner::plan(int64_t head, int32_t dilation, std::span<const PlanRow> rows,
+                                bool is_tiled) {
   group_.rows.assign(rows.begin(), rows.end());
   group_.rising = dilation == 1;
+  group_.is_tiled = is_tiled;
   group_.bands.clear();
   group_.spans.clear();
   group_.runs.clear();
@@ -156,7 +158,8 @@ void GroupPlanner::add_bands(int first_row, int rows) {
       group_.spans.push_back({span.keys, attending});
     }
     if (group_.spans.size() == first_span) continue;
-    const bool scattered = jumps > 3 && 32 * jumps > count && bounds.end - bounds.first > 4 * count;
+    const bool scattered = !group_.is_tiled && jumps > 3 && 32 * jumps > count &&
+                           bounds.end - bounds.first > 4 * count;
     group_.bands.push_back({.first_row = first_row + skipped,
                             .rows = half == kLow ? std::min(rows, lanes_) : rows - skipped,
                             .first_span = first_span,

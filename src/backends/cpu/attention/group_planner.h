@@ -27,7 +27,8 @@ class GroupPlanner {
         few_rows_(is_thin(pattern, rows) ? static_cast<int>(rows) : 0) {}
 
   /// The result is valid until the next call.
-  const Group& plan(int64_t head, int32_t dilation, std::span<const PlanRow> rows);
+  const Group& plan(int64_t head, int32_t dilation, std::span<const PlanRow> rows,
+                    bool is_tiled = false);
 
  private:
   enum Half { kBoth, kLow, kHigh };

@@ -56,6 +56,7 @@ class KeyFeed {
     upcoming_.add(group.ends.data(), group.size());
     upcoming_.add(group.scattered.data(),
                   std::min<int64_t>(std::ssize(group.scattered), PairBatch::kCapacity));
+    if (group.is_tiled) return;
     if (!group.bands.empty()) {
       expect_new_keys(place, next);
     } else if (&group == group_ && group.size() > 1 && !group.runs.empty()) {
@@ -63,11 +64,18 @@ class KeyFeed {
     }
   }
 
-  /// Prefetches a group's rows of a tensor that has one for each query, if they are evenly spaced.
+  /// Prefetches a group's rows of a tensor that has one for each query, if they are evenly spaced
+  /// or in tiles.
   template <class Element>
   void expect_rows(const Place& place, const attention::Heads<Element>& tensor, int width) {
     if (place.group == nullptr || tensor.column_stride != 1) return;
     const int rows = place.group->size();
+    if (place.group->is_tiled && place.bundle->heads == 1) {
+      std::array<int32_t, kMaxGroupRows>& queries = tiled_queries_[place.group == group_ ? 0 : 1];
+      std::ranges::transform(place.group->rows, queries.begin(), &PlanRow::query);
+      return upcoming_.add_rows(tensor.row(place.bundle->batch, place.bundle->first_head, 0), rows,
+                                tensor.row_stride, width, queries.data());
+    }
     const Element* first = place.row_in(tensor, 0);
     const int64_t stride = rows > 1 ? place.row_in(tensor, 1) - first : 0;
     if (place.row_in(tensor, rows - 1) - first == (rows - 1) * stride) {
@@ -196,6 +204,8 @@ class KeyFeed {
   RowLoader<Storage> values_;
   std::array<KeyChunk, 2> chunks_;
   std::array<int32_t, KeyChunk::kCapacity> next_keys_;
+  /// This group's, and the next one's.
+  std::array<std::array<int32_t, kMaxGroupRows>, 2> tiled_queries_;
   PairBatch batch_;
 };
 

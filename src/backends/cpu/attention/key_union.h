@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "backends/cpu/attention/plan.h"
+#include "ops/attention/row_sweep.h"
 
 namespace oarlock::cpu {
 
-/// Sweeps over the ends of the runs, so a run whose step is the pattern's dilation costs the same
-/// at any length. Other runs are taken key by key. Keeps its scratch from one panel to the next.
+/// A run whose step is the pattern's dilation costs the same at any length. Other runs are taken
+/// key by key. Keeps its scratch from one panel to the next.
 class KeyUnion {
  public:
   /// At most 32 rows. The spans are valid until the next call.
@@ -18,10 +19,7 @@ class KeyUnion {
                            int32_t dilation);
 
  private:
-  void sort_events();
-
-  std::vector<uint64_t> events_;
-  std::vector<uint64_t> sorted_;
+  attention::RowSweep<32> sweep_;
   std::vector<Span> spans_;
 };
 

@@ -376,11 +376,12 @@ void add_bfloat16_attention(Backend& backend) {
   const auto choose = []<class T>(Call& call) {
     OARLOCK_FLOAT_SET::find_top_keys(call, lent_to<T>(call).of_rounded);
   };
-  add_kernels<float, BFloat16>(backend, "sparse_attention", forward,
-                               {"compute", "pattern_of_key_heads", "key_range", "pattern=None"});
   add_kernels<float, BFloat16>(
-      backend, "sparse_attention_backward", backward,
-      {"compute", "pattern_of_key_heads", "key_range", "pattern=None", "dbias=None"});
+      backend, "sparse_attention", forward,
+      {"compute", "pattern_of_key_heads", "key_range", "pattern=None", "relative_bias"});
+  add_kernels<float, BFloat16>(backend, "sparse_attention_backward", backward,
+                               {"compute", "pattern_of_key_heads", "key_range", "pattern=None",
+                                "relative_bias", "dbias=None", "drelative_bias=None"});
   add_kernels<float, BFloat16>(backend, "selected_attention", forward, {"compute"});
   add_kernels<float, BFloat16>(backend, "selected_attention_backward", backward, {"compute"});
   add_kernels<float, BFloat16>(backend, "top_keys", choose, {"compute"});

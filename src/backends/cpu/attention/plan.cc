@@ -1,12 +1,14 @@
 #include "backends/cpu/attention/plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/attention/group_planner.h"
 #include "base/arithmetic.h"
 #include "base/message.h"
 #include "base/parallel.h"
 #include "ops/attention/dilation.h"
+#include "ops/attention/grid_order.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -60,31 +62,79 @@ int64_t query_at(int64_t place, int64_t queries, int64_t dilation) {
   return place % few * dilation + queries % dilation + place / few;
 }
 
+/// The order in which a head's queries go into groups.
+struct QueryOrder {
+  int32_t dilation = 1;
+  /// Empty unless the pattern is on a grid.
+  std::vector<int32_t> in_strips{};
+};
+
 /// How a head's rows are cut into groups.
 struct Grouping {
   Grouping(const PatternStorage& pattern, int lanes, int64_t bundle)
-      : queries(pattern.queries), bundle(bundle), rows(queries * bundle) {
-    const int64_t panel_rows = int64_t{kPanelVectors} * lanes;
+      : queries(pattern.queries),
+        bundle(bundle),
+        rows(queries * bundle),
+        panel_rows(int64_t{kPanelVectors} * lanes) {
     group_rows = std::clamp<int64_t>(rows / kGroupsPerHead / panel_rows * panel_rows, panel_rows,
                                      kMaxGroupRows);
     if (is_thin(pattern, rows)) group_rows = kMaxGroupRows;
     groups = ceil_div(rows, group_rows);
   }
 
-  void list_members(int64_t group, int32_t dilation, std::vector<PlanRow>& members) const {
+  void list_members(int64_t group, const QueryOrder& order, std::vector<PlanRow>& members) const {
+    const Interval own{group * group_rows, std::min((group + 1) * group_rows, rows)};
+    if (!order.in_strips.empty()) return list_tiles(own, order.in_strips, members);
     members.clear();
-    for (int64_t row = group * group_rows; row < std::min((group + 1) * group_rows, rows); ++row) {
-      const int64_t query = query_at(row / bundle, queries, dilation);
+    for (int64_t row = own.first; row < own.end; ++row) {
+      const int64_t query = query_at(row / bundle, queries, order.dilation);
       members.push_back({static_cast<int32_t>(query), static_cast<int32_t>(row % bundle)});
+    }
+  }
+
+  /// Each panel's rows rise, so that a relative bias has neighbouring entries for them.
+  void list_tiles(Interval own, std::span<const int32_t> order,
+                  std::vector<PlanRow>& members) const {
+    members.clear();
+    for (int64_t row = own.first; row < own.end; ++row) {
+      members.push_back({order[row / bundle], static_cast<int32_t>(row % bundle)});
+    }
+    for (int64_t first = 0; first < own.size(); first += panel_rows) {
+      std::ranges::sort(std::span(members).subspan(first, std::min(panel_rows, own.size() - first)),
+                        {}, [](PlanRow row) { return std::pair(row.query, row.head); });
     }
   }
 
   int64_t queries;
   int64_t bundle;
   int64_t rows;
+  int64_t panel_rows;
   int64_t group_rows;
   int64_t groups;
 };
+
+QueryOrder find_order(const PatternStorage& pattern, int lanes, const Grouping& grouping,
+                      int64_t head) {
+  RowReader reader(pattern);
+  const auto row_at = [&](int64_t query) { return reader.row(head, query); };
+  const std::optional<attention::GridSteps> grid =
+      grouping.rows > 2 * grouping.panel_rows ? attention::find_grid(pattern.queries, row_at)
+                                              : std::nullopt;
+  if (grid) {
+    GroupPlanner planner(pattern, lanes, grouping.rows);
+    std::vector<PlanRow> members;
+    const auto cost_of = [&](std::span<const int32_t> queries) {
+      const int64_t rows = std::min<int64_t>(std::ssize(queries) * grouping.bundle, kMaxGroupRows);
+      grouping.list_tiles({0, rows}, queries, members);
+      return planner.plan(head, grid->column, members).work;
+    };
+    std::vector<int32_t> order =
+        attention::order_in_strips(pattern.queries, *grid, grouping.panel_rows / grouping.bundle,
+                                   ceil_div(int64_t{kMaxGroupRows}, grouping.bundle), cost_of);
+    if (!order.empty()) return {grid->column, std::move(order)};
+  }
+  return {find_dilation(pattern, head, 0, pattern.queries)};
+}
 
 /// Going by a few groups. A formula of a few bytes can have a plan that fills memory.
 double estimate_bytes(const PatternStorage& pattern, int lanes, const Grouping& grouping) {
@@ -97,10 +147,10 @@ double estimate_bytes(const PatternStorage& pattern, int lanes, const Grouping& 
   for (int64_t sample = 0; sample < samples; ++sample) {
     const int64_t place = sample_place(sample, samples, groups);
     const int64_t head = place / grouping.groups;
-    grouping.list_members(place % grouping.groups, 1, members);
+    grouping.list_members(place % grouping.groups, {}, members);
     const int32_t dilation =
         find_dilation(pattern, head, members.front().query, members.back().query + 1);
-    grouping.list_members(place % grouping.groups, dilation, members);
+    grouping.list_members(place % grouping.groups, {dilation}, members);
     const Group& group = planner.plan(head, dilation, members);
     bytes += group.rows.size() * (sizeof(PlanRow) + sizeof(RowEnds)) +
              std::span(group.spans).size_bytes() + std::span(group.scattered).size_bytes() +
@@ -119,10 +169,10 @@ Plan make_plan(const PatternStorage& pattern, int lanes, int64_t bundle) {
   pattern.list_if_light();
 
   Plan plan(pattern.heads);
-  std::vector<int32_t> dilations(pattern.heads);
+  std::vector<QueryOrder> orders(pattern.heads);
   parallel_for(pattern.heads, threads, [&](int64_t head) {
     plan[head].groups.resize(groups);
-    dilations[head] = find_dilation(pattern, head, 0, pattern.queries);
+    orders[head] = find_order(pattern, lanes, grouping, head);
   });
   parallel_workers(pattern.heads * groups, threads, [&](TaskQueue& queue) {
     GroupPlanner planner(pattern, lanes, grouping.rows);
@@ -130,8 +180,9 @@ Plan make_plan(const PatternStorage& pattern, int lanes, int64_t bundle) {
     while (queue.take()) {
       const int64_t head = queue.task() / groups;
       const int64_t index = queue.task() % groups;
-      grouping.list_members(index, dilations[head], members);
-      plan[head].groups[index] = planner.plan(head, dilations[head], members);
+      grouping.list_members(index, orders[head], members);
+      plan[head].groups[index] =
+          planner.plan(head, orders[head].dilation, members, !orders[head].in_strips.empty());
     }
   });
   parallel_for(pattern.heads, threads,

@@ -111,6 +111,8 @@ struct Group {
   KeyRange bounds;
   /// Whether each band's and each row's keys rise, as they do unless the pattern is dilated.
   bool rising = true;
+  /// Whether its rows are tiles of an image or a video, whose keys lie in many short runs.
+  bool is_tiled = false;
   /// Work is counted in pairs on the row path.
   int64_t work = 0;
 };

@@ -64,8 +64,8 @@ void Schedule::add_bundles(const Plan& plan, const attention::HeadMap& heads) {
   for (int64_t batch = 0; batch < in.batches; ++batch) {
     for (int64_t head = 0; head < in.heads; head += bundle) {
       const HeadPlan& own = plan[heads.of(batch, head)];
-      bundles_.push_back(
-          {batch, batch * in.kv_heads + head / in.heads_per_kv, head, &own, pieces, partial_rows_});
+      bundles_.push_back({batch, batch * in.kv_heads + head / in.heads_per_kv, head, bundle, &own,
+                          pieces, partial_rows_});
       pieces += std::ssize(own.pieces);
       partial_rows_ += own.partial_rows;
       work_ += static_cast<double>(own.work);

@@ -21,6 +21,7 @@ struct Bundle {
   int64_t batch;
   int64_t key_head;
   int64_t first_head;
+  int64_t heads;
   const HeadPlan* plan;
   /// How many of each the bundles before it have.
   int64_t first_piece;
@@ -53,12 +54,16 @@ struct Stripe {
   int part;
   int parts;
 
-  /// Whether it owns the group that starts `work_before` into a plan.
-  [[nodiscard]] bool owns(int64_t work_before, const HeadPlan& plan) const {
-    return static_cast<int>(static_cast<double>(work_before) / static_cast<double>(plan.work + 1) *
-                            parts) == part;
-  }
+  /// Whether it owns that one of so many lots.
+  [[nodiscard]] bool owns(int lot, int lots) const { return int64_t{lot} * parts / lots == part; }
 };
+
+/// A plan's groups are cut into lots of about equal work. This is the lot of the group that starts
+/// `work_before` into it.
+inline int lot_of(int64_t work_before, const HeadPlan& plan, int lots) {
+  return static_cast<int>(static_cast<double>(work_before) / static_cast<double>(plan.work + 1) *
+                          lots);
+}
 
 class Schedule {
  public:

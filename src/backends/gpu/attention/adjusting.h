@@ -1,4 +1,4 @@
-// The soft cap, the bias and dropout, a pair at a time.
+// The soft cap, the biases and dropout, a pair at a time.
 #pragma once
 
 #include "backends/gpu/attention/job.h"
@@ -94,6 +94,10 @@ class Adjuster {
           find_place(job_.pattern, job_.line_of(head_, kPass == Pass::kKeys ? column : row),
                      kPass == Pass::kKeys ? row : column);
       score += widen(bias.start(head_)[found.place * bias.row_stride]);
+    }
+    if (const Table<Sum>& table = settings().table; table.values != nullptr) {
+      score += table.of(
+          head_)[kPass == Pass::kKeys ? table.entry_of(column, row) : table.entry_of(row, column)];
     }
     return found;
   }

@@ -35,13 +35,14 @@ void add_attention_kernels(extension::Library& library) {
       .kernel<float, double, Float16, BFloat16>(
           kDeviceType, []<class T>(const Call& call) { attention::forward<T>(call, false); },
           extension::kStrided,
-          {kPlansOnHost, "compute", "pattern_of_key_heads", "key_range", "pattern=None"});
+          {kPlansOnHost, "compute", "pattern_of_key_heads", "key_range", "pattern=None",
+           "relative_bias"});
   library.find("sparse_attention_backward")
       .kernel<float, double, Float16, BFloat16>(
           kDeviceType, []<class T>(const Call& call) { attention::backward<T>(call, false); },
           extension::kStrided,
           {kPlansOnHost, "compute", "pattern_of_key_heads", "key_range", "pattern=None",
-           "dbias=None"});
+           "relative_bias", "dbias=None", "drelative_bias=None"});
   library.find("selected_attention")
       .kernel<float, double, Float16, BFloat16>(
           kDeviceType, []<class T>(const Call& call) { attention::forward<T>(call, true); },

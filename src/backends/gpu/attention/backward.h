@@ -7,6 +7,7 @@
 #include "backends/gpu/attention/passes.h"
 #include "backends/gpu/attention/starting.h"
 #include "backends/gpu/attention/summaries.h"
+#include "backends/gpu/attention/table_gradient.h"
 
 namespace oarlock::gpu::attention {
 
@@ -74,7 +75,9 @@ void backward(const Call& call, bool has_indices) {
   if (call.input("lse").size() == 0) {
     clear_output(call, "dk");
     clear_output(call, "dv");
-    if (!has_indices) clear_output(call, "dbias");
+    if (has_indices) return;
+    clear_output(call, "dbias");
+    clear_output(call, "drelative_bias");
     return;
   }
   Planner planner(call, has_indices);
@@ -87,6 +90,7 @@ void backward(const Call& call, bool has_indices) {
   of_queries.recounts = job.recounts;
   run_pass_for_queries(call, of_queries);
   planner.spoil_bad_rows("dq");
+  if (!has_indices && call.has("drelative_bias")) find_table_gradient(call, job, planner.pairs());
   run_pass_for_keys(call, job, planner);
 }
 

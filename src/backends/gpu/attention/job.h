@@ -19,6 +19,7 @@
 #include "backends/gpu/threads.h"
 #include "ops/attention/coarse_lse.h"
 #include "ops/attention/dropout.h"
+#include "ops/attention/positions.h"
 
 namespace oarlock::gpu::attention {
 
@@ -119,7 +120,25 @@ struct alignas(2 * sizeof(Sum)) Tally {
   Sum total;
 };
 
-/// The soft cap, the bias and dropout.
+/// A relative bias.
+template <class Sum>
+struct Table {
+  [[nodiscard]] OARLOCK_ANYWHERE int64_t entries() const { return 2 * int64_t{middle} + 1; }
+  [[nodiscard]] OARLOCK_DEVICE int32_t entry_of(int32_t query, int32_t key) const {
+    return oarlock::attention::entry_for(queries[query], keys[key], middle);
+  }
+  [[nodiscard]] OARLOCK_DEVICE const Sum* of(Head head) const {
+    return values + head.index * entries();
+  }
+
+  /// For each head of q. Null for none.
+  const Sum* values;
+  oarlock::attention::Positions queries;
+  oarlock::attention::Positions keys;
+  int32_t middle;
+};
+
+/// The soft cap, the biases and dropout.
 template <class T>
 struct Adjustments {
   bool are_on;
@@ -128,6 +147,7 @@ struct Adjustments {
   SumOf<T> inverse_softcap;
   /// With a row for each pair, and null data for none.
   Matrices<T> bias;
+  Table<SumOf<T>> table;
   /// For each head of q, `pairs` gradients of scores. Null unless the bias's gradient is wanted.
   SumOf<T>* dscores;
   int64_t pairs;

@@ -1,4 +1,4 @@
-// The soft cap, the bias and dropout on the panel path, for a lane's items of one tile at a time.
+// The soft cap, the biases and dropout on the panel path, for a lane's items of one tile at a time.
 // What depends on the query or the key alone is worked out once.
 #pragma once
 
@@ -8,7 +8,7 @@
 namespace oarlock::gpu::attention {
 
 /// A query or a key, as its pairs need it.
-struct alignas(16) Side {
+struct Side {
   static constexpr int64_t kIrregular = INT64_MIN;
 
   /// -1 for none.
@@ -17,12 +17,16 @@ struct alignas(16) Side {
   uint32_t word;
   /// For a query whose keys are one range, a pair's place in the bias is this plus the key.
   int64_t origin;
+  int32_t position;
 };
 
 template <class T>
 OARLOCK_DEVICE Side side_of(const Job<T>& job, Head head, int32_t index, bool is_query) {
-  Side side{index, static_cast<uint32_t>(index), Side::kIrregular};
+  Side side{index, static_cast<uint32_t>(index), Side::kIrregular, 0};
   if (index < 0) return side;
+  if (const auto& table = job.adjustments.table; table.values != nullptr) {
+    side.position = is_query ? table.queries[index] : table.keys[index];
+  }
   if (job.adjustments.least_kept > 0) {
     const Draws draws(*job.adjustments.seed, head.batch);
     if (is_query) {
@@ -154,6 +158,16 @@ class TileAdjuster {
       OARLOCK_UNROLL
       for (int item = 0; item < kItems; ++item) {
         scores[item] += widen(own[item]);
+      }
+    }
+    if (const Table<Sum>& table = settings().table; table.values != nullptr) {
+      const Sum* values = table.of(head_);
+      OARLOCK_UNROLL
+      for (int item = 0; item < kItems; ++item) {
+        const int32_t row = rows_[Tiles::own_row_of(item)].position;
+        const int32_t column = columns[Tiles::line_of(item)].position;
+        scores[item] += values[oarlock::attention::entry_for(
+            kRowsAreKeys ? column : row, kRowsAreKeys ? row : column, table.middle)];
       }
     }
     if (pairs == kAllPairs) return;

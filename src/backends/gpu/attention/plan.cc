@@ -1,11 +1,13 @@
 #include "backends/gpu/attention/plan.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
+#include <optional>
 #include <utility>
 
 #include "core/pattern/runs.h"
+#include "ops/attention/grid_order.h"
+#include "ops/attention/row_sweep.h"
 
 namespace oarlock::gpu::attention {
 namespace {
@@ -28,10 +30,13 @@ constexpr Limit kRowLimit{.least = 256, .times = 8, .share = 1024, .grain = 4};
 // With fewer, a piece would spend much of its time on writing its sums.
 constexpr int64_t kLeastColumnsPerRow = 64;
 
+using oarlock::attention::GridSteps;
+using Sweep = oarlock::attention::RowSweep<kMaxPanelRows>;
+
 /// Columns that the same rows have.
 struct Shared {
   Interval places;
-  std::array<uint64_t, kMaxPanelRows / kMaskRows> rows;
+  Sweep::Rows rows;
 };
 
 class HeadPlanner {
@@ -39,15 +44,37 @@ class HeadPlanner {
   HeadPlanner(Plan& plan, const Intervals& intervals, int32_t head)
       : plan_(plan), intervals_(intervals), head_(head), height_(plan.panel_height) {}
 
-  void run() {
-    for (int64_t place = 0; place < intervals_.rows.places(); ++place) {
-      if (intervals_.rows.index_at(place) >= 0) places_.push_back(place);
+  /// `grid` is that of the pattern, if it has one.
+  void run(const std::optional<GridSteps>& grid) {
+    const Axis& rows = intervals_.rows;
+    const auto add = [&](int64_t place) {
+      places_.push_back(place);
       if (std::ssize(places_) == stretch_unit(height_)) add_rows();
+    };
+    const std::vector<int32_t> order =
+        grid && height_ > 0 && rows.length() > height_ ? in_strips(*grid) : std::vector<int32_t>();
+    for (const int32_t row : order) {
+      add(rows.place_of(row));
+    }
+    for (int64_t place = 0; order.empty() && place < rows.places(); ++place) {
+      if (rows.index_at(place) >= 0) add(place);
     }
     if (!places_.empty()) add_rows();
   }
 
  private:
+  std::vector<int32_t> in_strips(GridSteps grid) {
+    const auto columns_of = [&](std::span<const int32_t> rows) {
+      for (const int32_t row : rows) {
+        places_.push_back(intervals_.rows.place_of(row));
+      }
+      const int64_t count = find_union();
+      places_.clear();
+      return count;
+    };
+    return order_in_strips(intervals_.rows.length(), grid, height_, height_, columns_of);
+  }
+
   void add_rows() {
     if (height_ > 0 && share_columns()) {
       add_panel();
@@ -95,28 +122,18 @@ class HeadPlanner {
 
   /// Gives its size.
   int64_t find_union() {
-    edges_.clear();
     for (int row = 0; const int64_t place : places_) {
       for (const Interval& interval : intervals_.of(place)) {
-        edges_.push_back(interval.first * kMaxPanelRows + row);
-        edges_.push_back(interval.end * kMaxPanelRows + row);
+        sweep_.add_interval(row, interval.first, interval.end);
       }
       ++row;
     }
-    std::ranges::sort(edges_);
     shared_.clear();
     int64_t count = 0;
-    int64_t first = 0;
-    decltype(Shared::rows) rows{};
-    for (const int64_t edge : edges_) {
-      const int64_t end = edge / kMaxPanelRows;
-      if ((rows[0] | rows[1]) != 0 && end > first) {
-        shared_.push_back({{first, end}, rows});
-        count += end - first;
-      }
-      first = end;
-      rows[edge % kMaxPanelRows / kMaskRows] ^= uint64_t{1} << edge % kMaskRows;
-    }
+    sweep_.sweep([&](int64_t first, int64_t end, const Sweep::Rows& rows) {
+      shared_.push_back({{first, end}, rows});
+      count += end - first;
+    });
     return count;
   }
 
@@ -127,11 +144,12 @@ class HeadPlanner {
     }
     plan_.panel_rows.resize((task.owner + 1) * height_, -1);
     for (const auto& [places, rows] : shared_) {
-      const bool is_full = std::popcount(rows[0]) + std::popcount(rows[1]) == std::ssize(places_);
+      const bool is_full = rows.count() == places_.size();
       add_columns(task, places, is_full, plan_.panel_columns);
       const int words = height_ / kMaskRows;
       while (plan_.masks.size() < plan_.panel_columns.size() * words) {
-        plan_.masks.insert(plan_.masks.end(), rows.begin(), rows.begin() + words);
+        const size_t first = plan_.masks.size() % words * kMaskRows;
+        plan_.masks.push_back((rows >> first & Sweep::Rows(UINT64_MAX)).to_ullong());
       }
     }
     plan_.panel_tasks.push_back(task);
@@ -179,7 +197,7 @@ class HeadPlanner {
   /// Those of the rows that wait to be planned.
   std::vector<int64_t> places_;
   std::vector<bool> seen_;
-  std::vector<int64_t> edges_;
+  Sweep sweep_;
   std::vector<Shared> shared_;
 };
 
@@ -275,7 +293,10 @@ Plan make_plan(const PatternRuns& pattern, bool rows_are_keys, int32_t panel_hei
     Intervals intervals =
         intervals_of(offsets.first(pattern.queries + 1), pattern.runs.data(), pattern.keys);
     if (rows_are_keys) intervals = transposed(intervals);
-    HeadPlanner(plan, intervals, head).run();
+    const auto row_at = [&](int64_t query) {
+      return std::span(pattern.runs).subspan(offsets[query], offsets[query + 1] - offsets[query]);
+    };
+    HeadPlanner(plan, intervals, head).run(oarlock::attention::find_grid(pattern.queries, row_at));
   }
   balance(plan, plan.panel_tasks, kPanelLimit, panel_height);
   balance(plan, plan.row_tasks, kRowLimit, 1);

@@ -57,10 +57,19 @@ class PanelAudit {
 
   [[nodiscard]] OARLOCK_DEVICE bool query_spoils(int32_t query) const {
     if (spoils(kPass == Pass::kKeys ? job_.columns[0] : job_.rows[0], query)) return true;
-    if (kPass == Pass::kForward) return bias_spoils(query);
+    if (kPass == Pass::kForward) return bias_spoils(query) || table_spoils();
     // All else that the backward pass reads of a query shows in its summary.
     const Summary<Sum> summary = job_.summaries[job_.place_of(head_, query, job_.queries)];
     return !is_finite(summary.mean) || !(summary.lse > -infinity<Sum>());
+  }
+
+  [[nodiscard]] OARLOCK_DEVICE bool table_spoils() const {
+    const Table<Sum>& table = job_.adjustments.table;
+    OARLOCK_ROLLED
+    for (int64_t entry = 0; table.values != nullptr && entry < table.entries(); ++entry) {
+      if (!(table.of(head_)[entry] < infinity<Sum>())) return true;
+    }
+    return false;
   }
 
   /// A bias of -inf does not.

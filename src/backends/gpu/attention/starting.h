@@ -7,6 +7,7 @@
 #include <numbers>
 #include <numeric>
 #include <string>
+#include <tuple>
 
 #include "backends/gpu/attention/inputs.h"
 #include "backends/gpu/attention/planner.h"
@@ -23,6 +24,50 @@ inline const uint64_t* seed_of(const Call& call) {
   call.for_each(
       1, [=] __device__(int64_t) { *sum = seed + load_integer_as<uint64_t>(array, dtype, 0); });
   return sum;
+}
+
+/// The device cannot raise an error without waiting, so a position that is too large sets `is_bad`.
+inline oarlock::attention::Positions positions_of(const Call& call, const char* name, int64_t first,
+                                                  uint32_t* is_bad) {
+  if (!call.has(name)) return {nullptr, static_cast<int32_t>(first)};
+  const AnyView given = call.input(name);
+  const void* data = given.handle();
+  const DType dtype = given.dtype();
+  const int64_t stride = given.stride(0);
+  auto* own = call.room<int32_t>(given.size());
+  call.for_each(given.size(), [=] __device__(int64_t index) {
+    const auto value = load_integer_as<int64_t>(data, dtype, index * stride);
+    const bool fits = oarlock::attention::is_position(value);
+    own[index] = fits ? static_cast<int32_t>(value) : 0;
+    if (!fits) *is_bad = 1;
+  });
+  return {own, 0};
+}
+
+/// It is all NaN if a position is too large.
+template <class T>
+Table<SumOf<T>> table_of(const Call& call) {
+  using Sum = SumOf<T>;
+  const AnyView given = call.input("relative_bias");
+  const int64_t entries = given.shape(1);
+  Sum* values = nullptr;
+  uint32_t* is_bad = nullptr;
+  std::tie(values, is_bad) = call.rooms<Sum, uint32_t>({given.size(), 1});
+  call.fill(is_bad, 0, sizeof(*is_bad));
+  const int64_t lead = call.input("k").shape(2) - call.input("q").shape(2);
+  const Table<Sum> table{values, positions_of(call, "query_positions", lead, is_bad),
+                         positions_of(call, "key_positions", 0, is_bad),
+                         static_cast<int32_t>(entries / 2)};
+  const void* data = given.handle();
+  const bool is_wide = given.dtype().bytes() == sizeof(Sum);
+  const int64_t of_head = given.stride(0);
+  const int64_t of_entry = given.stride(1);
+  call.for_each(given.size(), [=] __device__(int64_t place) {
+    const int64_t own = place / entries * of_head + place % entries * of_entry;
+    const Sum value = is_wide ? element_at<Sum>(data, own) : widen(element_at<T>(data, own));
+    values[place] = *is_bad != 0 ? not_a_number<Sum>() : value;
+  });
+  return table;
 }
 
 template <class T>
@@ -69,6 +114,10 @@ Job<T> start_job(const Call& call, const Planner& planner) {
     job.adjustments.are_on = true;
     job.pattern = places_of_pattern(call, /*has_bias=*/true);
   }
+  if (!planner.has_indices() && call.has("relative_bias")) {
+    job.adjustments.table = table_of<T>(call);
+    job.adjustments.are_on = true;
+  }
   job.ranges = planner.ranges();
   const PlanHeads own = planner.heads();
   job.pattern_heads = static_cast<uint32_t>(own.heads);
@@ -101,7 +150,8 @@ Job<T> with_joined_heads(const Job<T>& given, const Planner& planner) {
   const int32_t group = given.columns[0].group;
   const bool pays = planner.has_indices() || given.queries <= kMaxPanelRows / 2;
   // A bias is found by each pair's own head.
-  if (group == 1 || !pays || given.sharing_heads % group != 0 || given.adjustments.pairs > 0) {
+  const bool is_biased = given.adjustments.pairs > 0 || given.adjustments.table.values != nullptr;
+  if (group == 1 || !pays || given.sharing_heads % group != 0 || is_biased) {
     return given;
   }
   Job<T> job = given;
