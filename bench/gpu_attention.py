@@ -13,6 +13,7 @@ import oarlock as ol
 from gpu_track import Heat, Track
 
 Attend = Callable[..., Any]
+ALIBI_SLOPE = 2**-10
 sdpa = torch.nn.functional.scaled_dot_product_attention
 
 
@@ -26,6 +27,9 @@ class Case(NamedTuple):
     unmasked: dict[str, Any] | None = None
     softcap: float | None = None
     dtype: torch.dtype = torch.bfloat16
+    # If it is given, Oarlock gets these ranges in place of the pattern.
+    key_range: Any = None
+    has_alibi: bool = False
 
 
 def causal(track: Track, *sizes: int) -> Case:
@@ -45,6 +49,25 @@ def documents(track: Track) -> Case:
     pattern = ol.Pattern.documents(owners.bincount()) & ol.Pattern.causal(length)
     owners = owners.to(track.device)
     return Case(pattern, (1, 32, 8, 128), lambda b, h, i, j: (j <= i) & (owners[i] == owners[j]))
+
+
+def by_ranges(track: Track, case: Case) -> Case:
+    """Each of its rows must be one interval."""
+    mask = torch.from_numpy(case.pattern.to_mask()).to(track.device)
+    firsts = mask.byte().argmax(1)
+    return case._replace(key_range=torch.stack([firsts, firsts + mask.sum(1)], 1))
+
+
+def image(track: Track) -> Case:
+    side, size = 128 // min(track.shrink, 8), 13
+
+    def is_near(query: Any, key: Any) -> Any:
+        return (query.clamp(size // 2, side - 1 - size // 2) - key).abs() <= size // 2
+
+    def rule(b: Any, h: Any, i: Any, j: Any) -> Any:
+        return is_near(i // side, j // side) & is_near(i % side, j % side)
+
+    return Case(ol.Pattern.neighborhood((side, side), size), (4, 16, 16, 64), rule)
 
 
 def blocks(track: Track) -> Case:
@@ -74,11 +97,17 @@ CASES: dict[str, Callable[[Track], Case]] = {
     "window 1024, soft cap": lambda track: window(track, 1024, 2, 16, 16, 128, softcap=30),
     "window 512, float32": lambda track: window(track, 512, 1, 16, 16, 64, dtype=torch.float32),
     "documents, GQA": documents,
+    "documents, key_range": lambda track: by_ranges(track, documents(track)),
+    "window 1024, ALiBi": lambda track: window(track, 1024, 2, 16, 16, 128, has_alibi=True),
+    "image": image,
     "blocks of 128": blocks,
     "scattered": lambda track: edges(track, 8192, 32, 2, 16, 16, 64),
     "graph": lambda track: edges(track, 100_000, 16, 1, 8, 8, 32),
     "decoding": lambda track: decoding(track, 8192, 16, 16, 16, 128),
     "decoding, GQA": lambda track: decoding(track, 8192, 32, 32, 8, 128),
+    "decoding, GQA, key_range": lambda track: by_ranges(
+        track, decoding(track, 8192, 32, 32, 8, 128)
+    ),
     "decoding, GQA, one text": lambda track: decoding(track, 262_144, 1, 32, 8, 128),
 }
 
@@ -100,13 +129,16 @@ def compiled_flex(track: Track, case: Case) -> Attend:
     def cap(score: Any, *indices: Any) -> Any:
         return case.softcap * torch.tanh(score / case.softcap)
 
+    def alibi(score: Any, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return score + (j - i) * ALIBI_SLOPE * (h + 1)
+
     # Or it would stop compiling after a few cases.
     torch.compiler.reset()
     mask = flex.create_block_mask(case.rule, None, None, *case.pattern.shape, device=track.device)
     return functools.partial(
         torch.compile(flex.flex_attention, dynamic=False),
         block_mask=mask,
-        score_mod=cap if case.softcap else None,
+        score_mod=cap if case.softcap else alibi if case.has_alibi else None,
         enable_gqa=case.sizes[1] > case.sizes[2],
     )
 
@@ -119,7 +151,7 @@ def peers_for(track: Track, case: Case) -> dict[str, Attend]:
         for name, backend in backends.items():
             own = getattr(SDPBackend, backend)
             peers[name] = functools.partial(by_backend, own, **case.unmasked, **grouped)
-    elif case.pattern.shape[0] <= 8192 and not case.softcap:
+    elif case.pattern.shape[0] <= 8192 and not case.softcap and not case.has_alibi:
         mask = torch.from_numpy(case.pattern.to_mask()).to(track.device)
         peers["masked SDPA"] = functools.partial(sdpa, attn_mask=mask, **grouped)
     if case.rule is None and case.unmasked is None:
@@ -150,7 +182,11 @@ def heats_of(track: Track, name: str) -> Iterator[Heat]:
     queries, keys = case.pattern.shape
     q, grad = (track.random(batch, heads, queries, size, dtype=case.dtype) for _ in range(2))
     k, v = (track.random(batch, key_heads, keys, size, dtype=case.dtype) for _ in range(2))
-    default = functools.partial(ol.sparse_attention, pattern=case.pattern, softcap=case.softcap)
+    options = {"pattern": case.pattern} if case.key_range is None else {"key_range": case.key_range}
+    if case.has_alibi:
+        slopes = ALIBI_SLOPE * torch.arange(1, heads + 1, device=track.device)
+        options["relative_bias"] = slopes[:, None] * torch.arange(-keys, keys + 1).to(slopes)
+    default = functools.partial(ol.sparse_attention, **options, softcap=case.softcap)
     compute = "bfloat16" if case.dtype is torch.bfloat16 else "float"
     ours, peers = functools.partial(default, compute=compute), peers_for(track, case)
 

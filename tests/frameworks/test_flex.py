@@ -77,6 +77,8 @@ SCORES = {
     "none": None,
     "as it is": lambda s, b, h, i, j: s,
     "ALiBi": lambda s, b, h, i, j: s + SLOPES[h] * (j - i),
+    "ALiBi, shifted": lambda s, b, h, i, j: s + SLOPES[h] * (j.float() - (i + 7)).abs(),
+    "a sum of the indices": lambda s, b, h, i, j: s + ((j - 3) - (5 - i)) / 100,
     "scaled": lambda s, b, h, i, j: 1 - (s + b) * 0.5,
     "a soft cap": lambda s, b, h, i, j: 2 * torch.tanh(s / 2),
     "a cap and a term": lambda s, b, h, i, j: torch.tanh(s * 3) * -torch.tensor(1.5) - j / 50,
@@ -255,6 +257,26 @@ def test_scores_and_their_gradients_are_those_of_every_pair(name, rule):
     got = flex_attention(*leaves, SCORES[name], mask, return_lse=True)
     expected = by_every_pair(*leaves, SCORES[name], rule and dense(RULES[rule]))
     assert_same_with_gradients(got, expected, leaves)
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_term_of_the_distance_is_a_table_of_the_masks_own_distances(monkeypatch, step):
+    leaves, powers = inputs(), torch.rand(H, dtype=torch.float64, requires_grad=True)
+
+    def rule(b, h, i, j):
+        return (j <= i) & ((i - j) % step == 0)
+
+    def decay(s, b, h, i, j):
+        return s - powers[h] * (i - j).double().log1p()
+
+    def defined_everywhere(s, b, h, i, j):
+        return s - powers[h] * (i - j).clamp(min=0).double().log1p()
+
+    monkeypatch.delattr("oarlock.compat.flex._attention.bias_of")
+    mask = create_block_mask(rule, None, None, QUERIES, KEYS, "cpu")
+    got = flex_attention(*leaves, decay, mask, return_lse=True)
+    expected = by_every_pair(*leaves, defined_everywhere, dense(rule))
+    assert_same_with_gradients(got, expected, [*leaves, powers])
 
 
 def test_a_learnt_term_has_its_gradient_under_torch_func_too():

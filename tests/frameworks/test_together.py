@@ -62,7 +62,9 @@ def test_the_docstrings_examples_hold(module):
     assert (results.failed, results.attempted >= len(module.__all__)) == (0, True)
 
 
-@pytest.mark.parametrize("name", ["frameworks.md", "flex.md", "models.md", "distributed.md"])
+@pytest.mark.parametrize(
+    "name", ["frameworks.md", "flex.md", "grids.md", "models.md", "distributed.md"]
+)
 def test_the_manuals_examples_hold(monkeypatch, name):
     if name == "models.md":
         needs.models("distilbert/distilgpt2")

@@ -15,7 +15,7 @@ from sources import ROOT, write
 
 NEEDS = {"devices.md": needs.opencl, "extensions.md": lambda: needs.gpu_toolkit("cuda")}
 # By the tests that have the frameworks, or a GPU.
-RUN_ELSEWHERE = "frameworks.md", "flex.md", "models.md", "distributed.md", "gpu.md"
+RUN_ELSEWHERE = "frameworks.md", "flex.md", "grids.md", "models.md", "distributed.md", "gpu.md"
 BUILT = ".cc", ".cu", ".h", ".py", ".txt"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 

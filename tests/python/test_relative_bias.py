@@ -66,6 +66,19 @@ def test_it_is_a_bias_that_is_looked_up(name, leading, kv_heads):
         np.testing.assert_allclose(own, expected, atol=1e-10)
 
 
+@pytest.mark.parametrize("has_pattern", [False, True])
+def test_ranges_of_each_item_narrow_the_entries_in_use(has_pattern):
+    pattern = Pattern.window((5, 400), 90, 2) if has_pattern else Pattern.full((5, 400))
+    arrays, table = inputs(pattern), np.random.default_rng(1).standard_normal(799)
+    ranges = np.array([[[300, 330]] * 5, [[0, 0]] + [[380, 399]] * 4])
+    given = pattern if has_pattern else None
+    got = both_ways(*arrays, given, relative_bias=table, key_range=ranges)
+    for own, expected in zip(
+        got, by_pairs(arrays, pattern, table, None, key_range=ranges), strict=True
+    ):
+        np.testing.assert_allclose(own, expected, atol=1e-10)
+
+
 def test_minus_infinity_hides_a_distance():
     arrays = inputs(Pattern.full(50), dtype=np.float32)
     table = np.array([0, 0, -np.inf], np.float32)
@@ -141,7 +154,7 @@ def test_positions_may_be_of_any_integer_type(dtype):
         ),
         ({"positions": np.arange(4)}, ValueError, r"query_positions's number of queries .* is 4"),
         ({"positions": np.ones(3)}, TypeError, "query_positions"),
-        ({"positions": (0, 1, 2)}, ValueError, "positions is a tuple of 3"),
+        ({"positions": (0, 1, 2)}, ValueError, "positions has 3 parts"),
         ({"positions": np.array([0, 2**30, 1])}, ValueError, r"positions\[1\] is 1073741824"),
     ],
 )

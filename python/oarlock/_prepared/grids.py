@@ -18,7 +18,13 @@ def flag(who: str, name: str, value: Any) -> bool:
 
 
 def read_axes(
-    who: str, grid: Any, kernel_size: Any, dilation: Any, stride: Any, causal: Any
+    who: str,
+    grid: Any,
+    kernel_size: Any,
+    dilation: Any,
+    stride: Any,
+    causal: Any,
+    causal_name: str = "causal",
 ) -> list[Axis]:
     sizes = [integer(who, "grid", size) for size in (grid if _is_list(grid) else [grid])]
 
@@ -32,7 +38,7 @@ def read_axes(
         return [read(who, name, own) for own in values]
 
     options = each("kernel_size", kernel_size), each("dilation", dilation), each("stride", stride)
-    return list(zip(sizes, *options, each("causal", causal, flag), strict=True))
+    return list(zip(sizes, *options, each(causal_name, causal, flag), strict=True))
 
 
 def _is_list(value: Any) -> bool:

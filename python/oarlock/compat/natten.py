@@ -67,11 +67,16 @@ def _for_rank(rank: int) -> Any:
         _check_tensors(who, rank, query, key, value)
         grid = tuple(query.shape[1:-2])
         causal = False if is_causal is None else is_causal
-        axes = tuple(read_axes(who, grid, kernel_size, dilation, stride, causal))
+        axes = tuple(read_axes(who, grid, kernel_size, dilation, stride, causal, "is_causal"))
         q, k, v = (x.flatten(1, rank) for x in (query, key, value))
         if additional_keys is not None or additional_values is not None:
             k = _extended(who, "additional_keys", k, additional_keys)
             v = _extended(who, "additional_values", v, additional_values)
+            if k.shape[1] != v.shape[1]:
+                raise ValueError(
+                    f"{who}: additional_values has {v.shape[1] - q.shape[1]} tokens, but must have "
+                    f"{k.shape[1] - q.shape[1]}, as additional_keys does"
+                )
         pattern = _pattern(who, axes, k.shape[1])
         options: dict[str, Any] = {"scale": scale or None, "compute": _compute_for(query)}
         if rpb is not None:
@@ -88,7 +93,8 @@ na1d, na2d, na3d = map(_for_rank, (1, 2, 3))
 
 def _compute_for(query: torch.Tensor) -> str | None:
     device = query.device.type
-    autocasts = torch.is_autocast_enabled(device) and query.dtype is not torch.float64
+    may_autocast = device != "meta" and query.dtype is not torch.float64
+    autocasts = may_autocast and torch.is_autocast_enabled(device)
     return _COMPUTES.get(torch.get_autocast_dtype(device) if autocasts else query.dtype)
 
 

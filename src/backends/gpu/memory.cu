@@ -14,7 +14,6 @@ using Event = OARLOCK_GPU(Event_t);
 using Stream = OARLOCK_GPU(Stream_t);
 
 struct Hold {
-  /// Null once a graph has let go.
   Event done;
   Keeper held;
 };
@@ -28,6 +27,8 @@ struct Allocation {
 struct OfDevice {
   OARLOCK_GPU(MemPool_t) pool{};
   Stream side_stream{};
+  /// It waits for the callers' streams, and is never waited for.
+  Stream relay{};
   std::vector<Event> spare_events;
   /// Each stream's, in the order in which they end.
   std::map<Stream, std::deque<Hold>> holds;
@@ -97,12 +98,36 @@ void quietly(Work work) noexcept {
   }
 }
 
+Stream made_if_missing(Stream& stream) {
+  if (stream == nullptr) {
+    check(OARLOCK_GPU(StreamCreateWithFlags)(&stream, OARLOCK_GPU(StreamNonBlocking)),
+          "make a stream");
+  }
+  return stream;
+}
+
+void hold_for_graph(const Queue& queue, Keeper& held) {
+  const auto let_go = [](void* own) {
+    const std::unique_ptr<Keeper> owned(static_cast<Keeper*>(own));
+    const std::lock_guard lock(books.mutex_of_graphs);
+    books.let_go_by_graphs.push_back(std::move(*owned));
+    ++books.waiting;
+  };
+  check(give_to_graph(queue.stream(), new Keeper(std::move(held)), let_go), "hold a plan");
+}
+
 void free_or_put_off(const Allocation& own) {
   const Queue queue(own.device, own.stream);
   const bool is_pooled = has_pools(own.device);
   {
-    const std::lock_guard lock(books.mutex);
+    std::unique_lock lock(books.mutex);
     const bool is_of_graph = books.captured.erase(own.memory) > 0;
+    if (!is_of_graph && own.stream != nullptr && queue.is_capturing()) {
+      lock.unlock();
+      // The graph may use it, and may outlast the stream.
+      Keeper held{{own.memory, [own](void*) { release(own.device, own.memory, nullptr); }}};
+      return hold_for_graph(queue, held);
+    }
     // Without a pool, a free waits for every stream.
     if (!is_of_graph &&
         !(is_outside_captures(queue.stream()) && (is_pooled || is_outside_captures(nullptr)))) {
@@ -139,18 +164,12 @@ void hold_for_stream(const Queue& queue, Keeper& held) {
     device.spare_events.pop_back();
   }
   check(OARLOCK_GPU(EventRecord)(done, queue.stream()), "hold a plan");
+  if constexpr (kEventsNeedTheirStream) {
+    check(OARLOCK_GPU(StreamWaitEvent)(made_if_missing(device.relay), done, 0), "hold a plan");
+    check(OARLOCK_GPU(EventRecord)(done, device.relay), "hold a plan");
+  }
   device.holds[queue.stream()].push_back({done, std::move(held)});
   ++books.waiting;
-}
-
-void hold_for_graph(const Queue& queue, Keeper& held) {
-  const auto let_go = [](void* own) {
-    const std::unique_ptr<Keeper> owned(static_cast<Keeper*>(own));
-    const std::lock_guard lock(books.mutex_of_graphs);
-    books.let_go_by_graphs.push_back(std::move(*owned));
-    ++books.waiting;
-  };
-  check(give_to_graph(queue.stream(), new Keeper(std::move(held)), let_go), "hold a plan");
 }
 
 }  // namespace
@@ -173,7 +192,9 @@ void tidy() noexcept {
       }
     }
     books.waiting -= std::ssize(finished) + std::ssize(put_off);
-    std::ranges::for_each(put_off, free_or_put_off);
+    for (const Allocation& own : put_off) {
+      quietly([&] { free_or_put_off(own); });
+    }
   });
 }
 
@@ -204,12 +225,7 @@ void release(int device, void* memory, void* stream) noexcept {
 void* side_stream(int device) {
   const Queue current(device, nullptr);
   const std::lock_guard lock(books.mutex);
-  Stream& stream = books.devices[device].side_stream;
-  if (stream == nullptr) {
-    check(OARLOCK_GPU(StreamCreateWithFlags)(&stream, OARLOCK_GPU(StreamNonBlocking)),
-          "make a stream");
-  }
-  return stream;
+  return made_if_missing(books.devices[device].side_stream);
 }
 
 std::shared_ptr<void> allocate_lasting(int device, int64_t bytes) {

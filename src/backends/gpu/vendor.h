@@ -100,6 +100,8 @@ inline constexpr bool kCopiesInBackground = false;
 
 // ROCm 7.2 has been seen to zero live buffers when its pool gives memory back.
 inline constexpr uint64_t kPoolKeepsBytes = UINT64_MAX;
+// Asking about an event looks at its stream, which may by then be captured or destroyed.
+inline constexpr bool kEventsNeedTheirStream = true;
 inline constexpr auto kOutOfMemory = hipErrorOutOfMemory;
 inline constexpr auto kProcessorsAttribute = hipDeviceAttributeMultiprocessorCount;
 inline constexpr auto kWarpAttribute = hipDeviceAttributeWarpSize;
@@ -257,6 +259,7 @@ inline constexpr bool kCopiesInBackground = true;
 #endif
 
 inline constexpr uint64_t kPoolKeepsBytes = uint64_t{1} << 30;
+inline constexpr bool kEventsNeedTheirStream = false;
 inline constexpr auto kOutOfMemory = cudaErrorMemoryAllocation;
 inline constexpr auto kProcessorsAttribute = cudaDevAttrMultiProcessorCount;
 inline constexpr auto kWarpAttribute = cudaDevAttrWarpSize;

@@ -17,11 +17,18 @@ namespace oarlock::attention {
 
 /// How far apart the neighbours of a token lie, with any dilation.
 struct GridSteps {
+  bool operator==(const GridSteps&) const = default;
+
   int32_t column;
   int32_t line;
   /// Past the last token, for an image.
   int32_t frame;
 };
+
+/// The golden ratio's steps share no period with a grid.
+inline int64_t sampled_row(int64_t sample, int64_t rows) {
+  return (sample + 1) * 40503 % 65536 * rows / 65536;
+}
 
 /// `row_at(index)` gives a row's runs. It looks at only a few.
 template <class RowAt>
@@ -35,8 +42,7 @@ std::optional<GridSteps> find_grid(int64_t rows, RowAt row_at) {
   StepVote line;
   int64_t gaps = 0;
   for (int64_t sample = 0; sample < kSamples && rows > 0; ++sample) {
-    // The golden ratio's steps share no period with a grid.
-    const std::span<const KeyRun> runs = row_at((sample + 1) * 40503 % 65536 * rows / 65536);
+    const std::span<const KeyRun> runs = row_at(sampled_row(sample, rows));
     std::vector<int64_t>& own = centres.emplace_back();
     for (const KeyRun& run : runs.first(std::min(runs.size(), kMostRuns))) {
       if (run.count > 1) column.add(run.step, 1);
@@ -102,18 +108,18 @@ void for_each_in_strips(int64_t rows, GridSteps steps, Strip strip, int64_t from
 template <class CostOf>
 std::vector<int32_t> order_in_strips(int64_t rows, GridSteps steps, int64_t panel_rows,
                                      int64_t count, CostOf cost_of) {
-  constexpr int64_t kSamples = 4;
+  // Each shape is tried on a small share of the rows.
+  const int64_t samples = std::clamp<int64_t>(rows / count / 16, 1, 4);
   std::vector<int32_t> order;
   const auto sampled_cost = [&](Strip strip) {
     int64_t cost = 0;
     int64_t sampled = 0;
-    for (int64_t sample = 0; sample < kSamples; ++sample) {
+    for (int64_t sample = 0; sample < samples; ++sample) {
       order.clear();
-      for_each_in_strips(rows, steps, strip, (sample + 1) * 40503 % 65536 * rows / 65536,
-                         [&](int32_t row) {
-                           order.push_back(row);
-                           return std::ssize(order) < count;
-                         });
+      for_each_in_strips(rows, steps, strip, sampled_row(sample, rows), [&](int32_t row) {
+        order.push_back(row);
+        return std::ssize(order) < count;
+      });
       cost += cost_of(std::span<const int32_t>(order));
       sampled += std::ssize(order);
     }
@@ -123,7 +129,7 @@ std::vector<int32_t> order_in_strips(int64_t rows, GridSteps steps, int64_t pane
   double least = sampled_cost({}) * (steps.column > 1 ? 1 : 0.9);
   Strip best;
   for (int32_t frames = 1; frames <= 8 && int64_t{frames - 1} * steps.frame < rows; frames *= 2) {
-    for (int32_t lines = 1; lines <= 16 && int64_t{lines} * frames <= panel_rows; lines *= 2) {
+    for (int32_t lines = 1; lines <= 16 && int64_t{lines} * frames < panel_rows; lines *= 2) {
       if (lines * frames == 1) continue;
       if (const double cost = sampled_cost({lines, frames}); cost < least) {
         least = cost;

@@ -58,7 +58,7 @@ Geometry::Geometry(const Call& call, const Dims& q, const Dims& v)
                      heads_per_kv) {
   if (const TensorView* given = input_if_any(call, "indices"))
     selection.emplace(call, *given, keys);
-  if (input_if_any(call, "relative_bias") != nullptr) relative_bias.emplace(call);
+  if (input_if_any(call, "relative_bias") != nullptr) relative_bias.emplace(call, *this);
 }
 
 }  // namespace oarlock::attention

@@ -6,7 +6,7 @@
 #include "base/message.h"
 #include "core/floats.h"
 #include "core/layout.h"
-#include "ops/attention/key_limits.h"
+#include "core/pattern/row_reader.h"
 
 namespace oarlock::attention {
 namespace {
@@ -33,15 +33,60 @@ std::pair<int32_t, int32_t> least_and_most(Positions positions, int64_t count) {
   return {*least, *most};
 }
 
+/// Bounds on a key's index less its query's.
+struct Distances {
+  void add(int64_t query, int64_t first_key, int64_t last_key) {
+    least = std::min(least, first_key - query);
+    most = std::max(most, last_key - query);
+  }
+
+  int64_t least = kMaxLength;
+  int64_t most = -kMaxLength;
+};
+
+Distances distances_in(const PatternStorage& pattern) {
+  return pattern.plans.find_or_make<Distances>({"distances", {}}, [&] {
+    Distances own;
+    RowReader reader(pattern);
+    for (int64_t row = 0; row < pattern.heads * pattern.queries; ++row) {
+      const int64_t query = row % pattern.queries;
+      const std::span<const KeyRun> runs = reader.row(row / pattern.queries, query);
+      if (!runs.empty()) own.add(query, runs.front().start, runs.back().last());
+    }
+    return own;
+  });
+}
+
+Distances distances_in(const Call& call, const KeyLimits& limits) {
+  Distances own;
+  const int64_t items = limits.ranges_differ_by_item() ? call.size("B") : 1;
+  for (int64_t row = 0; row < items * limits.queries; ++row) {
+    const int64_t query = row % limits.queries;
+    const KeyRange range = limits.key_range(row / limits.queries, query);
+    if (!range.is_empty()) own.add(query, range.first, range.end - 1);
+  }
+  const auto* pattern = call.find<Pattern>("pattern");
+  if (pattern == nullptr) return own;
+  const Distances other = distances_in(PatternStorage::of(*pattern));
+  return {std::max(own.least, other.least), std::min(own.most, other.most)};
+}
+
 }  // namespace
 
-RelativeBias::RelativeBias(const Call& call)
+RelativeBias::RelativeBias(const Call& call, const KeyLimits& limits)
     : middle(static_cast<int32_t>(call.size("N") / 2)), table_(call.input("relative_bias")) {
   const int64_t query_count = call.size("Lq");
   const int64_t key_count = call.size("Lk");
   queries = read_positions(call, "query_positions", key_count - query_count, query_positions_);
   keys = read_positions(call, "key_positions", 0, key_positions_);
   if (query_count == 0 || key_count == 0) return;
+  if (queries.given == nullptr && keys.given == nullptr) {
+    const auto [least, most] = distances_in(call, limits);
+    if (least > most) return;
+    first_entry = entry_for(queries.first, static_cast<int32_t>(least), middle);
+    last_entry = entry_for(queries.first, static_cast<int32_t>(most), middle);
+    return;
+  }
   const auto [least_query, most_query] = least_and_most(queries, query_count);
   const auto [least_key, most_key] = least_and_most(keys, key_count);
   first_entry = entry_for(most_query, least_key, middle);

@@ -8,6 +8,7 @@
 
 #include "core/call.h"
 #include "core/floats.h"
+#include "ops/attention/key_limits.h"
 #include "ops/attention/positions.h"
 
 namespace oarlock::attention {
@@ -15,7 +16,7 @@ namespace oarlock::attention {
 class RelativeBias {
  public:
   /// Throws for a position that is too large.
-  explicit RelativeBias(const Call& call);
+  RelativeBias(const Call& call, const KeyLimits& limits);
 
   [[nodiscard]] int32_t entry_of(int32_t query, int32_t key) const {
     return entry_for(queries[query], keys[key], middle);

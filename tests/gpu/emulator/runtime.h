@@ -232,6 +232,10 @@ inline emulator::Status EMULATED(EventCreateWithFlags)(EmulatedEvent** event, in
 inline emulator::Status EMULATED(EventRecord)(void* /*event*/, void* /*stream*/) {
   return emulator::kSuccess;
 }
+inline emulator::Status EMULATED(StreamWaitEvent)(void* /*stream*/, void* /*event*/,
+                                                  int /*flags*/) {
+  return emulator::kSuccess;
+}
 inline emulator::Status EMULATED(EventQuery)(void* /*event*/) {
   const bool is_done = !emulator::state.is_busy && !emulator::is_forbidden_by_capture();
   return is_done ? emulator::kSuccess : emulator::kInvalidValue;

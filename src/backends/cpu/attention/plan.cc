@@ -1,6 +1,8 @@
 #include "backends/cpu/attention/plan.h"
 
 #include <algorithm>
+#include <memory>
+#include <optional>
 #include <utility>
 
 #include "backends/cpu/attention/group_planner.h"
@@ -65,8 +67,9 @@ int64_t query_at(int64_t place, int64_t queries, int64_t dilation) {
 /// The order in which a head's queries go into groups.
 struct QueryOrder {
   int32_t dilation = 1;
-  /// Empty unless the pattern is on a grid.
-  std::vector<int32_t> in_strips{};
+  std::optional<attention::GridSteps> grid{};
+  /// Null unless strips suit the grid.
+  std::shared_ptr<const std::vector<int32_t>> in_strips{};
 };
 
 /// How a head's rows are cut into groups.
@@ -84,7 +87,7 @@ struct Grouping {
 
   void list_members(int64_t group, const QueryOrder& order, std::vector<PlanRow>& members) const {
     const Interval own{group * group_rows, std::min((group + 1) * group_rows, rows)};
-    if (!order.in_strips.empty()) return list_tiles(own, order.in_strips, members);
+    if (order.in_strips) return list_tiles(own, *order.in_strips, members);
     members.clear();
     for (int64_t row = own.first; row < own.end; ++row) {
       const int64_t query = query_at(row / bundle, queries, order.dilation);
@@ -113,14 +116,16 @@ struct Grouping {
   int64_t groups;
 };
 
+/// A head on the same grid as the `first` takes that one's strips, with no search of its own.
 QueryOrder find_order(const PatternStorage& pattern, int lanes, const Grouping& grouping,
-                      int64_t head) {
+                      int64_t head, const QueryOrder& first) {
   RowReader reader(pattern);
   const auto row_at = [&](int64_t query) { return reader.row(head, query); };
   const std::optional<attention::GridSteps> grid =
       grouping.rows > 2 * grouping.panel_rows ? attention::find_grid(pattern.queries, row_at)
                                               : std::nullopt;
-  if (grid) {
+  if (grid == first.grid && first.in_strips) return first;
+  if (grid && grid != first.grid) {
     GroupPlanner planner(pattern, lanes, grouping.rows);
     std::vector<PlanRow> members;
     const auto cost_of = [&](std::span<const int32_t> queries) {
@@ -131,9 +136,11 @@ QueryOrder find_order(const PatternStorage& pattern, int lanes, const Grouping& 
     std::vector<int32_t> order =
         attention::order_in_strips(pattern.queries, *grid, grouping.panel_rows / grouping.bundle,
                                    ceil_div(int64_t{kMaxGroupRows}, grouping.bundle), cost_of);
-    if (!order.empty()) return {grid->column, std::move(order)};
+    if (!order.empty()) {
+      return {grid->column, grid, std::make_shared<const std::vector<int32_t>>(std::move(order))};
+    }
   }
-  return {find_dilation(pattern, head, 0, pattern.queries)};
+  return {find_dilation(pattern, head, 0, pattern.queries), grid};
 }
 
 /// Going by a few groups. A formula of a few bytes can have a plan that fills memory.
@@ -170,9 +177,10 @@ Plan make_plan(const PatternStorage& pattern, int lanes, int64_t bundle) {
 
   Plan plan(pattern.heads);
   std::vector<QueryOrder> orders(pattern.heads);
+  if (pattern.heads > 0) orders[0] = find_order(pattern, lanes, grouping, 0, {});
   parallel_for(pattern.heads, threads, [&](int64_t head) {
     plan[head].groups.resize(groups);
-    orders[head] = find_order(pattern, lanes, grouping, head);
+    if (head > 0) orders[head] = find_order(pattern, lanes, grouping, head, orders[0]);
   });
   parallel_workers(pattern.heads * groups, threads, [&](TaskQueue& queue) {
     GroupPlanner planner(pattern, lanes, grouping.rows);
@@ -182,7 +190,7 @@ Plan make_plan(const PatternStorage& pattern, int lanes, int64_t bundle) {
       const int64_t index = queue.task() % groups;
       grouping.list_members(index, orders[head], members);
       plan[head].groups[index] =
-          planner.plan(head, orders[head].dilation, members, !orders[head].in_strips.empty());
+          planner.plan(head, orders[head].dilation, members, orders[head].in_strips != nullptr);
     }
   });
   parallel_for(pattern.heads, threads,

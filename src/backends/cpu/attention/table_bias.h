@@ -268,8 +268,7 @@ class TableBias {
 class TableGradient {
  public:
   TableGradient(const attention::Geometry& in, const attention::RelativeBias& bias)
-      : lots(
-            static_cast<int>(ceil_div(kLotsInAll, std::max<int64_t>(in.batches * in.kv_heads, 1)))),
+      : lots(count_lots(in, bias)),
         bias_(bias),
         heads_(in.heads),
         parts_(in.batches * in.heads * lots * bias.reach()) {}
@@ -287,7 +286,13 @@ class TableGradient {
   const int lots;
 
  private:
-  static constexpr int64_t kLotsInAll = 32;
+  static int count_lots(const attention::Geometry& in, const attention::RelativeBias& bias) {
+    constexpr int64_t kLotsInAll = 32;
+    constexpr int64_t kMostSums = 1 << 22;
+    const int64_t key_heads = std::max<int64_t>(in.batches * in.kv_heads, 1);
+    const int64_t affordable = kMostSums / key_heads / bias.reach() / (in.heads_per_kv + 1);
+    return static_cast<int>(std::clamp<int64_t>(affordable, 1, ceil_div(kLotsInAll, key_heads)));
+  }
 
   const attention::RelativeBias& bias_;
   int64_t heads_;

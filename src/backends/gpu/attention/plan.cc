@@ -44,15 +44,13 @@ class HeadPlanner {
   HeadPlanner(Plan& plan, const Intervals& intervals, int32_t head)
       : plan_(plan), intervals_(intervals), head_(head), height_(plan.panel_height) {}
 
-  /// `grid` is that of the pattern, if it has one.
-  void run(const std::optional<GridSteps>& grid) {
+  /// The rows go in that order, unless it is empty.
+  void run(std::span<const int32_t> order) {
     const Axis& rows = intervals_.rows;
     const auto add = [&](int64_t place) {
       places_.push_back(place);
       if (std::ssize(places_) == stretch_unit(height_)) add_rows();
     };
-    const std::vector<int32_t> order =
-        grid && height_ > 0 && rows.length() > height_ ? in_strips(*grid) : std::vector<int32_t>();
     for (const int32_t row : order) {
       add(rows.place_of(row));
     }
@@ -62,8 +60,8 @@ class HeadPlanner {
     if (!places_.empty()) add_rows();
   }
 
- private:
   std::vector<int32_t> in_strips(GridSteps grid) {
+    if (height_ == 0 || intervals_.rows.length() <= height_) return {};
     const auto columns_of = [&](std::span<const int32_t> rows) {
       for (const int32_t row : rows) {
         places_.push_back(intervals_.rows.place_of(row));
@@ -75,6 +73,7 @@ class HeadPlanner {
     return order_in_strips(intervals_.rows.length(), grid, height_, height_, columns_of);
   }
 
+ private:
   void add_rows() {
     if (height_ > 0 && share_columns()) {
       add_panel();
@@ -288,6 +287,8 @@ PatternRuns repeated(const PatternRuns& pattern, int64_t times) {
 Plan make_plan(const PatternRuns& pattern, bool rows_are_keys, int32_t panel_height) {
   Plan plan;
   plan.panel_height = panel_height;
+  std::optional<GridSteps> grid;
+  std::vector<int32_t> order;
   for (int32_t head = 0; head < pattern.heads; ++head) {
     const auto offsets = std::span(pattern.offsets).subspan(head * pattern.queries);
     Intervals intervals =
@@ -296,7 +297,12 @@ Plan make_plan(const PatternRuns& pattern, bool rows_are_keys, int32_t panel_hei
     const auto row_at = [&](int64_t query) {
       return std::span(pattern.runs).subspan(offsets[query], offsets[query + 1] - offsets[query]);
     };
-    HeadPlanner(plan, intervals, head).run(oarlock::attention::find_grid(pattern.queries, row_at));
+    HeadPlanner planner(plan, intervals, head);
+    if (const auto own = oarlock::attention::find_grid(pattern.queries, row_at); own != grid) {
+      grid = own;
+      order = grid ? planner.in_strips(*grid) : std::vector<int32_t>();
+    }
+    planner.run(order);
   }
   balance(plan, plan.panel_tasks, kPanelLimit, panel_height);
   balance(plan, plan.row_tasks, kRowLimit, 1);

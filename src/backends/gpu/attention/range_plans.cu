@@ -149,17 +149,22 @@ OARLOCK_DEVICE void narrow_list(Task& task, const int32_t* columns, Range hull) 
   if (task.listed > 0) task.first_listed += kept.first;
 }
 
-OARLOCK_DEVICE void narrow_stretches(Task& task, const PlanView& plan, Range hull, Stretch* to) {
+OARLOCK_DEVICE void narrow_stretches(Task& task, const PlanView& plan, Bounds bounds, Stretch* to) {
+  const Range hull = bounds.hull;
   const int32_t unit = stretch_unit(plan.panel_height);
   const int32_t given = task.stretches;
-  task.stretches = 0;
+  task.stretches = task.in_range = 0;
   for (int32_t place = 0; place < given; ++place) {
     const Stretch whole = plan.stretches[task.first_stretch + place];
     const Range own{keys_below(whole, hull.first), keys_below(whole, hull.end)};
     if (own.is_empty()) continue;
     const int32_t first = own.first / unit * unit;
     const int32_t count = ceil_div(own.end - first, unit) * unit;
-    to[task.stretches++] = {whole.start + first * whole.step, count, whole.step};
+    const Stretch kept =
+        to[task.stretches++] = {whole.start + first * whole.step, count, whole.step};
+    if (task.in_range == task.columns - task.listed && kept.start >= bounds.common.first) {
+      task.in_range += keys_below(kept, bounds.common.end);
+    }
     task.columns += count;
   }
 }
@@ -179,13 +184,12 @@ __global__ void __launch_bounds__(kPlanningThreads)
       return is_panel ? plan.panel_rows[task.owner * plan.panel_height + bit]
                       : static_cast<int32_t>(task.owner);
     };
-    const Range hull = finder.of_rows(batch, is_panel ? plan.panel_height : 1, row_at).hull;
-    narrow_list(task, (is_panel ? plan.panel_columns : plan.row_columns).data, hull);
+    const Bounds bounds = finder.of_rows(batch, is_panel ? plan.panel_height : 1, row_at);
+    narrow_list(task, (is_panel ? plan.panel_columns : plan.row_columns).data, bounds.hull);
     if (lane_index() != 0) continue;
     const int64_t first_stretch = copy * plan.stretches.size + task.first_stretch;
-    narrow_stretches(task, plan, hull, in.stretches + first_stretch);
+    narrow_stretches(task, plan, bounds, in.stretches + first_stretch);
     task.first_stretch = first_stretch;
-    task.in_range = 0;
     (is_panel ? in.panel_tasks[copy * panels + place]
               : in.row_tasks[copy * plan.row_tasks.size + place - panels]) = task;
   }

@@ -38,12 +38,17 @@ Scoring<T> scoring_of(const Call& call) {
   return in;
 }
 
+template <class T, int kWidth>
+int shared_bytes_on(const Chip& chip) {
+  return chip.has_warpgroups ? sizeof(ScoringMemory<T, kWidth, kIsHalf<T>>)
+                             : sizeof(ScoringMemory<T, kWidth, false>);
+}
+
 template <class T, int kWidth, class Word>
 void launch_ranking(const Call& call, const Scoring<T>& in, const Batch<Word>& batch) {
   const Chip chip = call.chip();
-  const int bytes = chip.has_warpgroups ? sizeof(ScoringMemory<T, kWidth, kIsHalf<T>>)
-                                        : sizeof(ScoringMemory<T, kWidth, false>);
-  call.launch(rank_blocks<T, kWidth>, {count_tiles(in, batch), kScoringWarps * chip.warp, bytes},
+  call.launch(rank_blocks<T, kWidth>,
+              {count_tiles(in, batch), kScoringWarps * chip.warp, shared_bytes_on<T, kWidth>(chip)},
               in, batch);
 }
 
@@ -56,7 +61,8 @@ void rank_batch(const Call& call, Scoring<T> in, const Batch<Word>& batch) {
   }
   constexpr int kWidth = 256 / sizeof(T);
   if constexpr (kIsHalf<T>) {
-    if (in.k.width <= kWidth / 2) return launch_ranking<T, kWidth / 2>(call, in, batch);
+    const bool fits = shared_bytes_on<T, kWidth>(call.chip()) <= call.chip().shared_bytes;
+    if (in.k.width <= kWidth / 2 || !fits) return launch_ranking<T, kWidth / 2>(call, in, batch);
   }
   launch_ranking<T, kWidth>(call, in, batch);
 }
