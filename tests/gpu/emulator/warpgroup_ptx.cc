@@ -109,7 +109,7 @@ void multiply(const WarpProduct& lanes) {
     for (int column = 0; column < first.columns; ++column) {
       float& sum = lanes[lane_of(row, column)].sums[item_of(row, column)];
       sum = kHopper.add_products(first.adds ? sum : 0, left, right[column], kDepth,
- least_normal_of(first.is_float16));
+                                 least_normal_of(first.is_float16));
     }
   }
   ++state.matrix_instructions;
