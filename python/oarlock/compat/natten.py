@@ -81,7 +81,8 @@ def _for_rank(rank: int) -> Any:
         options: dict[str, Any] = {"scale": scale or None, "compute": _compute_for(query)}
         if rpb is not None:
             options |= _bias_options(who, axes, rpb, q, k.shape[1])
-        out = sparse_attention(*(x.transpose(1, 2) for x in (q, k, v)), pattern, **options)
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        out = sparse_attention(q, k, v, pattern, **options)
         return out.transpose(1, 2).contiguous().unflatten(1, grid)
 
     attend.__name__ = attend.__qualname__ = who
