@@ -59,6 +59,14 @@ OARLOCK_ANYWHERE auto imaginary_part([[maybe_unused]] T value) {
   }
 }
 
+template <class Real, int kAlignment>
+OARLOCK_DEVICE Complex<Real, kAlignment> multiply_add(Complex<Real, kAlignment> a,
+                                                      Complex<Real, kAlignment> b,
+                                                      Complex<Real, kAlignment> sum) {
+  return {multiply_add(-a.im, b.im, multiply_add(a.re, b.re, sum.re)),
+          multiply_add(a.im, b.re, multiply_add(a.re, b.im, sum.im))};
+}
+
 template <class T>
 OARLOCK_DEVICE T conjugate(T value) {
   return from_parts<T>(real_part(value), -imaginary_part(value));

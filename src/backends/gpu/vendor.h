@@ -97,6 +97,12 @@ inline constexpr bool kCopiesInBackground = false;
 #if defined(__gfx90a__) || defined(__gfx942__)
 #define OARLOCK_MATRIX_UNIT 1
 #endif
+/// Whether it takes the subnormals of 16-bit floats for zero.
+#if defined(__gfx90a__)
+inline constexpr bool kMatrixUnitDropsSubnormals = true;
+#else
+inline constexpr bool kMatrixUnitDropsSubnormals = false;
+#endif
 
 // ROCm 7.2 has been seen to zero live buffers when its pool gives memory back.
 inline constexpr uint64_t kPoolKeepsBytes = UINT64_MAX;
@@ -202,6 +208,18 @@ OARLOCK_DEVICE Operand load_right_transposed(const void* tile, int stride) {
   return bits_as<Operand>(halves);
 }
 
+/// Of four Float16. Adding to a size sets its top bit: the first if it is not zero, and the second
+/// if it is normal.
+OARLOCK_DEVICE uint32_t subnormals_of(Operand halves) {
+  uint32_t flags = 0;
+  OARLOCK_UNROLL
+  for (const uint32_t word : halves.words) {
+    const uint32_t sizes = word & 0x7fff7fffU;
+    flags |= (sizes + 0x7fff7fffU) ^ (sizes + 0x7c007c00U);
+  }
+  return flags & 0x80008000U;
+}
+
 // The operands are swapped, since the transposed product is spread as a left operand is.
 template <class Sum, class T>
 OARLOCK_DEVICE void multiply_add([[maybe_unused]] Sum (&sums)[kItems],
@@ -213,17 +231,19 @@ OARLOCK_DEVICE void multiply_add([[maybe_unused]] Sum (&sums)[kItems],
   using Ints = int32_t __attribute__((vector_size(16)));
   auto all = bits_as<std::conditional_t<std::is_same_v<Sum, float>, Floats, Ints>>(sums);
   if constexpr (std::is_same_v<T, Float16>) {
-#if defined(__gfx942__)
-    all = __builtin_amdgcn_mfma_f32_16x16x16f16(bits_as<Halves>(right), bits_as<Halves>(left), all,
-                                                0, 0, 0);
-#else
-    // This chip's instruction for float16 takes subnormals for zero, and that for floats does not.
-    OARLOCK_UNROLL
-    for (int item = 0; item < kItems; ++item) {
-      all = __builtin_amdgcn_mfma_f32_16x16x4f32(bits_as<Halves>(right)[item],
-                                                 bits_as<Halves>(left)[item], all, 0, 0, 0);
+    // The instruction for floats has a quarter of the rate, so it takes only the rare tile that
+    // needs it.
+    if (!kMatrixUnitDropsSubnormals ||
+        ballot((subnormals_of(left) | subnormals_of(right)) != 0) == 0) {
+      all = __builtin_amdgcn_mfma_f32_16x16x16f16(bits_as<Halves>(right), bits_as<Halves>(left),
+                                                  all, 0, 0, 0);
+    } else {
+      OARLOCK_UNROLL
+      for (int item = 0; item < kItems; ++item) {
+        all = __builtin_amdgcn_mfma_f32_16x16x4f32(bits_as<Halves>(right)[item],
+                                                   bits_as<Halves>(left)[item], all, 0, 0, 0);
+      }
     }
-#endif
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     all = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(bits_as<Shorts>(right), bits_as<Shorts>(left),
                                                     all, 0, 0, 0);

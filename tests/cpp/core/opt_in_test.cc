@@ -44,6 +44,9 @@ Names unguarded_options(const Contract& op) {
   const auto old = known.find(op.name.substr(0, op.name.find("_backward")));
   if (old == known.end()) return {};
   Names options = options_of(op);
+  // These are refused without a relative_bias, which guards them.
+  options.erase("query_positions");
+  options.erase("key_positions");
   std::erase_if(options, [&](const std::string& option) {
     const auto guards = [&](const OptIn& opt_in) {
       return option == opt_in.name || option == opt_in.name.substr(0, opt_in.name.find("=None")) ||

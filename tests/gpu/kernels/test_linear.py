@@ -89,6 +89,14 @@ def test_scales_neither_overflow_nor_underflow(run, mode):
     extremes.check_extreme_layers(run, mode)
 
 
+@pytest.mark.parametrize("tiny_side", [0, 1])
+def test_float16s_subnormals_count(device, tiny_side):
+    x, w = random(np.float16, (40, 64), (64, 48))
+    scales = np.roll([2.0**-18, 2.0**12], tiny_side)
+    x, w = (x * scales[0]).astype(np.float16), (w * scales[1]).astype(np.float16)
+    assert_close(linear(device, x, w), np.matmul(*doubles(x, w)))
+
+
 def test_alpha_may_be_too_small_for_float32(run):
     extremes.check_tiny_alpha(run)
 

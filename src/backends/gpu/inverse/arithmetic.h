@@ -9,8 +9,6 @@
 
 namespace oarlock::gpu::inversion {
 
-using gpu::multiply_add;
-
 /// A complex number that one instruction loads. A caller's may be aligned only as their parts are.
 template <class Real>
 using Pair = Complex<Real, 2 * sizeof(Real)>;
@@ -26,19 +24,6 @@ template <class T>
 OARLOCK_DEVICE T choose(bool flag, T yes, T no) {
   return from_parts<T>(flag ? real_part(yes) : real_part(no),
                        flag ? imaginary_part(yes) : imaginary_part(no));
-}
-
-/// Part by part. With signs of 1 and -1, it conjugates or negates.
-template <class T>
-OARLOCK_DEVICE T with_signs(T value, T signs) {
-  return from_parts<T>(real_part(value) * real_part(signs),
-                       imaginary_part(value) * imaginary_part(signs));
-}
-
-template <class Real>
-OARLOCK_DEVICE Pair<Real> multiply_add(Pair<Real> a, Pair<Real> b, Pair<Real> sum) {
-  return {multiply_add(-a.im, b.im, multiply_add(a.re, b.re, sum.re)),
-          multiply_add(a.im, b.re, multiply_add(a.re, b.im, sum.im))};
 }
 
 /// What pivots are compared by, as in LAPACK.

@@ -1,4 +1,4 @@
-// da = y^H (-grad y^H). Small matrices stay in shared memory between the two products.
+// da = -y^H grad y^H. Small matrices stay in shared memory between the two products.
 #pragma once
 
 #include <algorithm>
@@ -154,16 +154,21 @@ template <class T>
 void differentiate(const Call& call, const BackwardProblem<T>& problem) {
   if (try_in_shared(call, problem)) return;
   const int n = problem.n;
-  const int64_t entries = int64_t{n} * n;
-  const auto multiply_into = [&](T* result, const Factor<T>& left, const Factor<T>& right) {
-    multiply(call, Product<T>{left, right, result, entries, n, problem.count, n, n, n});
+  const auto batch_of = [&](const T* data) {
+    return batch_at(data, problem.count, n, n, n, int64_t{n} * n);
   };
-  const T conjugated = from_parts<T>(1, -1);
-  const T negated = from_parts<T>(-1, -1);
-  T* const first = call.room<T>(problem.count * entries);
-  multiply_into(first, {problem.grad, entries, n, 1, negated},
-                {problem.y, entries, n, 1, conjugated});
-  multiply_into(problem.da, {problem.y, entries, 1, n, conjugated}, {first, entries, 1, n});
+  const auto count = static_cast<int>(problem.count);
+  const Matrix adjoint = new_matrix(call, dtype_of<T>(), n, n, count);
+  const T* const y = problem.y;
+  call.for_each(problem.count * n * adjoint.columns, [=] __device__(int64_t place) {
+    const int64_t line = place / adjoint.columns;
+    const int64_t column = place - line * adjoint.columns;
+    static_cast<T*>(adjoint.data)[place] =
+        column < n ? conjugate(y[(line / n * n + column) * n + line % n]) : T{};
+  });
+  const Matrix first = new_matrix(call, dtype_of<T>(), n, n, count);
+  multiply<T>(call, adjoint, batch_of(problem.grad), {first, Outcome::kNegatedSums});
+  multiply<T>(call, first, adjoint, {batch_of(problem.da), Outcome::kSums});
 }
 
 }  // namespace oarlock::gpu::inversion

@@ -89,7 +89,7 @@ class BlockedInverse {
     const int64_t rows = problem.count * order_;
     work_ = {order_,
              call.room<T>(rows * order_),
-             call.room<T>(rows * kPanelWidth<T>),
+             call.room<T>(rows * kPanelWidth),
              call.room<int>(rows),
              call.room<int>(rows),
              call.room<Findings<RealOf<T>>>(problem.count)};
@@ -109,8 +109,8 @@ class BlockedInverse {
                      kBandThreads * sizeof(RealOf<T>)};
     call_.fill(work_.findings, 0, problem_.count * int64_t{sizeof(*work_.findings)});
     call_.launch(copy_bands<T, true>, bands, problem_, work_);
-    for (int first = 0; first < order_; first += kPanelWidth<T>) {
-      const Columns panel{first, std::min(kPanelWidth<T>, order_ - first)};
+    for (int first = 0; first < order_; first += kPanelWidth) {
+      const Columns panel{first, std::min(kPanelWidth, order_ - first)};
       eliminate(panel);
       apply_to_the_rest(panel);
     }
@@ -128,31 +128,26 @@ class BlockedInverse {
     for (int first = panel.first; first < panel.end(); first += kStripWidth) {
       call_.launch(eliminate_strips<T>, strip_grid_, work_, problem_.count, problem_.n, panel,
                    first, overflow_);
-      multiply(call_, update({first, kStripWidth}, panel));
+      update({first, kStripWidth}, panel, -1);
     }
   }
 
   void apply_to_the_rest(Columns panel) const {
     call_.launch(take_panel_factors<T>, {problem_.count * panel.count, kBandThreads}, work_,
                  problem_.count, panel);
-    Product<T> product = update(panel, {0, order_});
-    product.skipped_column = panel.first;
-    multiply(call_, product);
+    update(panel, {0, order_}, panel.first);
   }
 
   /// Takes the steps of `done` on `targets`, once the factors are taken.
-  [[nodiscard]] Product<T> update(Columns done, Columns targets) const {
-    const int64_t entries = int64_t{order_} * order_;
-    return {.left = {work_.entries + done.first, entries, order_, 1},
-            .right = {work_.factors + targets.first, int64_t{order_} * kPanelWidth<T>, 1, order_},
-            .result = work_.entries + targets.first,
-            .matrix_stride = entries,
-            .row_stride = order_,
-            .count = problem_.count,
-            .rows = order_,
-            .columns = targets.count,
-            .depth = done.count,
-            .adds_to_result = true};
+  void update(Columns done, Columns targets, int skipped_column) const {
+    const auto columns_of = [&](const T* all, Columns own, int rows, int all_rows) {
+      return batch_at(all + own.first, problem_.count, rows, own.count, order_,
+                      int64_t{all_rows} * order_);
+    };
+    multiply<T>(
+        call_, columns_of(work_.entries, done, order_, order_),
+        columns_of(work_.factors, targets, done.count, kPanelWidth),
+        {columns_of(work_.entries, targets, order_, order_), Outcome::kAddedSums, skipped_column});
   }
 
   const Call& call_;

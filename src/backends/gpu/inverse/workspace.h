@@ -7,8 +7,7 @@
 namespace oarlock::gpu::inversion {
 
 /// One tile wide. So a product can skip a panel, and the tile that reads a strip also writes it.
-template <class T>
-inline constexpr int kPanelWidth = Tiling<T>::kColumns;
+inline constexpr int kPanelWidth = kTileColumns;
 
 struct Columns {
   [[nodiscard]] OARLOCK_ANYWHERE int end() const { return first + count; }
@@ -23,7 +22,7 @@ struct Workspace {
   /// That of one matrix.
   OARLOCK_DEVICE Workspace operator[](int64_t index) const {
     const int64_t rows = index * order;
-    return {order,        entries + rows * order, factors + rows * kPanelWidth<T>,
+    return {order,        entries + rows * order, factors + rows * kPanelWidth,
             steps + rows, pivots + rows,          findings + index};
   }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/gpu/linear/activations.h"
-#include "backends/gpu/linear/matrix.h"
+#include "backends/gpu/product/matrix.h"
 #include "core/weight/blocks.h"
 #include "core/weight/scales.h"
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backends/gpu/linear/matrix.h"
+#include "backends/gpu/product/matrix.h"
 #include "backends/gpu/walk.h"
 
 namespace oarlock::gpu::linear {

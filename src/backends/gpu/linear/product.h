@@ -1,4 +1,4 @@
-// The one matrix product that serves every mode, and the gradients too: choosing its tiles.
+// Choosing the tiles of the product that serves every mode, and the gradients too.
 #pragma once
 
 #include <algorithm>
@@ -38,9 +38,8 @@ void run_tiles(const Call& call, Product product, const Result& result) {
   if (tiling.splits > 1) {
     product.parts = call.room<Sum>(tiling.splits * product.rows * tiling.across * kTileColumns);
   }
-  const int stages = kCopiesInBackground && 2 * Tile::kStageBytes <= chip.shared_bytes ? 2 : 1;
   const int64_t blocks = tiling.down * tiling.across * tiling.splits;
-  call.launch(multiply_tiles<Tile>, {blocks, Tile::kThreads, stages * Tile::kStageBytes}, product,
+  call.launch(multiply_tiles<Tile>, {blocks, Tile::kThreads, Tile::shared_bytes(chip)}, product,
               result);
   if (tiling.splits > 1) {
     constexpr int kBandBytes = kAddedRows * Band<TotalOf<Sum>>::kRowBytes;

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "backends/gpu/linear/activations.h"
-#include "backends/gpu/linear/tiles.h"
+#include "backends/gpu/product/tiles.h"
 #include "core/weight/scales.h"
 
 namespace oarlock::gpu::linear {

@@ -29,7 +29,13 @@ namespace emulator {
 template <class T, class Operand, class Sums>
 Sums mfma(Operand a, Operand b, Sums sums) {
   constexpr int kDepth = sizeof(Operand) / sizeof(T);
-  const auto own = widened<T>(std::array{a, b});
+  auto own = widened<T>(std::array{a, b});
+  if constexpr (sizeof(T) == 2) {
+    // As gfx90a does.
+    const float least = std::is_same_v<T, oarlock::Float16> ? 0x1p-14F : 0x1p-126F;
+    std::ranges::replace_if(
+        own, [&](float value) { return std::fabs(value) < least; }, 0.0F);
+  }
   const Post* posts = meet_whole_warp("mfma", own);
   for (int item = 0; item < 4; ++item) {
     double sum = sums[item];
@@ -62,6 +68,8 @@ inline uint64_t __ballot(int flag) {
 #define __builtin_amdgcn_sdot4(a, b, sum, clamps) emulator::dot4(a, b, sum)
 #define __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, sums, ...) \
   emulator::mfma<float, float>(a, b, sums)
+#define __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, sums, ...) \
+  emulator::mfma<oarlock::Float16>(a, b, sums)
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, sums, ...) \
   emulator::mfma<oarlock::BFloat16>(a, b, sums)
 #define __builtin_amdgcn_mfma_i32_16x16x16i8(a, b, sums, ...) emulator::mfma<int8_t>(a, b, sums)

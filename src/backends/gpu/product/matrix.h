@@ -7,7 +7,7 @@
 #include "backends/gpu/call.h"
 #include "backends/gpu/packs.h"
 
-namespace oarlock::gpu::linear {
+namespace oarlock::gpu {
 
 constexpr DType sum_type(DType dtype) {
   return dtype == kFloat64 ? dtype : kFloat32;
@@ -43,7 +43,7 @@ struct Matrix {
   int64_t columns = 0;
   int64_t row_stride = 0;
   int64_t column_stride = 1;
-  /// A matrix of 16-bit floats may stand for the sum of several, the largest first.
+  /// It may be several: a batch, or 16-bit floats that stand for their sum, the largest first.
   int terms = 1;
   int64_t term_stride = 0;
 };
@@ -114,4 +114,4 @@ OARLOCK_DEVICE void store_quad(const Matrix& matrix, Place place, const Quad<Rea
   store_quad_of<Real>(matrix, place, quad);
 }
 
-}  // namespace oarlock::gpu::linear
+}  // namespace oarlock::gpu

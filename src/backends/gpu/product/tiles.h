@@ -4,13 +4,14 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "backends/gpu/linear/matrix.h"
+#include "backends/gpu/product/matrix.h"
 #include "backends/gpu/threads.h"
 
-namespace oarlock::gpu::linear {
+namespace oarlock::gpu {
 
 inline constexpr int kTileColumns = 128;
 inline constexpr int kTallRows = 128;
+inline constexpr int kShortRows = 32;
 inline constexpr int kFlatRows = 16;
 /// A step along the depth takes one cache line of each row and column.
 inline constexpr int kStepBytes = 128;
@@ -116,10 +117,11 @@ struct Tile {
   static constexpr int kRows = kRowCount;
   static constexpr bool kIsAcross = kLiesAcross;
   static constexpr int kDepth = kStepBytes / sizeof(T);
-  static constexpr int kThreads = kRows == kTallRows ? 256 : 128;
+  static constexpr int kThreads = kRows == kFlatRows ? 128 : 256;
   /// Two blocks on a processor hide each other's barriers, unless one needs all its registers: for
   /// doubles, or for the step that waits.
-  static constexpr int kBlocksAtOnce = sizeof(T) < 8 && kStages == 2 ? 2 : 1;
+  static constexpr int kBlocksAtOnce =
+      (sizeof(T) < 8 || kRows == kShortRows) && kStages == 2 ? 2 : 1;
 
   using Left = Window<T, kRows, kDepth, kThreads, false>;
   using Right = std::conditional_t<kIsAcross, Window<T, kDepth, kTileColumns, kThreads, true>,
@@ -128,6 +130,10 @@ struct Tile {
   /// A stage holds a step of the left operand, and then one of the right.
   static constexpr int kRightOffset = kRows * Left::kStride;
   static constexpr int kStageBytes = (kRows + kTileColumns) * Left::kStride;
+
+  static int shared_bytes(const Chip& chip) {
+    return kStageBytes * (kCopiesInBackground && 2 * kStageBytes <= chip.shared_bytes ? 2 : 1);
+  }
 };
 
 /// How much of a step of a tile lies inside the product.
@@ -137,4 +143,4 @@ struct Extent {
   int depth;
 };
 
-}  // namespace oarlock::gpu::linear
+}  // namespace oarlock::gpu

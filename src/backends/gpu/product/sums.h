@@ -7,9 +7,10 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "backends/gpu/linear/tiles.h"
+#include "backends/gpu/complex.h"
+#include "backends/gpu/product/tiles.h"
 
-namespace oarlock::gpu::linear {
+namespace oarlock::gpu {
 
 template <class Tile>
 class MatrixUnitSums {
@@ -108,6 +109,25 @@ class PlainSums {
     }
   }
 
+  /// Calls visit(row, column, run) with packs of neighbouring sums, which it may change.
+  template <class Visit>
+  OARLOCK_DEVICE void for_each_run(Visit visit) {
+    OARLOCK_UNROLL
+    for (int first = 0; first < kOwn * kOwn; first += kRun) {
+      Sum* sums = &sums_[first / kOwn][first % kOwn];
+      Pack<Sum, kRun> run;
+      OARLOCK_UNROLL
+      for (int item = 0; item < kRun; ++item) {
+        run.items[item] = sums[item];
+      }
+      visit(row_of(first / kOwn), column_of(first % kOwn), run);
+      OARLOCK_UNROLL
+      for (int item = 0; item < kRun; ++item) {
+        sums[item] = run.items[item];
+      }
+    }
+  }
+
  private:
   using T = typename Tile::T;
   using Sum = typename Tile::Sum;
@@ -184,4 +204,4 @@ template <class Tile>
 using TileSums = std::conditional_t<kHasMatrixUnit && sizeof(typename Tile::T) <= 2,
                                     MatrixUnitSums<Tile>, PlainSums<Tile>>;
 
-}  // namespace oarlock::gpu::linear
+}  // namespace oarlock::gpu
