@@ -138,7 +138,9 @@ def test_any_byte_but_zero_is_true(run):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize(("count", "n"), [(10_000, 2), (70, 5), (2, 44), (2, 45), (2, 64), (2, 65)])
+@pytest.mark.parametrize(
+    ("count", "n"), [(10_000, 2), (70, 5), (2, 44), (2, 45), (2, 64), (2, 65), (2, 68), (1, 131)]
+)
 def test_the_gradient_is_the_cpus(run, count, n, dtype):
     grad, y = gaussian((2, count, n, n), dtype)
     wanted = ol.inverse_backward(grad, y)
