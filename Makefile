@@ -31,7 +31,7 @@ CXX_SOURCES := $(shell find bench examples include python src tests -name '*.c' 
 .PHONY: help demo test test-cpp test-python test-frameworks test-versions test-portability test-installs fuzz
 .PHONY: test-platforms test-gpu test-gpu-emulated bench-gpu emulators frameworks
 .PHONY: lint lint-workflows format bench bench-race bench-frameworks bench-models bench-extension
-.PHONY: bench-masks bench-kernels bench-sweeps bench-quality peers clean
+.PHONY: bench-masks bench-kernels bench-sweeps bench-quality bench-instructions peers clean
 .PRECIOUS: .venv/has-%
 
 help: ## List the tasks
@@ -85,6 +85,9 @@ test-gpu: ## On a GPU: build, test and time the kernels, in stages (ARGS=kernels
 
 bench-gpu: ## On a GPU: race PyTorch (ARGS=inverse, for one)
 	$(PYTHON) tests/gpu/stages.py benchmarks --only="$(ARGS)"
+
+bench-instructions: .venv/has-oarlock ## Count the GPU kernels' instructions (needs nvcc and nvdisasm)
+	.venv/bin/python bench/gpu_instructions.py
 
 test-portability: .venv/has-oarlock ## Run the C++ tests on other platforms (see docs/platforms.md)
 	tests/portability.sh $(ARGS)

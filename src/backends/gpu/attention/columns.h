@@ -106,7 +106,7 @@ class ColumnWalk {
       notes.summaries[line] = Shape::kIsBinary ? in_base_two(summary) : summary;
     }
     if constexpr (Shape::kAdjusts) {
-      notes.sides[line] = side_of(job_, head_, column, /*is_query=*/kPass == Pass::kKeys);
+      notes.sides[line] = side_of<kPass>(job_, head_, column, /*is_query=*/kPass == Pass::kKeys);
     }
     const bool is_ranged = job_.ranges.data != nullptr && listed_ > first_ranged_;
     if (listed_ < 0 && !is_ranged && (kPass == Pass::kKeys || job_.key_mask == nullptr)) return;

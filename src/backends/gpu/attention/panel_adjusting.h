@@ -16,11 +16,17 @@ struct Side {
   /// Its part of dropout's draw.
   uint32_t word;
   /// For a query whose keys are one range, a pair's place in the bias is this plus the key.
+  /// Forward, it is this plus the key's `origin`, in bytes from the start of all heads.
   int64_t origin;
   int32_t position;
 };
 
 template <class T>
+OARLOCK_DEVICE int64_t bytes_to(const Matrices<T>& bias, Head head, int64_t place) {
+  return (bias.start(head) - bias.data + place * bias.row_stride) * int64_t{sizeof(T)};
+}
+
+template <Pass kPass, class T>
 OARLOCK_DEVICE Side side_of(const Job<T>& job, Head head, int32_t index, bool is_query) {
   Side side{index, static_cast<uint32_t>(index), Side::kIrregular, 0};
   if (index < 0) return side;
@@ -37,10 +43,14 @@ OARLOCK_DEVICE Side side_of(const Job<T>& job, Head head, int32_t index, bool is
       draws.make_key_words(side.word);
     }
   }
-  if (is_query && job.adjustments.bias.data != nullptr) {
+  const Matrices<T>& bias = job.adjustments.bias;
+  if (kPass == Pass::kForward && !is_query)
+    side.origin = index * bias.row_stride * int64_t{sizeof(T)};
+  if (is_query && bias.data != nullptr) {
     const int64_t* runs = job.pattern.offsets + job.line_of(head, index);
     if (runs[1] - runs[0] == 1 && job.pattern.runs[runs[0]].step == 1) {
       side.origin = job.pattern.pairs_before[runs[0]] - job.pattern.runs[runs[0]].start;
+      if (kPass == Pass::kForward) side.origin = bytes_to(bias, head, side.origin);
     }
   }
   return side;
@@ -62,7 +72,7 @@ class TileAdjuster {
       OARLOCK_UNROLL
       for (int row = 0; row < Tiles::kRowsPerLane; ++row) {
         const int32_t index = rows[Tiles::row_of(row * Tiles::kNeighbours)];
-        rows_[row] = side_of(job, head, index, /*is_query=*/!kRowsAreKeys);
+        rows_[row] = side_of<Shape::kPass>(job, head, index, /*is_query=*/!kRowsAreKeys);
       }
     }
   }
@@ -120,6 +130,7 @@ class TileAdjuster {
 
  private:
   static constexpr bool kRowsAreKeys = Shape::kPass == Pass::kKeys;
+  static constexpr bool kIsForward = Shape::kPass == Pass::kForward;
   static constexpr uint32_t kAllPairs = (1U << kItems) - 1;
 
   [[nodiscard]] OARLOCK_DEVICE const Adjustments<T>& settings() const { return job_.adjustments; }
@@ -150,10 +161,13 @@ class TileAdjuster {
     if (const Matrices<T>& bias = settings().bias; bias.data != nullptr) {
       locate(columns, pairs, places);
       const T* values = bias.start(head_);
+      const auto* bytes = reinterpret_cast<const char*>(bias.data);
       T own[kItems] = {};
       OARLOCK_UNROLL
       for (int item = 0; item < kItems; ++item) {
-        if (has(pairs, item)) own[item] = values[places[item] * bias.row_stride];
+        if (!has(pairs, item)) continue;
+        own[item] = kIsForward ? *reinterpret_cast<const T*>(bytes + places[item])
+                               : values[places[item] * bias.row_stride];
       }
       OARLOCK_UNROLL
       for (int item = 0; item < kItems; ++item) {
@@ -161,13 +175,14 @@ class TileAdjuster {
       }
     }
     if (const Table<Sum>& table = settings().table; table.values != nullptr) {
-      const Sum* values = table.of(head_);
+      // From one lane, so that the compiler does not work it out again for each pair.
+      const Sum* middle = shuffle(table.of(head_) + table.middle, 0);
       OARLOCK_UNROLL
       for (int item = 0; item < kItems; ++item) {
         const int32_t row = rows_[Tiles::own_row_of(item)].position;
         const int32_t column = columns[Tiles::line_of(item)].position;
-        scores[item] += values[oarlock::attention::entry_for(
-            kRowsAreKeys ? column : row, kRowsAreKeys ? row : column, table.middle)];
+        const int32_t distance = kRowsAreKeys ? row - column : column - row;
+        scores[item] += middle[smaller(larger(distance, -table.middle), table.middle)];
       }
     }
     if (pairs == kAllPairs) return;
@@ -178,7 +193,7 @@ class TileAdjuster {
   }
 
   OARLOCK_DEVICE void cap(Sum& score, Sum& slope) const {
-    constexpr bool kNeedsSlope = Shape::kPass != Pass::kForward;
+    constexpr bool kNeedsSlope = !kIsForward;
     const Sum limit = settings().softcap;
     if constexpr (!kIsHalf<T>) {
       if (kNeedsSlope) slope = slope_of(score, limit);
@@ -206,7 +221,10 @@ class TileAdjuster {
       const Side& column = columns[Tiles::line_of(item)];
       const int64_t origin = (kRowsAreKeys ? column : row).origin;
       irregular |= origin == Side::kIrregular ? 1U << item : 0;
-      places[item] = origin + static_cast<uint32_t>((kRowsAreKeys ? row : column).index);
+      const auto key = static_cast<uint32_t>((kRowsAreKeys ? row : column).index);
+      // Unsigned, as a side that is irregular or missing makes nonsense.
+      places[item] =
+          static_cast<int64_t>(static_cast<uint64_t>(origin) + (kIsForward ? column.origin : key));
     }
     irregular &= pairs;
     OARLOCK_ROLLED
@@ -215,9 +233,9 @@ class TileAdjuster {
       // Registers cannot be indexed at run time.
       const int32_t row = Tiles::own_row_of(item) == 0 ? rows_[0].index : rows_[kLastRow].index;
       const int32_t column = columns[Tiles::line_of(item)].index;
-      const int64_t place =
-          search_place(job_.pattern, job_.line_of(head_, kRowsAreKeys ? column : row),
-                       kRowsAreKeys ? row : column);
+      int64_t place = search_place(job_.pattern, job_.line_of(head_, kRowsAreKeys ? column : row),
+                                   kRowsAreKeys ? row : column);
+      if (kIsForward) place = bytes_to(settings().bias, head_, place);
       OARLOCK_UNROLL
       for (int own = 0; own < kItems; ++own) {
         if (own == item) places[own] = place;
