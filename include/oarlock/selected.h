@@ -58,7 +58,7 @@ OARLOCK_API void selected_attention_backward_into(
     const std::optional<TensorView>& grad_lse = {});
 
 struct TopKeysOptions {
-  /// [B, H, Lq], of q's type or of float32 if that has 16 bits. By default they are 1.
+  /// [B, H, Lq], of q's type or float32. By default they are 1.
   std::optional<TensorView> weights{};
   /// Whether each head's q·k counts only where it is positive.
   bool relu = false;

@@ -162,7 +162,8 @@ void Call::check_derived_type(Given given) const {
   if (operand.is(trait::kIndices)) {
     return require(own == kInt32 || own == kInt64, [] { return "be int32 or int64"; });
   }
-  const DType wanted = operand.type_in(dtype);
+  const bool may_be_float32 = operand.is(trait::kUnrounded) && dtype == kFloat64;
+  const DType wanted = may_be_float32 ? kFloat32 : operand.type_in(dtype);
   if (wanted == dtype && !operand.dtype && typed_) return require_calls_type(given, own);
   const bool has_two = operand.is(trait::kUnrounded) && wanted != dtype;
   require(own == wanted || (has_two && own == dtype), [&] {

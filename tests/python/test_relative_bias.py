@@ -88,6 +88,15 @@ def test_minus_infinity_hides_a_distance():
     assert dtable[2] == 0
 
 
+def test_float64_takes_a_float32_table_as_it_is():
+    pattern = Pattern.causal(70)
+    table = np.linspace(-1, 1, 41, dtype=np.float32)
+    *got, dtable = both_ways(*inputs(pattern), pattern, relative_bias=table)
+    *wanted, exact = both_ways(*inputs(pattern), pattern, relative_bias=table.astype(float))
+    np.testing.assert_equal([*got, dtable], [*wanted, exact.astype(np.float32)])
+    assert dtable.dtype == np.float32
+
+
 def test_16_bit_inputs_keep_a_float32_tables_precision():
     q = np.zeros((2, 1), ml_dtypes.bfloat16)
     v = np.array([[0], [1]], ml_dtypes.bfloat16)

@@ -92,7 +92,7 @@ def test_minus_infinity_can_be_chosen_and_the_two_zeros_tie():
         ({"count": 1.5}, TypeError, "count"),
         ({"block_size": -4}, ValueError, "block_size is -4"),
         ({"weights": np.ones((2, 5, 4))}, ValueError, "weights's number of heads"),
-        ({"weights": np.ones(5, np.float32)}, TypeError, "weights is float32"),
+        ({"weights": np.ones(5, np.float16)}, TypeError, "weights is float16"),
         ({"k": np.ones((2, 3, 9, 3))}, ValueError, "k has 3 heads, which does not divide q's 4"),
     ],
 )

@@ -43,7 +43,7 @@ inline constexpr InputFlags kMask{OARLOCK_OPERAND_MASK};
 inline constexpr InputFlags kIndices{OARLOCK_OPERAND_INDICES};
 /// The call's type, but float32 if that has 16 bits.
 inline constexpr InputFlags kSums{OARLOCK_OPERAND_SUMS};
-/// Either of those two, so that autocast need not round it.
+/// The call's type or float32, so that autocast need not round it.
 inline constexpr InputFlags kUnrounded{OARLOCK_OPERAND_UNROUNDED};
 /// The call's type or, if that is complex, its parts'.
 inline constexpr InputFlags kReal{OARLOCK_OPERAND_REAL};

@@ -91,9 +91,8 @@ def sparse_attention(
             number up to, and without, its second. They are clipped to the keys that exist.
         bias: [..., nnz], added to the pairs' scores, in the order of `pattern.to_csr()`. Its
             leading dimensions broadcast against [B, H].
-        relative_bias: a table [H, n] or [n], with n odd, of q's type or, if that has 16 bits,
-            float32. A pair's score gains entry
-            clip(key's position - query's position + n // 2, 0, n - 1).
+        relative_bias: a table [H, n] or [n], with n odd, of q's type or float32. A pair's
+            score gains entry clip(key's position - query's position + n // 2, 0, n - 1).
         positions: integers [L] for both sides, or a tuple of the queries' and the keys'. By default
             keys count from 0, and the last query lines up with the last key.
         softcap: turns a score s into softcap * tanh(s / softcap), before any bias is added.

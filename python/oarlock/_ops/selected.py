@@ -37,7 +37,7 @@ def top_keys(
         q: [B, H, Lq, D]. B, or B and H, may be left out of every shape.
         k: [B, Hkv, Lk, D], where Hkv divides H.
         count: how many to choose.
-        weights: [B, H, Lq], of q's type, or float32 if that has 16 bits. By default they are 1.
+        weights: [B, H, Lq], of q's type or float32. By default they are 1.
         relu: count each head's q · k only where it is positive.
         block_size, causal, key_range, key_mask, compute: as in `selected_attention`.
 

@@ -81,6 +81,14 @@ def with_table(q, k, v, grad, pattern, table, positions):
     return out, *ol.sparse_attention_backward(grad, q, k, v, out, lse, pattern, **options)
 
 
+def test_float64_takes_a_float32_table(run):
+    pattern = ol.Pattern.causal(70)
+    arguments = *inputs(pattern, np.float64, 4, 4), pattern, np.linspace(-1, 1, 41, dtype="f"), None
+    for got, wanted in zip(run(with_table, *arguments), with_table(*arguments), strict=True):
+        assert got.dtype == wanted.dtype
+        np.testing.assert_allclose(got, wanted, atol=100 * np.finfo(got.dtype).eps, rtol=0)
+
+
 def test_a_relative_bias_follows_the_rows_of_an_image(run):
     pattern, table = PATTERNS["an image"], np.linspace(-2, 2, 162, dtype=np.float32).reshape(2, 81)
     positions = (9 * np.arange(21)[:, None] + np.arange(19)).ravel()

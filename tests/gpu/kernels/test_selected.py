@@ -161,7 +161,7 @@ def test_top_keys_chooses_as_the_cpu_does(run, seed):
     shapes = (2 * group, queries, size), (2, keys, size), (2 * group, queries)
     q, k, weights = (rng.integers(-2, 3, (1, *shape)).astype(dtype) for shape in shapes)
     options = {
-        "weights": weights,
+        "weights": weights.astype(np.float32) if dtype == np.float64 else weights,
         "relu": True,
         "block_size": int(rng.choice([3, 64, 150])),
         "key_range": np.sort(rng.integers(0, keys + 1, (queries, 2))),

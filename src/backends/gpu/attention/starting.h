@@ -59,12 +59,12 @@ Table<SumOf<T>> table_of(const Call& call) {
                          positions_of(call, "key_positions", 0, is_bad),
                          static_cast<int32_t>(entries / 2)};
   const void* data = given.handle();
-  const bool is_wide = given.dtype().bytes() == sizeof(Sum);
+  const bool is_float = given.dtype() == kFloat32;
   const int64_t of_head = given.stride(0);
   const int64_t of_entry = given.stride(1);
   call.for_each(given.size(), [=] __device__(int64_t place) {
     const int64_t own = place / entries * of_head + place % entries * of_entry;
-    const Sum value = is_wide ? element_at<Sum>(data, own) : widen(element_at<T>(data, own));
+    const Sum value = is_float ? element_at<float>(data, own) : widen(element_at<T>(data, own));
     values[place] = *is_bad != 0 ? not_a_number<Sum>() : value;
   });
   return table;

@@ -103,7 +103,7 @@ void find_table_gradient(const Call& call, const Job<T>& job, const Pairs& pairs
   };
   call.launch(sum_table_parts<T>, warp_for_each(job.heads * lots), job, pairs, lots, parts);
   const int64_t rows = gradient.size() / entries;
-  dispatch<T, SumOf<T>>(gradient.dtype(), [&]<class To>() {
+  dispatch<T, float>(gradient.dtype(), [&]<class To>() {
     call.launch(add_table_parts<To>, warp_for_each(gradient.size()), parts, rows,
                 job.heads * lots / rows, entries, static_cast<To*>(gradient.handle()));
   });

@@ -28,14 +28,14 @@ struct Scoring {
 
   [[nodiscard]] OARLOCK_DEVICE Sum weight(Head head, int64_t query) const {
     if (weights.data != nullptr) return widen(weights.start(head)[query * weights.row_stride]);
-    if (wide_weights.data == nullptr) return 1;
-    return wide_weights.start(head)[query * wide_weights.row_stride];
+    if (float_weights.data == nullptr) return 1;
+    return float_weights.start(head)[query * float_weights.row_stride];
   }
 
   Matrices<T> q;
   Matrices<T> k;
   Matrices<T> weights;
-  Matrices<Sum> wide_weights;
+  Matrices<float> float_weights;
   attention::GivenRanges ranges;
   attention::KeyMask mask;
   int64_t kv_heads;

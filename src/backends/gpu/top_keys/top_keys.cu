@@ -26,7 +26,7 @@ Scoring<T> scoring_of(const Call& call) {
   if (call.has("weights") && call.input("weights").dtype().bytes() == sizeof(T)) {
     in.weights = unshared<T>(call.input("weights"));
   } else if (call.has("weights")) {
-    in.wide_weights = unshared<SumOf<T>>(call.input("weights"));
+    in.float_weights = unshared<float>(call.input("weights"));
   }
   in.ranges = attention::given_ranges_of(call, call.attribute<bool>("causal"));
   in.mask = attention::key_mask_of(call);
