@@ -14,7 +14,9 @@ constexpr size_t kMaxBytes = size_t{2} << 30;
 // Less than the hardware's, so that a read past the end soon faults.
 constexpr size_t kAlignment = 16;
 
-const size_t kPageBytes = sysconf(_SC_PAGESIZE);
+size_t page_bytes() {
+  return sysconf(_SC_PAGESIZE);
+}
 
 std::mutex mutex;
 auto& allocations = *new std::map<const void*, Pages>;
@@ -34,16 +36,16 @@ bool is_on_device(const void* address, size_t bytes) {
 
 }  // namespace
 
-Pages::Pages(size_t bytes) : bytes_(round_up(bytes, kPageBytes)) {
-  void* all = mmap(nullptr, bytes_ + 2 * kPageBytes, PROT_NONE,
+Pages::Pages(size_t bytes) : bytes_(round_up(bytes, page_bytes())) {
+  void* all = mmap(nullptr, bytes_ + 2 * page_bytes(), PROT_NONE,
                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (all == MAP_FAILED) throw std::bad_alloc();
-  first_ = static_cast<char*>(all) + kPageBytes;
+  first_ = static_cast<char*>(all) + page_bytes();
   set_open(true);
 }
 
 Pages::~Pages() {
-  munmap(first_ - kPageBytes, bytes_ + 2 * kPageBytes);
+  munmap(first_ - page_bytes(), bytes_ + 2 * page_bytes());
 }
 
 void Pages::set_open(bool is_open) const {
