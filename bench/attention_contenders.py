@@ -17,6 +17,22 @@ Timed: TypeAlias = Callable[[], Array] | None
 LONGEST_DENSE = 16_384
 
 
+def timed_in_torch(attend: Callable[..., Any], tensors: list[Any], backward: bool) -> Timed:
+    """The last of the tensors is the result's gradient."""
+    import torch
+
+    *inputs, grad = tensors
+    leaves = [x.clone().requires_grad_(backward) for x in inputs]
+
+    def run() -> Any:
+        out = attend(*leaves)
+        if backward:
+            torch.autograd.grad(out, leaves, grad)
+        return out.detach()
+
+    return run
+
+
 def oarlock(case: Case) -> Timed:
     inputs = case.q, case.k, case.v
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import oarlock as ol
 from attention_cases import BACKWARD
-from attention_contenders import Timed
+from attention_contenders import Timed, timed_in_torch
 
 
 class Sizes(NamedTuple):
@@ -80,18 +80,7 @@ def is_right(case: Case, result: Any) -> bool:
 
 
 def _timed(case: Case, attend: Callable[..., Any]) -> Timed:
-    import torch
-
-    *inputs, grad = case.tensors
-    leaves = [x.clone().requires_grad_(case.backward) for x in inputs]
-
-    def run() -> Any:
-        out = attend(*leaves)
-        if case.backward:
-            torch.autograd.grad(out, leaves, grad)
-        return out.detach()
-
-    return run
+    return timed_in_torch(attend, case.tensors, case.backward)
 
 
 def oarlock(case: Case) -> Timed:

@@ -11,7 +11,7 @@ import numpy as np
 
 import oarlock as ol
 from attention_cases import BACKWARD, Array
-from attention_contenders import Timed
+from attention_contenders import Timed, timed_in_torch
 
 
 class Sizes(NamedTuple):
@@ -88,18 +88,8 @@ def is_right(case: Case, out: Any) -> bool:
 
 
 def _in_torch(case: Case, attend: Callable[..., Any], widens: bool = False) -> Timed:
-    import torch
-
-    *inputs, grad = (x.float() if widens else x.clone() for x in case.tensors)
-    inputs = [x.requires_grad_(case.backward) for x in inputs]
-
-    def run() -> Any:
-        out = attend(*inputs)
-        if case.backward:
-            torch.autograd.grad(out, inputs, grad)
-        return out.detach()
-
-    return run
+    tensors = [x.float() if widens else x for x in case.tensors]
+    return timed_in_torch(attend, tensors, case.backward)
 
 
 def oarlock(case: Case) -> Timed:
