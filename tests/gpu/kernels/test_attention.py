@@ -75,6 +75,26 @@ def test_bias_and_dropout_follow_the_pairs_through_each_kind_of_plan(run, name, 
     assert_as_on_the_cpu(run, inputs(pattern, plan_type, 4, 4), pattern, bias=bias)
 
 
+def test_bfloat16s_weights_have_float32s_precision_by_default(run):
+    """Each query's two values cancel, and the weights' last bits are what is left."""
+    values = np.arange(129, 256, 2.0)
+    scores = np.log(values / 128).astype(np.float32)
+    q, k = np.zeros((64, 8), BFLOAT16), np.zeros((128, 8), BFLOAT16)
+    v = np.zeros((128, 64), BFLOAT16)
+    v[:64], v[64:] = np.diag(-values / 128), np.eye(64)
+    # Query i gives key i the score 0, key 64 + i its own, and the others no weight.
+    table = np.full((64, 128), -np.inf, np.float32)
+    table[range(64), range(64)], table[range(64), range(64, 128)] = 0, scores
+    table = np.append(table.ravel(), np.float32(0))
+
+    def attend(q, k, v, table, *positions):
+        pattern = Pattern.full((64, 128))
+        return ol.sparse_attention(q, k, v, pattern, relative_bias=table, positions=positions)
+
+    out = run(attend, q, k, v, table, 4096 - 128 * np.arange(64), np.arange(128))
+    assert np.abs(out.astype(float)).max() < 4 * np.finfo(np.float32).eps
+
+
 def with_table(q, k, v, grad, pattern, table, positions):
     options = {"relative_bias": table, "positions": positions}
     out, lse = ol.sparse_attention(q, k, v, pattern, return_lse=True, **options)

@@ -19,13 +19,13 @@ OARLOCK_DEVICE bool stops_at(int place, int width) {
 }
 
 /// Rounded to 16 bits, a weight errs by as much as the result's own rounding. So unless kItRounds,
-/// it is the sum of two such numbers, which keeps the CPU's accuracy.
+/// it is the sum of as many such numbers as keep a float's precision.
 template <class T, bool kItRounds = false>
 struct MatrixTiles {
   using Element = T;
 
   static constexpr bool kRounds = kItRounds;
-  static constexpr int kTerms = kRounds ? 1 : 2;
+  static constexpr int kTerms = kRounds ? 1 : std::is_same_v<T, Float16> ? 2 : 3;
   static constexpr int kItems = matrix::kItems;
   static constexpr int kRowsPerLane = matrix::kRowsPerLane;
   static constexpr int kRowMateStep = matrix::kRowMateStep;

@@ -38,10 +38,12 @@ struct Pipeline {
   /// three times as long, as shared memory leaves it next to no cache.
   static constexpr int kLines = [] {
     if (kIsLatent) return 32;
-    if (kWidth == 256) return kPass == Pass::kForward && !kAdjusts ? 64 : 32;
-    if (kPass == Pass::kKeys) return kAdjusts && kWidth == 128 ? 32 : 64;
+    const bool has_three_terms = MatrixTiles<T, kRounds>::kTerms == 3;
+    const bool is_crowded = kAdjusts || has_three_terms;
+    if (kWidth == 256) return kPass == Pass::kForward && !is_crowded ? 64 : 32;
+    if (kPass == Pass::kKeys) return has_three_terms || (kAdjusts && kWidth == 128) ? 32 : 64;
     if (kPass == Pass::kQueries && kWidth == 128 && !kRounds) return 64;
-    return kAdjusts ? 64 : 128;
+    return is_crowded ? 64 : 128;
   }();
 
   using Shape = PanelShape<MatrixTiles<T, kRounds>, kPass, kRows, kLines, kSumWidth, kAdjusts>;
