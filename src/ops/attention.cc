@@ -146,9 +146,11 @@ void sparse_attention_backward_into(const AttentionGradients<MutableTensorView>&
                                     const TensorView& lse, const std::optional<Pattern>& pattern,
                                     const AttentionOptions& options,
                                     const std::optional<TensorView>& grad_lse) {
-  std::vector<AnyArray> outputs{gradients.dq, gradients.dk, gradients.dv};
-  if (gradients.dbias) outputs.emplace_back(*gradients.dbias);
-  if (gradients.drelative_bias) outputs.emplace_back(*gradients.drelative_bias);
+  std::vector<AnyArray> outputs;
+  for (const auto& output : std::initializer_list<std::optional<MutableTensorView>>{
+           gradients.dq, gradients.dk, gradients.dv, gradients.dbias, gradients.drelative_bias}) {
+    if (output) outputs.emplace_back(*output);
+  }
   const WantedGradients wanted{gradients.dbias.has_value(), gradients.drelative_bias.has_value()};
   attention::backward_request(grad, q, k, v, out, lse, pattern, options, grad_lse, wanted)
       .evaluate(outputs);
