@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <deque>
-#include <map>
 #include <mutex>
 #include <set>
+#include <unordered_map>
 #include <utility>
 
 namespace oarlock::gpu {
@@ -24,6 +24,7 @@ struct Allocation {
   void* stream;
 };
 
+// Clang 15, as hipcc, crashes on a std::map of these.
 struct OfDevice {
   OARLOCK_GPU(MemPool_t) pool{};
   Stream side_stream{};
@@ -31,12 +32,12 @@ struct OfDevice {
   Stream relay{};
   std::vector<Event> spare_events;
   /// Each stream's, in the order in which they end.
-  std::map<Stream, std::deque<Hold>> holds;
+  std::unordered_map<Stream, std::deque<Hold>> holds;
 };
 
 struct Books {
   std::mutex mutex;
-  std::map<int, OfDevice> devices;
+  std::unordered_map<int, OfDevice> devices;
   /// A graph owns these, so it is right to free them within a capture.
   std::set<void*> captured;
   std::vector<Allocation> put_off;

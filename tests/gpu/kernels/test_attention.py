@@ -81,10 +81,10 @@ def test_bfloat16s_weights_have_float32s_precision_by_default(run):
     scores = np.log(values / 128).astype(np.float32)
     q, k = np.zeros((64, 8), BFLOAT16), np.zeros((128, 8), BFLOAT16)
     v = np.zeros((128, 64), BFLOAT16)
-    v[:64], v[64:] = np.diag(-values / 128), np.eye(64)
-    # Query i gives key i the score 0, key 64 + i its own, and the others no weight.
+    v[::2], v[1::2] = np.diag(-values / 128), np.eye(64)
+    # Query i gives key 2i the score 0, key 2i + 1 its own, and the others no weight.
     table = np.full((64, 128), -np.inf, np.float32)
-    table[range(64), range(64)], table[range(64), range(64, 128)] = 0, scores
+    table[range(64), range(0, 128, 2)], table[range(64), range(1, 128, 2)] = 0, scores
     table = np.append(table.ravel(), np.float32(0))
 
     def attend(q, k, v, table, *positions):
