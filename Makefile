@@ -1,5 +1,8 @@
 # Each task sets up what it needs, given a C++20 compiler and Python 3.10 or later.
 
+# A built-in rule would try to make the folder src/ops/attention from attention.cc.
+MAKEFLAGS += --no-builtin-rules
+
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 # PyTorch is several gigabytes, so the frameworks and the race's peers live outside the checkout.
