@@ -34,6 +34,7 @@ CXX_SOURCES := $(shell find bench examples include python src tests -name '*.c' 
 .PHONY: help demo test test-cpp test-python test-frameworks test-versions test-portability test-installs fuzz
 .PHONY: test-platforms test-gpu test-gpu-emulated bench-gpu emulators frameworks
 .PHONY: lint lint-workflows format bench bench-race bench-frameworks bench-models bench-extension
+.PHONY: bench-graph-memory
 .PHONY: bench-masks bench-kernels bench-sweeps bench-quality bench-instructions peers clean
 .PRECIOUS: .venv/has-%
 
@@ -142,6 +143,9 @@ bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-race ARGS="bfloat16 --plot build/bfloat16-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="selected --plot build/selected-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="grids --plot build/grid-race.png"
+	@$(MAKE) --no-print-directory bench-race ARGS="graphs --plot build/graph-race.png"
+	@$(MAKE) --no-print-directory bench-graph-memory
+	@$(MAKE) --no-print-directory bench-race ARGS="products --plot build/product-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="linear --plot build/linear-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="inverse --plot build/inverse-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="elementwise --plot build/elementwise-race.png"
@@ -174,6 +178,9 @@ bench-race: peers ## Race the peers, which it installs in PEERS (ARGS=linear, fo
 
 bench-frameworks: peers ## Time the race's cases through PyTorch and JAX (ARGS=linear, for one)
 	"$(PEERS)/bin/python" bench/framework_race.py $(ARGS)
+
+bench-graph-memory: peers ## Measure the graph layers' peak memory, beside PyTorch Geometric's
+	"$(PEERS)/bin/python" bench/graph_memory.py $(ARGS)
 
 bench-masks: peers ## Time making a mask from a rule, beside PyTorch's FlexAttention
 	"$(PEERS)/bin/python" bench/flex_masks.py $(ARGS)

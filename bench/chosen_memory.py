@@ -1,28 +1,17 @@
 """The memory of choosing keys and attending to them, at the size of an indexer. For Linux."""
 
 import argparse
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import oarlock as ol
 from chosen_pairs import random
-
-PROCESS = Path("/proc/self")
-
-
-def mebibytes(field: str) -> int:
-    return int(re.findall(rf"{field}:\s*(\d+)", (PROCESS / "status").read_text())[0]) >> 10
+from peak_memory import with_peak
 
 
 def report(name: str, call: Callable[[], Any]) -> Any:
-    (PROCESS / "clear_refs").write_text("5")  # The peak starts again from here.
-    before = mebibytes("VmRSS")
-    result = call()
-    print(
-        f"{name}: {mebibytes('VmHWM') - before} MiB, of which the result is {result.nbytes >> 20}"
-    )
+    result, peak = with_peak(call)
+    print(f"{name}: {peak} MiB, of which the result is {result.nbytes >> 20}")
     return result
 
 

@@ -19,10 +19,12 @@ from rich.table import Table
 import attention_cases
 import attention_contenders
 import elementwise_race
+import graph_race
 import grid_race
 import inverse_race
 import linear_race
 import oarlock as ol
+import product_race
 import selected_race
 import serving_race
 from timing import best_time
@@ -45,6 +47,8 @@ SUITES = {
     "bfloat16": Suite(serving_race, serving_race.AGAINST_FLOAT32, "+b adds the backward pass"),
     "grids": Suite(grid_race, grid_race.CONTENDERS, "+b adds the backward pass"),
     "selected": Suite(selected_race, selected_race.CONTENDERS, "+b adds the backward pass"),
+    "graphs": Suite(graph_race, graph_race.CONTENDERS, "a case is a training step"),
+    "products": Suite(product_race, product_race.CONTENDERS, "a case is OPERATION-MATRIX-WIDTH"),
     "linear": Suite(linear_race, linear_race.CONTENDERS, "a case is MODE-M-K-N"),
     "inverse": Suite(inverse_race, inverse_race.CONTENDERS, "a case is TYPE-ORDER-BATCH"),
     "elementwise": Suite(

@@ -3,8 +3,10 @@
 
 #include "oarlock/any_array.h"
 #include "oarlock/attention.h"
+#include "oarlock/attention_weights.h"
 #include "oarlock/check.h"
 #include "oarlock/device.h"
+#include "oarlock/edge_attention.h"
 #include "oarlock/elementwise.h"
 #include "oarlock/error.h"
 #include "oarlock/half.h"
@@ -14,6 +16,7 @@
 #include "oarlock/operator.h"
 #include "oarlock/packed_weight.h"
 #include "oarlock/pattern.h"
+#include "oarlock/products.h"
 #include "oarlock/registry.h"
 #include "oarlock/runtime.h"
 #include "oarlock/selected.h"

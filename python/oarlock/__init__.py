@@ -11,9 +11,12 @@ from oarlock._core import BuildError as BuildError
 from oarlock._core import DeviceError as DeviceError
 from oarlock._core import SingularMatrixError as SingularMatrixError
 from oarlock._ops.attention import *
+from oarlock._ops.attention_weights import *
+from oarlock._ops.edge_attention import *
 from oarlock._ops.elementwise import *
 from oarlock._ops.inverse import *
 from oarlock._ops.linear import *
+from oarlock._ops.products import *
 from oarlock._ops.selected import *
 from oarlock._ops.sparse_arrays import *
 from oarlock._prepared.packed_weight import PackedWeight as PackedWeight

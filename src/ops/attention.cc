@@ -1,10 +1,12 @@
-// Sparse attention and its gradients.
+// Attention over a pattern, its weights, and their gradients.
 #include "oarlock/attention.h"
 
 #include "base/message.h"
+#include "oarlock/attention_weights.h"
 #include "ops/attention/definition.h"
 #include "ops/attention/reference.h"
 #include "ops/attention/relative_bias.h"
+#include "ops/attention/weights_problem.h"
 
 namespace oarlock {
 namespace attention {
@@ -18,23 +20,38 @@ extension::Definition define(Builtins& ops, const char* name) {
   return add_key_mask(op);
 }
 
+extension::Definition& add_bias(extension::Definition& op) {
+  return op.input("bias", "B?, H?, nnz(pattern)", trait::kBroadcasts | trait::kOptional);
+}
+
+extension::Definition& add_relative_bias(extension::Definition& op) {
+  return op
+      .input("relative_bias", "H?, N", trait::kUnrounded | trait::kBroadcasts | trait::kOptional)
+      .size("N", "number of entries", kMaxLength)
+      .input("query_positions", "Lq", trait::kIndices | trait::kOptional)
+      .input("key_positions", "Lk", trait::kIndices | trait::kOptional);
+}
+
 /// The options that they end with. A new one goes last, as an opt-in.
 void add_options(extension::Definition& op) {
-  op.input("bias", "B?, H?, nnz(pattern)", trait::kBroadcasts | trait::kOptional);
-  add_key_range(add_softmax_options(op))
+  add_key_range(add_softmax_options(add_bias(op)))
       .opt_in("pattern_of_key_heads",
               "a pattern with a head for each of k's, which are fewer than q's")
       .opt_in("key_range")
       .opt_in("pattern=None");
-  op.input("relative_bias", "H?, N", trait::kUnrounded | trait::kBroadcasts | trait::kOptional)
-      .size("N", "number of entries", kMaxLength)
-      .input("query_positions", "Lq", trait::kIndices | trait::kOptional)
-      .input("key_positions", "Lk", trait::kIndices | trait::kOptional)
-      .opt_in("relative_bias");
+  add_relative_bias(op).opt_in("relative_bias");
 }
 
-void rule(Call& call) {
-  check_softmax_options(call);
+extension::Definition define_weights(Builtins& ops, const char* name) {
+  extension::Definition op = define_with_keys(ops, name);
+  op.input("pattern", "B?, Hp?, Lq, Lk", trait::kPattern | trait::kBroadcasts)
+      .size("Hp", "number of heads");
+  return add_compute(
+      add_score_options(add_relative_bias(add_bias(add_key_range(add_key_mask(op))))));
+}
+
+/// Returns whether the pattern has a head for each of k's, and those are fewer than q's.
+bool check_pairs(const Call& call) {
   check_heads(call);
   check_relative_bias(call);
   const int64_t heads = call.size("H");
@@ -42,13 +59,23 @@ void rule(Call& call) {
   // A compiler may not know the pattern yet.
   const auto* pattern = call.find<Pattern>("pattern");
   const int64_t own = pattern != nullptr ? call.size("Hp") : 1;
-  if (own == 1 || own == heads) return;
+  if (own == 1 || own == heads) return false;
   if (own != kv_heads) {
     fail(call.op.name, "pattern's number of heads is ", own, ", but must be 1, q's ", heads,
          " or k's ", kv_heads, " (pattern is ", pattern->shape(), ", q is ",
          call.input("q").shape(), ")");
   }
-  call.use("pattern_of_key_heads");
+  return true;
+}
+
+void rule(Call& call) {
+  check_softmax_options(call);
+  if (check_pairs(call)) call.use("pattern_of_key_heads");
+}
+
+void weights_rule(Call& call) {
+  check_score_options(call);
+  check_pairs(call);
 }
 
 /// An unknown pattern counts as full, and so does key_range.
@@ -62,15 +89,41 @@ double flops(const Call& call) {
   return flops_of_pairs(call, pairs, kOfKeys, kOfValues);
 }
 
-Request request(const char* op, const TensorView& q, const TensorView& k, const TensorView& v,
-                const std::optional<Pattern>& pattern, const AttentionOptions& options) {
-  Request own = request_for(op, q, k, v, options);
-  own.input("pattern", pattern)
-      .input("bias", options.bias)
+Request& add_biases(Request& request, const AttentionOptions& options) {
+  return request.input("bias", options.bias)
       .input("relative_bias", options.relative_bias)
       .input("query_positions", options.query_positions)
       .input("key_positions", options.key_positions);
-  return own;
+}
+
+Request request(const char* op, const TensorView& q, const TensorView& k, const TensorView& v,
+                const std::optional<Pattern>& pattern, const AttentionOptions& options) {
+  return add_biases(request_for(op, q, k, v, options).input("pattern", pattern), options);
+}
+
+Request weights_request(const char* op, const TensorView& q, const TensorView& k,
+                        const Pattern& pattern, const AttentionOptions& options) {
+  if (options.dropout != 0) {
+    fail(op, "dropout is ", options.dropout, ", but must be 0, as the weights come before it");
+  }
+  Request own(op);
+  own.input("q", q).input("k", k).input("pattern", pattern);
+  own.input("key_mask", options.key_mask)
+      .input("key_range", options.key_range)
+      .attribute("scale", options.scale)
+      .attribute("softcap", options.softcap)
+      .attribute("compute", kComputes.spell(options.compute));
+  return add_biases(own, options);
+}
+
+void ask_for(Request& own, const char* op, const AttentionOptions& options,
+             WantedGradients wanted) {
+  if (wanted.bias && !options.bias) fail(op, "bias is missing, but its gradient is wanted");
+  if (wanted.relative_bias && !options.relative_bias) {
+    fail(op, "relative_bias is missing, but its gradient is wanted");
+  }
+  if (!wanted.bias) own.arguments.unwanted.emplace_back("dbias");
+  if (!wanted.relative_bias) own.arguments.unwanted.emplace_back("drelative_bias");
 }
 
 Request backward_request(const TensorView& grad, const TensorView& q, const TensorView& k,
@@ -78,14 +131,9 @@ Request backward_request(const TensorView& grad, const TensorView& q, const Tens
                          const std::optional<Pattern>& pattern, const AttentionOptions& options,
                          const std::optional<TensorView>& grad_lse, WantedGradients wanted) {
   constexpr const char* kName = "sparse_attention_backward";
-  if (wanted.bias && !options.bias) fail(kName, "bias is missing, but its gradient is wanted");
-  if (wanted.relative_bias && !options.relative_bias) {
-    fail(kName, "relative_bias is missing, but its gradient is wanted");
-  }
   Request own = request(kName, q, k, v, pattern, options);
   own.input("grad", grad).input("out", out).input("lse", lse).input("grad_lse", grad_lse);
-  if (!wanted.bias) own.arguments.unwanted.emplace_back("dbias");
-  if (!wanted.relative_bias) own.arguments.unwanted.emplace_back("drelative_bias");
+  ask_for(own, kName, options, wanted);
   return own;
 }
 
@@ -106,6 +154,40 @@ void define_attention(Builtins& ops) {
                                               cases,
                                               flops<3, 2>,
                                               {"dbias=None", "drelative_bias=None"}});
+
+  define_weights(ops, "attention_weights")
+      .output("weights", "B?, H?, nnz(pattern)")
+      .backward("attention_weights_backward");
+  ops.implement("attention_weights",
+                {float_types(), weights_rule, reference_weights, weights_cases, flops<1, 0>});
+  define_weights(ops, "attention_weights_backward")
+      .input("grad", "B?, H?, nnz(pattern)")
+      .output("dq", "B?, H?, Lq, D")
+      .output("dk", "B?, Hkv?, Lk, D")
+      .output_like("dbias", "bias")
+      .output_like("drelative_bias", "relative_bias");
+  ops.implement(
+      "attention_weights_backward",
+      {float_types(), weights_rule, reference_weights_backward, weights_cases, flops<3, 0>});
+}
+
+Tensor attention_weights(const TensorView& q, const TensorView& k, const Pattern& pattern,
+                         const AttentionOptions& options) {
+  return attention::weights_request("attention_weights", q, k, pattern, options).call()[0];
+}
+
+AttentionWeightsGradients attention_weights_backward(const TensorView& grad, const TensorView& q,
+                                                     const TensorView& k, const Pattern& pattern,
+                                                     const AttentionOptions& options,
+                                                     WantedGradients wanted) {
+  constexpr const char* kName = "attention_weights_backward";
+  Request own = attention::weights_request(kName, q, k, pattern, options);
+  attention::ask_for(own.input("grad", grad), kName, options, wanted);
+  const std::vector<Tensor> results = own.call();
+  AttentionWeightsGradients gradients{results[0], results[1]};
+  if (wanted.bias) gradients.dbias = results[2];
+  if (wanted.relative_bias) gradients.drelative_bias = results.back();
+  return gradients;
 }
 
 AttentionOutputs<Tensor> sparse_attention(const TensorView& q, const TensorView& k,

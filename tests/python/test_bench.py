@@ -18,6 +18,7 @@ import sweeps
         ("linear", "int16-16-4096-4096", "numpy"),
         ("inverse", "float32-33-4000", "numpy"),
         ("elementwise", "csr+csr-1000-10", "scipy"),
+        ("products", "matmul-small-64", "scipy"),
     ],
 )
 def test_a_race_gives_a_table_and_a_plot(capsys, tmp_path, suite, case, peer):

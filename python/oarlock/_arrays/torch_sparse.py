@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from oarlock import _core
 from oarlock._arrays.parts import CSC, CSR, ROW_SPARSE, Parts, from_coordinates, read_parts
 from oarlock._libraries.torch_private import raw_indices, raw_values
 from oarlock._libraries.torch_values import refuse_as_output
@@ -51,6 +52,17 @@ def torch_parts(who: str, name: str, tensor: Any) -> Parts:
     if has_coordinates(tensor):
         return from_coordinates(who, name, offsets, indices, values, tuple(tensor.shape))
     return read_parts(who, name, storage, offsets, indices, values, tensor.shape)
+
+
+def constant_from(who: str, name: str, parts: Parts) -> Any:
+    """A checked copy of another library's array, which need not be in order."""
+    _core.check_sparse(who, name, parts)
+    offsets, indices = (torch.from_numpy(x.astype(np.int64)) for x in parts[1:3])
+    values = torch.from_numpy(parts.values.copy())
+    if parts.storage == ROW_SPARSE or len(parts.shape) == 1:
+        return torch.sparse_coo_tensor(indices[None], values, parts.shape, check_invariants=False)
+    make = torch.sparse_csr_tensor if parts.storage == CSR else torch.sparse_csc_tensor
+    return make(offsets, indices, values, parts.shape, check_invariants=False)
 
 
 def to_torch(parts: Parts, models: Sequence[Any]) -> Any:

@@ -115,7 +115,7 @@ def sparse_attention(
     who = "sparse_attention"
     if pattern is not None:
         require_pattern(who, "pattern", pattern)
-    query_positions, key_positions = _both_sides(who, positions)
+    query_positions, key_positions = both_sides(who, positions)
     number, array = read_seed(who, seed, dropout, model=q)
     results: tuple[Array, Array] = _forward(
         q=q,
@@ -185,7 +185,7 @@ def sparse_attention_backward(
     who = "sparse_attention_backward"
     if pattern is not None:
         require_pattern(who, "pattern", pattern)
-    query_positions, key_positions = _both_sides(who, positions)
+    query_positions, key_positions = both_sides(who, positions)
     number, array = read_seed(who, seed, dropout, model=None)
     gradients: tuple[Array, ...] = _backward(
         grad=grad,
@@ -214,7 +214,7 @@ def sparse_attention_backward(
     return (*gradients[:3], *(own for own, option in given if option is not None))
 
 
-def _both_sides(who: str, positions: Any) -> tuple[Any, Any]:
+def both_sides(who: str, positions: Any) -> tuple[Any, Any]:
     holds_arrays = isinstance(positions, list) and any(getattr(x, "ndim", 0) for x in positions)
     if not isinstance(positions, tuple) and not holds_arrays:
         return positions, positions

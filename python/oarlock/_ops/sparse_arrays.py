@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from oarlock import _core
 from oarlock._arrays.dense import as_array
-from oarlock._arrays.parts import CSR, DENSE, ROW_SPARSE, read_parts
+from oarlock._arrays.parts import CSC, CSR, DENSE, ROW_SPARSE, read_parts
 from oarlock._arrays.scipy import is_scipy, scipy_parts, to_scipy
 from oarlock._arrays.sparse import OwnSparse, csr_parts, in_storage, is_sparse, sparse_parts
 from oarlock._arrays.stored import read_state
-from oarlock._ops import elementwise
+from oarlock._ops import elementwise, products
 
 __all__ = ["Csr", "RowSparse"]
 
@@ -127,6 +127,25 @@ class SparseArray(OwnSparse):
     __mul__, __rmul__, __imul__ = _operators("multiply")
     __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
 
+    def __neg__(self) -> Any:
+        return elementwise.multiply(self, -1)
+
+    def __matmul__(self, other: Any) -> Any:
+        return products.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return products.matmul(other, self)
+
+    def sum(self, axis: int | None = None, out: None = None) -> Any:
+        """As `oarlock.sum`. NumPy's `sum` calls this.
+
+        >>> ol.Csr.from_dense([[0, 2], [3, 4]]).sum(0).tolist()
+        [3, 6]
+        """
+        if out is not None:
+            raise TypeError("sum: out is given, but must be None, as the result is a new array")
+        return products.sum(self, axis)
+
     def __radd__(self, other: Any) -> Any:
         """`sum` starts from 0, which leaves the array sparse."""
         return self * 1 if type(other) is int and other == 0 else elementwise.add(other, self)
@@ -175,6 +194,8 @@ class SparseArray(OwnSparse):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """Makes `weight -= gradient` touch only the stored entries."""
         (out,) = options.pop("out", (None,))[:1]
+        if ufunc is np.matmul and method == "__call__" and out is None and not options:
+            return products.matmul(*inputs)
         if ufunc not in _UFUNCS or method != "__call__" or options:
             return NotImplemented
         if out is inputs[0]:
@@ -224,6 +245,14 @@ class Csr(SparseArray):
     @property
     def columns(self) -> NDArray[Any]:
         return self._parts.indices
+
+    @property
+    def T(self) -> Csr:
+        """The transpose, as a copy in compressed rows. A vector is its own."""
+        if self.ndim == 1:
+            return self
+        turned = self._parts._replace(storage=CSC, shape=self.shape[::-1])
+        return self._wrap(in_storage("Csr.T", "the array", turned, CSR))
 
 
 class RowSparse(SparseArray):

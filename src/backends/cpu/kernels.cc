@@ -14,6 +14,7 @@ void add_all(Backend& backend) {
   OARLOCK_ADD(attention_backward, backend);
   OARLOCK_ADD(top_keys, backend);
   OARLOCK_ADD(elementwise_kernels, backend);
+  OARLOCK_ADD(gather_kernels, backend);
   OARLOCK_ADD(inverse_kernels, backend);
 #endif
 #if defined(OARLOCK_FLOAT_SET)

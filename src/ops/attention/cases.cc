@@ -9,6 +9,7 @@
 #include "core/floats.h"
 #include "ops/attention/reference.h"
 #include "ops/attention/setups.h"
+#include "ops/attention/weights_problem.h"
 
 namespace oarlock::attention {
 namespace {
@@ -460,6 +461,23 @@ std::vector<Setup> setups(DType dtype) {
 
 void cases(std::string_view op, DType dtype, const VisitCase& visit) {
   visit_setups(op, dtype, setups(dtype), visit);
+}
+
+void weights_cases(std::string_view op, DType dtype, const VisitCase& visit) {
+  std::vector<Setup> table = setups(dtype);
+  // Most of those differ in their plans, which this operator has none of.
+  size_t turn = 0;
+  std::erase_if(table, [&](const Setup& setup) {
+    const bool is_kept = ++turn % (is_half(dtype) ? 8 : 4) == 0 ||
+                         (dtype == kFloat32 && (setup.bias || !setup.spoiled.empty() ||
+                                                setup.table.shape.size() > 0 || setup.hidden > 0));
+    // A shift of all the scores moves no weight, so the whole gradient would be rounding errors.
+    const Dims& table = setup.table.shape;
+    const bool cancels =
+        op.ends_with("_backward") && table.size() > 0 && table[table.size() - 1] == 1;
+    return !setup.pattern || !is_kept || cancels;
+  });
+  visit_setups(op, dtype, table, visit);
 }
 
 }  // namespace oarlock::attention

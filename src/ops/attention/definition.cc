@@ -37,13 +37,15 @@ extension::Definition& add_compute(extension::Definition& op) {
       .permission("compute");
 }
 
+extension::Definition& add_score_options(extension::Definition& op) {
+  return op.option<double>("scale", trait::kFinite).option<double>("softcap", trait::kFinite);
+}
+
 extension::Definition& add_softmax_options(extension::Definition& op) {
   // The array is added to the seed, which a compiled program cannot vary.
-  return add_compute(op.input("seed_array", "", trait::kMask | trait::kOptional)
-                         .option<double>("scale", trait::kFinite)
-                         .option<double>("softcap", trait::kFinite)
-                         .option<double>("dropout", trait::kFinite)
-                         .option<int64_t>("seed"));
+  op.input("seed_array", "", trait::kMask | trait::kOptional);
+  return add_compute(
+      add_score_options(op).option<double>("dropout", trait::kFinite).option<int64_t>("seed"));
 }
 
 extension::Definition& add_outputs(extension::Definition& op) {
@@ -79,17 +81,21 @@ void check_compute(const Call& call) {
        compute == "float16" ? "float16" : "bfloat16 or float32", ", but q is ", dtype);
 }
 
+void check_score_options(const Call& call) {
+  if (const double cap = call.attribute<double>("softcap").value_or(1); cap <= 0) {
+    fail(call.op.name, "softcap is ", cap, ", but must be positive, or be left out");
+  }
+  check_compute(call);
+}
+
 void check_softmax_options(const Call& call) {
   const std::string& who = call.op.name;
-  if (const double cap = call.attribute<double>("softcap").value_or(1); cap <= 0) {
-    fail(who, "softcap is ", cap, ", but must be positive, or be left out");
-  }
+  check_score_options(call);
   const double dropout = call.attribute<double>("dropout").value_or(0);
   if (dropout < 0 || dropout > 1) fail(who, "dropout is ", dropout, ", but must be from 0 to 1");
   if (dropout > 0 && !call.has("seed") && !call.has("seed_array")) {
     fail(who, "seed is missing, but dropout needs one, the same forward and backward");
   }
-  check_compute(call);
 }
 
 void check_block_size(const Call& call) {

@@ -20,6 +20,8 @@ extension::Definition define_with_values(Builtins& ops, const char* name);
 extension::Definition& add_key_mask(extension::Definition& op);
 extension::Definition& add_key_range(extension::Definition& op);
 extension::Definition& add_compute(extension::Definition& op);
+/// The scale and the soft cap.
+extension::Definition& add_score_options(extension::Definition& op);
 /// The scale, the soft cap, dropout and `compute`.
 extension::Definition& add_softmax_options(extension::Definition& op);
 
@@ -31,6 +33,7 @@ extension::Definition& add_gradients(extension::Definition& op);
 
 void check_heads(const Call& call);
 void check_compute(const Call& call);
+void check_score_options(const Call& call);
 void check_softmax_options(const Call& call);
 void check_block_size(const Call& call);
 

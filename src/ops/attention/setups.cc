@@ -62,6 +62,10 @@ void add_indices(Case& made, const Setup& setup) {
       .attribute("causal", choice.causal);
 }
 
+bool has_values(std::string_view op) {
+  return !op.starts_with("attention_weights");
+}
+
 /// With the forward call's arguments.
 Case make_case(std::string_view op, const Setup& setup, DType dtype) {
   const int64_t queries = setup.pattern ? setup.pattern->num_queries() : setup.extent[0];
@@ -74,16 +78,17 @@ Case make_case(std::string_view op, const Setup& setup, DType dtype) {
     made.condition = dtype == kFloat16 ? 0x1p9 : dtype == kBFloat16 ? 0x1p12 : 0x1p13;
   add_input(made, setup, "q", 0, dtype, {setup.batch, setup.heads, queries, setup.head_size});
   const Dims keys_of_heads{setup.batch, setup.kv_heads, keys};
-  const std::array hideable{
-      add_input(made, setup, "k", 1, dtype, keys_of_heads + Dims{setup.head_size}),
-      add_input(made, setup, "v", 2, dtype, keys_of_heads + Dims{setup.value_size})};
-  made.request.attribute("scale", setup.scale)
-      .attribute("softcap", setup.softcap)
-      .attribute("dropout", setup.dropout)
-      .attribute("seed", int64_t{1} << 40);
+  std::vector hideable{
+      add_input(made, setup, "k", 1, dtype, keys_of_heads + Dims{setup.head_size})};
+  made.request.attribute("scale", setup.scale).attribute("softcap", setup.softcap);
+  if (has_values(op)) {
+    hideable.push_back(
+        add_input(made, setup, "v", 2, dtype, keys_of_heads + Dims{setup.value_size}));
+    made.request.attribute("dropout", setup.dropout).attribute("seed", int64_t{1} << 40);
+  }
   if (setup.bias) {
     add_bias(made, setup, dtype);
-  } else if (setup.dropout > 0) {
+  } else if (setup.dropout > 0 && has_values(op)) {
     made.request.input("seed_array", made.fill(kInt32, {}, {}, [](int64_t) { return -5; }));
   }
   if (setup.table.shape.size() > 0) add_table(made, setup, dtype, queries, keys);
@@ -137,7 +142,10 @@ void visit_setups(std::string_view op, DType dtype, std::span<const Setup> setup
   const std::string_view forward_op = op.substr(0, op.find("_backward"));
   for (const Setup& setup : setups) {
     Case made = make_case(op, setup, dtype);
-    if (op != forward_op) {
+    if (op != forward_op && !has_values(op)) {
+      add_input(made, setup, "grad", 5, dtype,
+                {setup.batch, setup.heads, setup.pattern.value().nnz()});
+    } else if (op != forward_op) {
       const Case forward = make_case(forward_op, setup, dtype);
       const std::vector<Tensor> results = reference.call(forward_op, forward.request.arguments);
       const Tensor out = made.memory.emplace_back(results[0]);

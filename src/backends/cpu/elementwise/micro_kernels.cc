@@ -1,6 +1,7 @@
 // Compiled once for each instruction set.
 #include "backends/cpu/adding.h"
 #include "backends/cpu/elementwise/arithmetic.h"
+#include "backends/cpu/elementwise/kernels.h"
 #include "backends/cpu/elementwise/merging.h"
 
 OARLOCK_BEGIN_TARGET
@@ -71,7 +72,7 @@ OARLOCK_END_TARGET
 
 namespace oarlock::cpu::OARLOCK_TARGET {
 
-void add_elementwise_kernels(Backend& backend) {
+const elementwise::ElementwiseKernels& elementwise_kernels() {
   static constexpr elementwise::ElementwiseKernels kTable{.combine = choose_combine,
                                                           .unite = choose_unite,
                                                           .is_orderly = stretch_is_orderly,
@@ -80,8 +81,12 @@ void add_elementwise_kernels(Backend& backend) {
                                                           .count_twins = count_twins,
                                                           .find_matches = find_matches,
                                                           .count_below = count_below};
-  const auto forward = [](Call& call) { run_forward(call, kTable); };
-  const auto backward = [](Call& call) { run_backward(call, kTable); };
+  return kTable;
+}
+
+void add_elementwise_kernels(Backend& backend) {
+  const auto forward = [](Call& call) { run_forward(call, elementwise_kernels()); };
+  const auto backward = [](Call& call) { run_backward(call, elementwise_kernels()); };
   for (const auto& [name, backward_name] : oarlock::elementwise::kNames) {
     for (const DType dtype : {kFloat32, kFloat64, kComplex64, kComplex128, kInt32, kInt64}) {
       if (dtype.is_integer() && std::string_view(name) == "divide") continue;
@@ -89,6 +94,12 @@ void add_elementwise_kernels(Backend& backend) {
       if (!dtype.is_integer())
         add_kernel(backend, backward_name, dtype, backward, {"da=None", "db=None"});
     }
+  }
+  for (const DType dtype : {kFloat32, kFloat64, kComplex64, kComplex128, kInt64}) {
+    add_kernel(backend, "sum", dtype, [](Call& call) { run_sum(call, elementwise_kernels()); });
+    if (dtype.is_integer()) continue;
+    add_kernel(backend, "sum_backward", dtype,
+               [](Call& call) { run_sum_backward(call, elementwise_kernels()); });
   }
 }
 

@@ -101,5 +101,7 @@ struct ElementwiseKernels {
 // The tuned kernels, on any instruction set's micro-kernels.
 void run_forward(Call& call, const ElementwiseKernels& kernels);
 void run_backward(Call& call, const ElementwiseKernels& kernels);
+void run_sum(Call& call, const ElementwiseKernels& kernels);
+void run_sum_backward(Call& call, const ElementwiseKernels& kernels);
 
 }  // namespace oarlock::cpu::elementwise

@@ -1,4 +1,5 @@
-// Undoing broadcasting: sums in double, in an order that does not depend on the threads.
+// Undoing broadcasting: sums in double or in 64-bit integers, in an order that does not depend on
+// the threads.
 #include <cstring>
 #include <vector>
 
@@ -17,6 +18,7 @@ constexpr int64_t kRoundsPerPart = 64;
 constexpr int64_t kMostColumnParts = 16;
 
 DType summing_type(DType dtype) {
+  if (!is_inexact(dtype)) return kInt64;
   return is_complex(dtype) ? kComplex128 : kFloat64;
 }
 
@@ -82,9 +84,10 @@ Elements sum_dense(const ElementwiseKernels& kernels, Elements terms, const Dims
   return reshaped(terms, shape);
 }
 
-/// Calls `work` with the type of the sums.
+/// Calls `work` with the type of the sums. Integers are unsigned, so that they wrap.
 template <class Work>
 void visit_sums(DType dtype, Work work) {
+  if (!is_inexact(dtype)) return work(uint64_t{});
   is_complex(dtype) ? work(std::complex<double>{}) : work(double{});
 }
 
@@ -107,7 +110,7 @@ Tensor sum_rows(const AnyArray& terms) {
   const sparse::Compressed pattern(terms);
   Tensor result(summing_type(terms.dtype()), {pattern.rows, 1});
   visit_sums(terms.dtype(), [&]<class T>(T) {
-    T* sums = result.data<T>();
+    T* sums = reinterpret_cast<T*>(result.bytes());
     // Each stretch's part of the row that goes on after it.
     std::vector<std::pair<int64_t, T>> carried(stretch_count(pattern));
     share_stretches(pattern, [&](StretchQueue& queue) {
@@ -149,7 +152,7 @@ AnyArray sum_columns(const ElementwiseKernels& kernels, const AnyArray& terms) {
   visit_sums(dtype, [&]<class T>(T) {
     parallel_for(parts, threads_for(2 * static_cast<double>(pattern.entries)), [&](int64_t part) {
       const Buffer<T> values(kStretch);
-      T* sums = partial.data<T>() + part * pattern.columns;
+      T* sums = reinterpret_cast<T*>(partial.bytes()) + part * pattern.columns;
       const int64_t end = std::min((part + 1) * each, pattern.entries);
       for (int64_t first = part * each; first < end; first += kStretch) {
         const int64_t count = std::min<int64_t>(kStretch, end - first);

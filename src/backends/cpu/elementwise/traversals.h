@@ -35,9 +35,10 @@ AnyArray merge_patterns(const Job& job, const AnyArray& a, const AnyArray& b);
 /// The intersection of two CSR matrices, of which at least one is repeated to fill the shape.
 AnyArray intersect_repeated(const Job& job, const AnyArray& a, const AnyArray& b);
 
-/// Sums floats over the axes along which `shape` broadcasts to theirs. They must be in order and,
-/// if a vector, not row-sparse. The result has that shape, and any storage and precision. It is
-/// sparse wherever dense would cost much more than the terms do.
+/// Sums terms over the axes along which `shape` broadcasts to theirs. If nothing is summed, or if
+/// they are row-sparse, they must be in order. A vector must not be row-sparse. The result has that
+/// shape, and any storage and precision. It is sparse wherever dense would cost much more than the
+/// terms do.
 AnyArray sum_to(const ElementwiseKernels& kernels, const AnyArray& terms, const Dims& shape);
 
 }  // namespace oarlock::cpu::elementwise

@@ -64,12 +64,6 @@ void run_pass_for_queries(const Call& call, Job<T> job) {
             static_cast<T*>(dbias.handle()));
 }
 
-inline void clear_output(const Call& call, const char* name) {
-  if (!call.has(name)) return;
-  const AnyView output = call.output(name);
-  call.fill(output.handle(), 0, output.size() * output.dtype().bytes());
-}
-
 template <class T>
 void backward(const Call& call, bool has_indices) {
   if (call.input("lse").size() == 0) {

@@ -173,4 +173,10 @@ Results<T> results_in(const AnyView& output) {
           static_cast<int32_t>(output.shape(3))};
 }
 
+inline void clear_output(const Call& call, const char* name) {
+  if (!call.has(name)) return;
+  const AnyView output = call.output(name);
+  call.fill(output.handle(), 0, output.size() * output.dtype().bytes());
+}
+
 }  // namespace oarlock::gpu::attention

@@ -103,7 +103,7 @@ inline void write_gradient(const Call& call, const char* name, const Array& term
 }
 
 inline void run_backward(const Call& call, Operation operation) {
-  const std::vector<Array> operands = read_operands(call, /*has_grad=*/true);
+  const std::vector<Array> operands = read_operands(call, {"a", "b", "grad"});
   const Array& a = operands[0];
   const Array& b = operands[1];
   const std::array terms = gradient_terms(call, operation, a, b, operands[2]);

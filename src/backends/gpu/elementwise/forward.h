@@ -131,7 +131,7 @@ inline Array sparse_result(const Call& call, Operation operation, const Array& a
 }
 
 inline void run_forward(const Call& call, Operation operation) {
-  const std::vector<Array> operands = read_operands(call, /*has_grad=*/false);
+  const std::vector<Array> operands = read_operands(call, {"a", "b"});
   const Array& a = operands[0];
   const Array& b = operands[1];
   const OarlockArgument& out = call.raw_output("out");

@@ -1,8 +1,9 @@
-// The element-wise operators' kernels. Each serves every type.
+// The kernels of the element-wise operators and the sparse products. Each serves every type.
 //
 // The steps are headers of one source, since a GPU's compiler spends seconds on starting each.
 #include "backends/gpu/elementwise/backward.h"
 #include "backends/gpu/elementwise/forward.h"
+#include "backends/gpu/elementwise/products.h"
 #include "oarlock/extension.h"
 
 namespace oarlock::gpu {
@@ -32,6 +33,27 @@ void add_operator(extension::Library& library, const char* name, const char* bac
   }
 }
 
+template <void (*kRun)(const Call&)>
+void run(const extension::Call& call) {
+  kRun(call);
+}
+
+void add_products(extension::Library& library) {
+  using namespace elementwise;
+  constexpr auto kStrided = extension::kStrided;
+  for (const DType dtype : {kFloat32, kFloat64, kComplex64, kComplex128, kInt32, kInt64}) {
+    library.find("matmul").kernel(kDeviceType, dtype, run<run_matmul>, kStrided);
+    library.find("sampled_matmul").kernel(kDeviceType, dtype, run<run_sampled>, kStrided);
+    if (dtype != kInt32) library.find("sum").kernel(kDeviceType, dtype, run<run_sum>, kStrided);
+    if (dtype.is_integer()) continue;
+    library.find("matmul_backward")
+        .kernel(kDeviceType, dtype, run<run_matmul_backward>, kStrided, {"da=None", "db=None"});
+    library.find("sampled_matmul_backward")
+        .kernel(kDeviceType, dtype, run<run_sampled_backward>, kStrided, {"da=None", "db=None"});
+    library.find("sum_backward").kernel(kDeviceType, dtype, run<run_sum_backward>, kStrided);
+  }
+}
+
 }  // namespace
 
 void add_elementwise_kernels(extension::Library& library) {
@@ -39,6 +61,7 @@ void add_elementwise_kernels(extension::Library& library) {
   add_operator<Operation::kSubtract>(library, "subtract", "subtract_backward");
   add_operator<Operation::kMultiply>(library, "multiply", "multiply_backward");
   add_operator<Operation::kDivide>(library, "divide", "divide_backward");
+  add_products(library);
 }
 
 }  // namespace oarlock::gpu

@@ -1,6 +1,7 @@
 // From a call's arguments to arrays that are checked and in order.
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "backends/gpu/elementwise/checks.h"
@@ -29,8 +30,11 @@ inline Lines read_lines(const Call& call, const OarlockArgument& given) {
 }
 
 /// A dense array keeps its type, since a sparse result may need few of its elements.
-inline Array read_array(const Call& call, const OarlockArgument& given) {
+inline Array read_array(const Call& call, const OarlockArgument& given, bool has_values) {
   Values values = values_of(given.parts[given.num_parts - 1]);
+  if (!has_values) {
+    values = broadcast(row_major(call.on_device(Pack<int64_t>{}), call.dtype(), {}), values.shape);
+  }
   if (given.kind == OARLOCK_NUMBER) {
     visit_type(call.dtype(), [&]<class T>(T) {
       const Pack<T> number{{load_as<T>(values.source.data, values.source.dtype, 0)}};
@@ -56,15 +60,18 @@ inline std::vector<Verdict> check_arrays(const Call& call, const std::vector<Arr
   return verdicts;
 }
 
-/// The inputs a and b, and then grad if the call has it.
-inline std::vector<Array> read_operands(const Call& call, bool has_grad) {
+/// The inputs of these names. A backward operator's last is grad. That named `unread` gets zeros
+/// for its values.
+inline std::vector<Array> read_operands(const Call& call, const std::vector<const char*>& names,
+                                        std::string_view unread = {}) {
   const auto given = [&](size_t place) -> const OarlockArgument& {
-    return call.raw_input(place == 0 ? "a" : place == 1 ? "b" : "grad");
+    return call.raw_input(names[place]);
   };
-  std::vector<Array> arrays(has_grad ? 3 : 2);
+  const bool has_grad = std::string_view(names.back()) == "grad";
+  std::vector<Array> arrays(names.size());
   bool has_indices = false;
   for (size_t place = 0; place < arrays.size(); ++place) {
-    arrays[place] = read_array(call, given(place));
+    arrays[place] = read_array(call, given(place), names[place] != unread);
     has_indices = has_indices || arrays[place].is_sparse();
   }
   if (!has_indices) return arrays;

@@ -136,11 +136,12 @@ inline void sum_segments(const Call& call, const Source& terms, int64_t count, i
 }
 
 inline Values new_sums(const Call& call, const Shape& shape) {
+  if (call.dtype().is_integer()) return new_values(call, call.dtype(), shape);
   return new_values(call, call.dtype().kind == DType::Kind::kComplex ? kComplex128 : kFloat64,
                     shape);
 }
 
-/// Sums in double, over the axes on which `shape`, of the same rank, has 1.
+/// Sums floats in double, over the axes on which `shape`, of the same rank, has 1.
 inline Values sum_dense(const Call& call, const Values& terms, const Shape& shape) {
   if (terms.shape == shape) return terms;
   Values sums = packed(call, terms, call.dtype());

@@ -1,0 +1,65 @@
+"""The linear layers inside the graph layers, which start from the values that PyG's do."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def fill_glorot(tensor: Tensor) -> None:
+    bound = math.sqrt(6 / (tensor.shape[-2] + tensor.shape[-1]))
+    nn.init.uniform_(tensor, -bound, bound)
+
+
+class Linear(nn.Linear):  # type: ignore[misc]
+    def __init__(self, in_features: int, out_features: int, bias: bool, glorot: bool) -> None:
+        self.glorot = glorot
+        super().__init__(in_features, out_features, bias)
+
+    def reset_parameters(self) -> None:
+        if self.in_features == 0:
+            return
+        bound = 1 / math.sqrt(self.in_features)
+        if self.glorot:
+            fill_glorot(self.weight)
+        else:
+            nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -bound, bound)
+
+
+class LazyLinear(nn.LazyLinear):  # type: ignore[misc]
+    """It becomes a `Linear` at its first input, or once a `state_dict` has given it a weight."""
+
+    cls_to_become = Linear
+
+    def __init__(self, out_features: int, bias: bool, glorot: bool) -> None:
+        self.glorot = glorot
+        super().__init__(out_features, bias=False)
+        # Its size is known, and a `state_dict` of PyG's has it.
+        self.bias = nn.Parameter(torch.zeros(out_features)) if bias else None
+
+    def reset_parameters(self) -> None:
+        if self.in_features != 0 and not self.has_uninitialized_params():
+            Linear.reset_parameters(self)
+
+    def initialize_parameters(self, x: Tensor) -> None:
+        if self.has_uninitialized_params():
+            self.in_features = x.shape[-1]
+            self.weight.materialize((self.out_features, self.in_features))
+            self.reset_parameters()
+        self.in_features = self.weight.shape[-1]
+
+
+def make_linear(inputs: int, outputs: int, *, bias: bool, glorot: bool) -> Any:
+    """As in PyG, a number of inputs below 1 is found from the first input."""
+    return (
+        Linear(inputs, outputs, bias, glorot) if inputs > 0 else LazyLinear(outputs, bias, glorot)
+    )
+
+
+def map_of(layer: nn.Module, features: Tensor, heads: int) -> Tensor:
+    """A layer without a bias as [F, H, C]. It is called, so hooks and adapters have their say."""
+    identity = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
+    return layer(identity).unflatten(1, (heads, -1))
