@@ -105,7 +105,7 @@ test-installs: .venv/has-oarlock .venv/has-test ## Try each way to install, from
 fuzz: .venv/has-build ## Fuzz what reads indices and stored data (needs clang and libclang-rt-dev)
 	.venv/bin/cmake --preset fuzz --log-level=WARNING
 	.venv/bin/cmake --build build/fuzz
-	cd build/fuzz && for name in pattern selected sparse weight; do \
+	cd build/fuzz && for name in edges pattern selected sparse weight; do \
 	  mkdir -p corpus/$$name && tests/fuzz/fuzz_$$name -max_total_time=180 -len_control=0 \
 	    $(ARGS) corpus/$$name || exit; \
 	done

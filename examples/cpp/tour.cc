@@ -210,6 +210,37 @@ void sparse_arrays() {
   }
 }
 
+void graphs() {
+  const std::vector<int32_t> offsets{0, 1, 3};
+  const std::vector<int32_t> columns{1, 0, 1};
+  const std::vector<float> values{5, 6, 7};
+  const std::vector<float> features{1, 10};
+  const Csr adjacency(offsets, columns, values, {2, 2});
+  const TensorView column(features, {2, 1});
+  const TensorView row(features, {1, 2});
+  const Tensor messages = matmul(adjacency, column);
+  const Csr scores(sampled_matmul(adjacency, column, row));
+  const Tensor degrees = sum(adjacency, 1);
+  expect(messages.values<float>()[1] == 76 && degrees.values<float>()[1] == 13, "sparse products");
+  expect(matmul_backward(messages, adjacency, column).da.nnz() == scores.nnz() &&
+             sampled_matmul_backward(scores, adjacency, column, row).db.shape() == row.shape() &&
+             sum_backward(degrees, adjacency, 1).is_sparse(),
+         "their gradients");
+
+  const std::vector<int32_t> ends{1, 0, 1, 0, 1, 1};
+  const TensorView edge_index(ends, {2, 3});
+  const TensorView x(features, {2, 1, 1});
+  const auto [out, weights] = edge_attention(x, x, x, edge_index, {.scale = 0});
+  const EdgeGradients gradients =
+      edge_attention_backward(out, x, x, x, weights, edge_index, {.scale = 0});
+  expect(out.values<float>()[1] == 5.5F && gradients.dv.size() == 2, "attention along edges");
+  const Pattern pattern = Pattern::causal(2);
+  const Tensor of_pairs = attention_weights(column, column, pattern);
+  expect(attention_weights_backward(of_pairs, column, column, pattern).dq.size() == 2 &&
+             of_pairs.values<float>()[0] == 1,
+         "attention's weights");
+}
+
 void operators() {
   for (const Backend& backend : registry().backends()) {
     std::cout << "back end: " << backend.name << '\n';
@@ -261,6 +292,7 @@ int main() {
   linear_layers();
   inverses();
   sparse_arrays();
+  graphs();
   operators();
   devices();
   set_executor(nullptr);

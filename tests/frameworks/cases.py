@@ -14,6 +14,8 @@ KEY_MASK = np.array([[1, 1, 0, 1, 1, 1], [1, 0, 1, 1, 1, 0]], bool)
 PACKED = ol.pack_weight(np.arange(12.0).reshape(4, 3) / 7)
 INDICES = np.array([[0, -1], [0, 0], [1, 0], [2, 1], [-1, -1], [2, 0]])
 RANGES = np.array([[[0, 4]] * 6, [[1, 9]] * 6])
+EDGES = np.array([[0, 3, 3, 1, 2, 3, 0], [1, 1, 1, 0, 2, 0, 0]])
+NODES = (3, 2, 3), (4, 2, 3), (4, 2, 2)
 HEADS = (2, 2, 6, 3), (2, 1, 6, 3), (2, 1, 6, 2)
 
 
@@ -71,6 +73,22 @@ CASES = {
     ),
     "selected attention, of the top keys": Case(
         lambda _, q, k, v: ol.selected_attention(q, k, v, ol.top_keys(q, k, 3, causal=True)), HEADS
+    ),
+    "attention weights": Case(
+        lambda _, q, k, bias: ol.attention_weights(q, k, PER_HEAD, bias=bias, key_mask=KEY_MASK),
+        (*HEADS[:2], (PER_HEAD.nnz,)),
+    ),
+    "edge attention": Case(
+        lambda _, q, k, v, features, of_values: ol.edge_attention(
+            q, k, v, EDGES, edge_features=features, value_map=of_values
+        ),
+        (*NODES, (7, 1), (1, 2, 2)),
+    ),
+    "edge attention, additive weights": Case(
+        lambda _, q, k, vector: ol.edge_attention(
+            q, k, k, EDGES, score_vector=vector, return_weights=True
+        )[1],
+        (*NODES[:2], (2, 3)),
     ),
     "linear": Case(
         lambda _, x, w, b: ol.linear(x, w, b, activation="gelu", alpha=0.5),

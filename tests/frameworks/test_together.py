@@ -63,7 +63,7 @@ def test_the_docstrings_examples_hold(module):
 
 
 @pytest.mark.parametrize(
-    "name", ["frameworks.md", "flex.md", "grids.md", "models.md", "distributed.md"]
+    "name", ["frameworks.md", "flex.md", "graphs.md", "grids.md", "models.md", "distributed.md"]
 )
 def test_the_manuals_examples_hold(monkeypatch, name):
     if name == "models.md":
@@ -79,14 +79,6 @@ def test_the_manuals_examples_hold(monkeypatch, name):
 @pytest.fixture(autouse=True)
 def _keep_gloo_on_loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-
-
-def test_the_graph_transformers_loss_follows_gather_and_scatter():
-    import graph_transformer
-
-    ours, theirs = graph_transformer.compare(nodes=500, steps=15)
-    np.testing.assert_allclose(ours.losses, theirs.losses, rtol=1e-3)
-    assert ours.losses[-1] < 0.5 * ours.losses[0]
 
 
 def gradient_in_torch(attend, q, k, v):

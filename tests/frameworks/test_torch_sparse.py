@@ -150,3 +150,39 @@ def test_an_adjacency_matrix_makes_a_pattern(layout):
     assert ol.Pattern.from_mask(LAYOUTS[layout](STORED[0].float())) == ol.Pattern.from_mask(
         STORED[0]
     )
+
+
+@pytest.mark.parametrize("layout", list(LAYOUTS)[1:])
+@pytest.mark.parametrize("name", ["matmul", "matmul, on the right", "sampled", "sum", "sum of all"])
+def test_products_and_their_gradients_match_dense_ones(name, layout):
+    values, x, y = randn((3, 4), (3, 5), (4, 5))
+    stored = STORED[0].any(1, keepdim=True) if layout == "rows" else STORED[0]
+    ours, theirs = {
+        "matmul": (lambda s: ol.matmul(s, y), lambda s: s @ y),
+        "matmul, on the right": (lambda s: ol.matmul(x.T, s), lambda s: x.T @ s),
+        "sampled": (lambda s: ol.sampled_matmul(s, x, y.T).to_dense(), lambda _: x @ y.T * stored),
+        "sum": (lambda s: ol.sum(s, -1), lambda s: s.sum(-1)),
+        "sum of all": (ol.sum, torch.sum),
+    }[name]
+    dense = values * STORED[0]
+    own = LAYOUTS[layout](dense.clone())
+    results = []
+    for function, s in ((ours, own), (theirs, dense)):
+        leaves = [each.requires_grad_() for each in (s, x, y)]
+        out = function(s)
+        ds, *others = torch.autograd.grad(out.sin().sum(), leaves, allow_unused=True)
+        assert ds is None or ds.layout is s.layout
+        results.append([out, None if ds is None else ds.to_dense() * stored, *others])
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [scipy.sparse.csr_array, scipy.sparse.coo_matrix, ol.Csr.from_dense, ol.RowSparse.from_dense],
+)
+def test_another_librarys_matrix_is_a_constant_in_a_product(make):
+    matrix = make(STORED[0].numpy().astype(np.uint16))
+    x = torch.ones(4, 2, requires_grad=True)
+    ol.matmul(matrix, x).sum().backward()
+    assert x.grad[:, 0].tolist() == [1, 1, 2, 1]
+    assert (torch.ones(3) @ ol.Csr.from_dense(STORED[0].float())).tolist() == [1, 1, 2, 1]

@@ -1,4 +1,4 @@
-foreach(name pattern selected sparse weight)
+foreach(name edges pattern selected sparse weight)
   add_executable(fuzz_${name} ${name}.cc)
   oarlock_set_options(fuzz_${name})
   oarlock_merge_sources(fuzz_${name})

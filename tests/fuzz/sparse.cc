@@ -24,6 +24,39 @@ AnyArray draw_array(Drawing& draw, const Dims& whole) {
           shape};
 }
 
+void compare_with_reference(const std::string& name, const Arguments& arguments) {
+  const auto wanted = unless_refused([&] { return reference().evaluate(name, arguments); });
+  const auto got = unless_refused([&] { return registry().evaluate(name, arguments); });
+  require(got.has_value() == wanted.has_value(), "the reference refuses the same");
+  for (size_t i = 0; got && i < got->size(); ++i) {
+    require((*got)[i].nnz() == (*wanted)[i].nnz(), "the reference has as many entries");
+    require(are_close((*got)[i].to_dense(), (*wanted)[i].to_dense()), "the reference agrees");
+  }
+}
+
+void check_products(Drawing& draw) {
+  std::string name = draw.PickValueInArray({"matmul", "sampled_matmul", "sum"});
+  const AnyArray s = draw_array(draw, {draw.up_to(6), draw.up_to(90)});
+  const int64_t rows = s.shape()[0];
+  const int64_t columns = s.shape()[s.shape().size() - 1];
+  const int64_t width = draw.up_to(40);
+  Arguments arguments{{s}, {}};
+  if (name == "sum") {
+    arguments.attributes = {draw.ConsumeBool() ? Attribute(draw.up_to(4) - 2) : Attribute()};
+  } else if (name == "sampled_matmul") {
+    arguments.inputs = {s, draw.floats({rows, width}), draw.floats({width, columns})};
+  } else if (draw.ConsumeBool()) {
+    arguments.inputs = {s, draw.floats({columns, width})};
+  } else {
+    arguments.inputs = {draw.floats({width, rows}), s};
+  }
+  compare_with_reference(name, arguments);
+  const auto results = unless_refused([&] { return registry().evaluate(name, arguments); });
+  if (!results) return;
+  arguments.inputs.emplace_back(draw.floats(results->front().shape()));
+  compare_with_reference(name + "_backward", arguments);
+}
+
 void check_arithmetic(Drawing& draw) {
   std::string name = draw.PickValueInArray({"add", "subtract", "multiply", "divide"});
   const Dims shape{draw.up_to(6), draw.up_to(90)};
@@ -39,14 +72,7 @@ void check_arithmetic(Drawing& draw) {
     require(!csr || (dense && are_close(csr->to_dense(), *dense)), "CSR keeps the values");
     require(!rows || (dense && are_close(rows->to_dense(), *dense)), "rows keep the values");
   }
-
-  const auto wanted = unless_refused([&] { return reference().evaluate(name, arguments); });
-  const auto got = unless_refused([&] { return registry().evaluate(name, arguments); });
-  require(got.has_value() == wanted.has_value(), "the reference refuses the same");
-  for (size_t i = 0; got && i < got->size(); ++i) {
-    require((*got)[i].nnz() == (*wanted)[i].nnz(), "the reference has as many entries");
-    require(are_close((*got)[i].to_dense(), (*wanted)[i].to_dense()), "the reference agrees");
-  }
+  compare_with_reference(name, arguments);
 }
 
 }  // namespace
@@ -54,6 +80,6 @@ void check_arithmetic(Drawing& draw) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   oarlock::fuzz::Drawing draw(data, size);
-  oarlock::fuzz::check_arithmetic(draw);
+  draw.ConsumeBool() ? oarlock::fuzz::check_products(draw) : oarlock::fuzz::check_arithmetic(draw);
   return 0;
 }

@@ -85,8 +85,26 @@ def elementwise(move):
         yield ol.multiply_backward(result, a, other)[0].values
 
 
+def graphs(move):
+    dense = random(np.float32, 60, 60)
+    a, x = move(ol.Csr.from_dense(dense * (rng.random(dense.shape) < 0.3))), move(dense)
+    yield from (ol.matmul_backward(ol.matmul(a, x), a, x)[1], ol.sampled_matmul(a, x, x).values)
+    yield ol.sum_backward(ol.sum(a, 0), a, 0).values
+    nodes, edges = move(random(np.float16, 50, 2, 5)), move(rng.integers(0, 50, (2, 300)))
+    options = {"edge_features": move(random(np.float16, 300, 3))}
+    options |= dict.fromkeys(("key_map", "value_map"), move(random(np.float16, 3, 2, 5)))
+    options["score_vector"] = move(random(np.float16, 2, 5))
+    out, weights = ol.edge_attention(nodes, nodes, nodes, edges, return_weights=True, **options)
+    yield from ol.edge_attention_backward(out, nodes, nodes, nodes, weights, edges, **options)
+    pattern = ol.Pattern.causal(60)
+    options = {"relative_bias": move(dense[0, :9]), "bias": move(random(np.float32, pattern.nnz))}
+    weights = ol.attention_weights(x, x, pattern, **options)
+    yield from ol.attention_weights_backward(weights, x, x, pattern, **options)
+
+
 FAMILIES = {
-    family.__name__: family for family in (attention, selected, inverse, linear, elementwise)
+    family.__name__: family
+    for family in (attention, selected, inverse, linear, elementwise, graphs)
 }
 
 

@@ -15,7 +15,15 @@ from sources import ROOT, write
 
 NEEDS = {"devices.md": needs.opencl, "extensions.md": lambda: needs.gpu_toolkit("cuda")}
 # By the tests that have the frameworks, or a GPU.
-RUN_ELSEWHERE = "frameworks.md", "flex.md", "grids.md", "models.md", "distributed.md", "gpu.md"
+RUN_ELSEWHERE = (
+    "frameworks.md",
+    "flex.md",
+    "graphs.md",
+    "grids.md",
+    "models.md",
+    "distributed.md",
+    "gpu.md",
+)
 BUILT = ".cc", ".cu", ".h", ".py", ".txt"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -67,7 +75,7 @@ PUBLIC = {
     for name in module.__all__
     if not name.endswith(("Error", "extension"))
 } | {
-    name: getattr(kind, name)
+    f"{kind.__name__}.{name}" if name in ol.__all__ else name: getattr(kind, name)
     for kind in (ol.Pattern, ol.PackedWeight, ol.Csr)
     for name in dir(kind)
     if not name.startswith("_") and callable(getattr(kind, name))
@@ -120,7 +128,7 @@ def test_links_to_missing_files_and_sections_are_found(tmp_path):
 
 def test_the_reference_names_all_that_is_public_with_its_true_arguments():
     text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-    assert set(PUBLIC) - set(re.findall(r"[`.](\w+)[`(]", text)) == set()
+    assert {x.rpartition(".")[2] for x in PUBLIC} - set(re.findall(r"[`.](\w+)[`(]", text)) == set()
     headers = {path.name for path in ROOT.glob("include/oarlock/*.h")} - {"export.h"}
     assert headers - set(re.findall(r"oarlock/(\w+\.h)", text)) == set()
     for name, arguments in re.findall(r"`(?:\w+\.)?(\w+)\(([^`]*)\)`", text):

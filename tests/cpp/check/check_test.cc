@@ -9,6 +9,10 @@ int fewest_cases(const CheckResult& result) {
   const bool is_half = result.dtype.bits == 16;
   if (result.op.starts_with("selected_attention")) return is_half ? 14 : 50;
   if (result.op == "top_keys") return 40;
+  if (result.op.starts_with("attention_weights")) return is_half ? 20 : 40;
+  if (result.op.starts_with("edge_attention")) return is_half ? 30 : 60;
+  if (result.op.starts_with("matmul")) return 90;
+  if (result.op.starts_with("sampled_matmul") || result.op.starts_with("sum")) return 40;
   return is_half ? 70 : 100;
 }
 

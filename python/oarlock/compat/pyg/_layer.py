@@ -98,7 +98,7 @@ class AttentionLayer(nn.Module):  # type: ignore[misc]
         return x.view(-1, self.heads, self.out_channels)
 
     def _drops(self) -> bool:
-        return bool(self.training and self.dropout > 0)
+        return self.dropout > 0 if self.training else False
 
     def _attend(
         self, q: Tensor, k: Tensor, v: Tensor, edges: Edges, **options: Any
@@ -111,5 +111,8 @@ class AttentionLayer(nn.Module):  # type: ignore[misc]
             ones = v.new_ones((edges.index.shape[1], self.heads), dtype=dtype)
             gains = nn.functional.dropout(ones, self.dropout)
         options |= {"edge_features": edges.features, "edge_mask": edges.mask, "gains": gains}
-        out, weights = edge_attention(q, k, v, edges.index, return_weights=True, **options)
+        try:
+            out, weights = edge_attention(q, k, v, edges.index, return_weights=True, **options)
+        except ValueError as error:
+            raise ValueError(f"{type(self).__name__}: {str(error).partition(': ')[2]}") from None
         return out.flatten(1) if self.concat else out.mean(1), weights, gains
