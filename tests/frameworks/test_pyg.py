@@ -21,6 +21,7 @@ SHARED = [
     {"concat": False},
     {"edge_dim": 4},
     {"edge_dim": 4, "dropout": 0.4},
+    {"edge_dim": 4, "heads": 1, "out_channels": 3},
     {"in_channels": (6, 7), "edge_dim": 4},
     {"in_channels": (-1, -1), "edge_dim": -1},
 ]
@@ -91,6 +92,109 @@ def test_lazy_sizes_come_from_the_first_call(name):
     theirs.load_state_dict(ours.state_dict())
     torch.testing.assert_close(out, theirs(*inputs))
     torch.testing.assert_close(out, pickle.loads(pickle.dumps(copy.deepcopy(ours)))(*inputs))
+
+
+@pytest.mark.parametrize("name", ["GATConv", "GATv2Conv"])
+def test_lazy_layers_draw_as_pygs_do(name):
+    options = {"in_channels": (-1, -1), "residual": True}
+    inputs = make_inputs(options, dtype=torch.float32)
+    got, wanted = (make_layer(x, name, **options)(*inputs) for x in (pyg, THEIRS))
+    torch.testing.assert_close(got, wanted)
+
+
+def test_a_reset_draws_the_layers_own_parameters_and_no_others():
+    fill = torch.nn.Parameter(torch.ones(4))
+    layer = make_layer(pyg, "GATv2Conv", in_channels=-1, edge_dim=4, fill_value=fill)
+    layer.helper = torch.nn.ReLU()
+    loaded = make_layer(pyg, "GATv2Conv", edge_dim=4, fill_value=fill).state_dict()
+    layer.load_state_dict(loaded)
+    layer.reset_parameters()
+    assert fill.tolist() == [1, 1, 1, 1]
+    assert not torch.equal(layer.lin_l.weight, loaded["lin_l.weight"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("change", ["bias", "hook"])
+def test_the_map_of_edges_need_not_be_linear(name, change):
+    layers = [make_layer(x, name, edge_dim=4) for x in (pyg, THEIRS)]
+    for layer in layers:
+        torch.manual_seed(3)
+        if change == "bias":
+            layer.lin_edge = torch.nn.Linear(4, 15)
+        else:
+            layer.lin_edge.register_forward_hook(lambda _, __, out: out.tanh())
+    inputs = make_inputs({"edge_dim": 4})
+    torch.testing.assert_close(*(results_of(x.double(), *inputs) for x in layers))
+
+
+class Model(torch.nn.Module):
+    def __init__(self, library, name, **options):
+        super().__init__()
+        self.first = make_layer(library, name, **options)
+        self.second = THEIRS.SAGEConv(15, 15)
+
+    def forward(self, x, edge_index):
+        x = self.first(x, edge_index).relu()
+        return x + self.second(x, edge_index)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_explainer_finds_what_it_finds_with_pygs_layer(name):
+    from torch_geometric.explain import Explainer, GNNExplainer
+
+    x, edge_index, _ = make_inputs({}, dtype=torch.float32)
+    masks = [
+        Explainer(
+            Model(library, name),
+            GNNExplainer(epochs=3),
+            "model",
+            {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"},
+            edge_mask_type="object",
+        )(x, edge_index, index=2).edge_mask
+        for library in (pyg, THEIRS)
+    ]
+    torch.testing.assert_close(*masks)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_to_hetero_makes_pygs_model(name):
+    x, edge_index, _ = make_inputs({}, dtype=torch.float32)
+    edges = {("a", "to", "b"): edge_index, ("b", "to", "b"): edge_index.flip(0)}
+    edges["b", "to", "a"] = edge_index[:, :20]
+    options = {} if name == "TransformerConv" else {"add_self_loops": False}
+    got, wanted = (
+        THEIRS.to_hetero(Model(library, name, **options), (["a", "b"], list(edges)))(
+            {"a": x, "b": x.cos()}, edges
+        )
+        for library in (pyg, THEIRS)
+    )
+    torch.testing.assert_close(got, wanted)
+
+
+def test_a_step_of_message_passing_cannot_be_changed_in_silence():
+    with pytest.raises(TypeError, match="Own: overriding message is not supported"):
+        type("Own", (pyg.GATConv,), {"message": lambda self, x_j: x_j})
+    layer = make_layer(pyg, "GATConv")
+    with pytest.raises(ValueError, match="GATConv: flow is 'target_to_source', but only"):
+        layer.flow = "target_to_source"
+    with pytest.raises(TypeError, match="GATConv: replacing explain_message is not"):
+        layer.explain_message = print
+    with pytest.raises(TypeError, match="GATConv: a hook on a step"):
+        layer.register_message_forward_hook(print)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_layer_exports_for_any_graph(name):
+    layer, free = make_layer(pyg, name).double(), torch.export.Dim.DYNAMIC
+    program = torch.export.export(layer, make_inputs({})[:2], dynamic_shapes=({0: free}, {1: free}))
+    other = make_inputs({}, 20, 33)[:2]
+    torch.testing.assert_close(program.module()(*other), layer(*other))
+
+
+def test_a_bad_index_is_not_given_the_place_of_another_edge():
+    edge_index = torch.tensor([[0, 1, 2, 30], [0, 1, 3, 3]])
+    with pytest.raises(ValueError, match=re.escape("GATConv: edge_index[0] has 30, but")):
+        make_layer(pyg, "GATConv")(torch.ones(9, 6), edge_index, return_attention_weights=True)
 
 
 @pytest.mark.parametrize("size", [None, (9, 12)])

@@ -23,6 +23,7 @@ class Edges(NamedTuple):
     features: Tensor | None
     # False for a self-loop that has been replaced, but not removed.
     mask: Tensor | None = None
+    is_renumbered: bool = False
 
 
 def read_edges(who: str, edge_index: Any, edge_attr: Any) -> Edges:
@@ -62,7 +63,7 @@ def with_self_loops(edges: Edges, nodes: int, fill: Any, removes: bool) -> Edges
     dtype = torch.promote_types(index.dtype, torch.int32)
     loops = torch.arange(nodes, dtype=dtype, device=index.device).expand(2, -1)
     if removes:
-        return Edges(torch.cat([index[:, mask], loops], 1).long(), features)
+        return Edges(torch.cat([index[:, mask], loops], 1).long(), features, is_renumbered=True)
     return Edges(torch.cat([index, loops], 1), features, torch.cat([mask, mask.new_ones(nodes)]))
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from oarlock.compat.pyg._edges import FILLS, Edges, read_edges, with_self_loops
 from oarlock.compat.pyg._layer import AttentionLayer, Channels
-from oarlock.compat.pyg._linear import fill_glorot, make_linear, map_of
+from oarlock.compat.pyg._linear import fill_glorot, make_linear
 
 
 class AdditiveLayer(AttentionLayer):
@@ -36,11 +36,16 @@ class AdditiveLayer(AttentionLayer):
 
     def reset_parameters(self) -> None:
         # A layer that has two names is drawn twice, as in PyG.
-        for layer in self._modules.values():
-            if layer is not None:
-                layer.reset_parameters()
-        for name, parameter in self.named_parameters(recurse=False):
-            nn.init.zeros_(parameter) if name == "bias" else fill_glorot(parameter)
+        self._reset("lin", "lin_src", "lin_dst", "lin_l", "lin_r", "lin_edge", "res")
+        for name in ("att", "att_src", "att_dst", "att_edge"):
+            if (vector := getattr(self, name, None)) is not None:
+                fill_glorot(vector)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def _find_residual(self, targets: Any) -> Tensor | None:
+        """It comes first, as in PyG, since a lazy layer draws its weights when it is called."""
+        return None if self.res is None or targets is None else self.res(targets)
 
     def _with_loops(self, edges: Edges, nodes: int, returns_weights: Any) -> Edges:
         if edges.features is not None:
@@ -48,16 +53,17 @@ class AdditiveLayer(AttentionLayer):
         if not self.add_self_loops:
             return edges
         # Dropout draws as PyG's does only if both have the same edges.
-        removes = bool(returns_weights) or (self._drops() and not torch.compiler.is_compiling())
+        draws = self._drops() and not torch.compiler.is_compiling()
+        removes = bool(returns_weights or draws or self.explain)
         return with_self_loops(edges, nodes, self.fill_value, removes)
 
     def _finish(
-        self, attended: tuple[Any, ...], targets: Any, edges: Edges, returns_weights: Any
+        self, attended: tuple[Any, ...], residual: Any, edges: Edges, returns_weights: Any
     ) -> Any:
         out, weights, gains = attended
         dtype = out.dtype
-        if self.res is not None and targets is not None:
-            out = out + self.res(targets)
+        if residual is not None:
+            out = out + residual
         if self.bias is not None:
             out = out + self.bias
         if not returns_weights:
@@ -91,9 +97,9 @@ class GATConv(AdditiveLayer):
         super().__init__(in_channels, out_channels, heads, concat, dropout, edge_dim, kwargs)
         self._set_options(negative_slope, add_self_loops, fill_value, residual)
         is_shared = isinstance(in_channels, int)
-        self.lin = self._to_heads(self._inputs_of(0), bias=False) if is_shared else None
-        self.lin_src = None if is_shared else self._to_heads(self._inputs_of(0), bias=False)
-        self.lin_dst = None if is_shared else self._to_heads(self._inputs_of(1), bias=False)
+        self.lin: Any = self._to_heads(self._inputs_of(0), bias=False) if is_shared else None
+        self.lin_src: Any = None if is_shared else self._to_heads(self._inputs_of(0), bias=False)
+        self.lin_dst: Any = None if is_shared else self._to_heads(self._inputs_of(1), bias=False)
         self.att_src = self._new_vector()
         self.att_dst = self._new_vector()
         self.lin_edge = None if edge_dim is None else self._to_heads(edge_dim, bias=False)
@@ -115,6 +121,7 @@ class GATConv(AdditiveLayer):
         edges = read_edges(who, edge_index, None if self.edge_dim is None else edge_attr)
         counts = self._count_nodes(sources, targets, size)
         edges = self._with_loops(edges, min(counts), return_attention_weights)
+        residual = self._find_residual(targets)
         v = self._split((self.lin or self.lin_src)(sources))
         if targets is sources and self.lin is not None:
             k, q = _dots(v, torch.cat([self.att_src, self.att_dst])).split(1, 2)
@@ -128,16 +135,17 @@ class GATConv(AdditiveLayer):
             "score_vector": k.new_ones((self.heads, 1)),
             "negative_slope": self.negative_slope,
         }
-        if edges.features is not None:
-            edge_map = map_of(self.lin_edge, edges.features, self.heads)
+        edges, edge_map = self._map_edges(edges)
+        if edge_map is not None:
             options["key_map"] = _dots(edge_map, self.att_edge)
         attended = self._attend(q, k, v, edges, **options)
-        return self._finish(attended, targets, edges, return_attention_weights)
+        return self._finish(attended, residual, edges, return_attention_weights)
 
     def _count_nodes(self, sources: Tensor, targets: Any, size: Any) -> tuple[int, int]:
         given = (None, None) if size is None else tuple(size)
         for side, nodes in enumerate((sources, targets)):
-            if len(given) != 2 or (nodes is not None and given[side] not in (None, len(nodes))):
+            is_known = len(given) == 2 and nodes is not None and given[side] is not None
+            if len(given) != 2 or (is_known and given[side] != nodes.shape[0]):
                 raise ValueError(
                     f"{type(self).__name__}: size is {size}, but must be the numbers of sources "
                     f"and of targets, and x[{side}] is {list(nodes.shape)}"
@@ -201,10 +209,10 @@ class GATv2Conv(AdditiveLayer):
         edges = read_edges(type(self).__name__, edge_index, edge_attr)
         nodes = min(sources.shape[0], targets.shape[0])
         edges = self._with_loops(edges, nodes, return_attention_weights)
+        residual = self._find_residual(targets)
         v = self._split(self.lin_l(sources))
         q = v if self.share_weights and targets is sources else self._split(self.lin_r(targets))
         options = {"score_vector": self.att[0], "negative_slope": self.negative_slope}
-        if edges.features is not None:
-            options["key_map"] = map_of(self.lin_edge, edges.features, self.heads)
-        attended = self._attend(q, v, v, edges, **options)
-        return self._finish(attended, targets, edges, return_attention_weights)
+        edges, edge_map = self._map_edges(edges)
+        attended = self._attend(q, v, v, edges, key_map=edge_map, **options)
+        return self._finish(attended, residual, edges, return_attention_weights)

@@ -1,5 +1,6 @@
 """What the three layers have in common."""
 
+import re
 from typing import Any, TypeAlias
 
 import torch
@@ -7,20 +8,13 @@ from torch import Tensor, nn
 
 from oarlock._ops.edge_attention import edge_attention
 from oarlock.compat.pyg._edges import Edges
-from oarlock.compat.pyg._linear import make_linear
+from oarlock.compat.pyg._linear import make_linear, map_features
+from oarlock.compat.pyg._message_passing import SETTINGS, FusedLayer
 
 Channels: TypeAlias = int | tuple[int, int]
 
-# The arguments of PyG's base class, with the values that are supported.
-_OF_MESSAGE_PASSING: dict[str, tuple[Any, ...]] = {
-    "aggr": ("add", "sum"),
-    "aggr_kwargs": (None, {}),
-    "flow": ("source_to_target",),
-    "decomposed_layers": (1,),
-}
 
-
-class AttentionLayer(nn.Module):  # type: ignore[misc]
+class AttentionLayer(FusedLayer):
     _glorot: bool
 
     def __init__(
@@ -36,11 +30,9 @@ class AttentionLayer(nn.Module):  # type: ignore[misc]
         super().__init__()
         who = type(self).__name__
         for name, value in options.items():
-            if name not in _OF_MESSAGE_PASSING:
+            if name not in SETTINGS:
                 raise TypeError(f"{who}: the argument {name} is not supported")
-            if value not in _OF_MESSAGE_PASSING[name]:
-                allowed = " or ".join(map(repr, _OF_MESSAGE_PASSING[name]))
-                raise ValueError(f"{who}: {name} is {value!r}, but only {allowed} is supported")
+            setattr(self, name, value)
         for name, size in {"out_channels": out_channels, "heads": heads}.items():
             if size < 1:
                 raise ValueError(f"{who}: {name} is {size}, but must be at least 1")
@@ -63,6 +55,11 @@ class AttentionLayer(nn.Module):  # type: ignore[misc]
 
     def _to_heads(self, inputs: int, bias: bool) -> Any:
         return make_linear(inputs, self.heads * self.out_channels, bias=bias, glorot=self._glorot)
+
+    def _reset(self, *names: str) -> None:
+        for name in names:
+            if (layer := getattr(self, name, None)) is not None:
+                layer.reset_parameters()
 
     def _width(self) -> int:
         """That of the result."""
@@ -94,6 +91,14 @@ class AttentionLayer(nn.Module):  # type: ignore[misc]
         if 0 < self.edge_dim != features.shape[1]:
             raise ValueError(f"{came}, but must have {self.edge_dim} columns, which is edge_dim")
 
+    def _map_edges(self, edges: Edges) -> tuple[Edges, Tensor | None]:
+        """The edges, and the map of [F, H, C] that their features still need."""
+        if edges.features is None:
+            return edges, None
+        width = self.heads * self.out_channels
+        features, edge_map = map_features(self.lin_edge, edges.features, width)
+        return edges._replace(features=features), edge_map.unflatten(1, (self.heads, -1))
+
     def _split(self, x: Tensor) -> Tensor:
         return x.view(-1, self.heads, self.out_channels)
 
@@ -104,15 +109,20 @@ class AttentionLayer(nn.Module):  # type: ignore[misc]
         self, q: Tensor, k: Tensor, v: Tensor, edges: Edges, **options: Any
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """The result with its heads joined, the weights, and what dropout multiplied those by."""
-        gains = None
+        shape, dtype = (edges.index.shape[1], self.heads), torch.promote_types(v.dtype, torch.float)
+        gains = kept = None
         if self._drops():
             # PyG's own draws, so that one seed gives both the same results.
-            dtype = torch.promote_types(v.dtype, torch.float32)
-            ones = v.new_ones((edges.index.shape[1], self.heads), dtype=dtype)
-            gains = nn.functional.dropout(ones, self.dropout)
+            gains = kept = nn.functional.dropout(v.new_ones(shape, dtype=dtype), self.dropout)
+        if self.explain:
+            gains = self._explainers_gains(shape[0]).to(dtype).expand(shape)
+            gains = gains if kept is None else gains * kept
         options |= {"edge_features": edges.features, "edge_mask": edges.mask, "gains": gains}
         try:
             out, weights = edge_attention(q, k, v, edges.index, return_weights=True, **options)
         except ValueError as error:
-            raise ValueError(f"{type(self).__name__}: {str(error).partition(': ')[2]}") from None
-        return out.flatten(1) if self.concat else out.mean(1), weights, gains
+            cause = str(error).partition(": ")[2]
+            if edges.is_renumbered:
+                cause = re.sub(r"^(edge_index\[\d), \d+\] is", r"\1] has", cause)
+            raise ValueError(f"{type(self).__name__}: {cause}") from None
+        return out.flatten(1) if self.concat else out.mean(1), weights, kept

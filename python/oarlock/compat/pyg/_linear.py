@@ -41,13 +41,13 @@ class LazyLinear(nn.LazyLinear):  # type: ignore[misc]
         self.bias = nn.Parameter(torch.zeros(out_features)) if bias else None
 
     def reset_parameters(self) -> None:
-        if self.in_features != 0 and not self.has_uninitialized_params():
+        if not self.has_uninitialized_params() and self.weight.numel() > 0:
+            self.in_features = self.weight.shape[-1]
             Linear.reset_parameters(self)
 
     def initialize_parameters(self, x: Tensor) -> None:
         if self.has_uninitialized_params():
-            self.in_features = x.shape[-1]
-            self.weight.materialize((self.out_features, self.in_features))
+            self.weight.materialize((self.out_features, x.shape[-1]))
             self.reset_parameters()
         self.in_features = self.weight.shape[-1]
 
@@ -59,7 +59,12 @@ def make_linear(inputs: int, outputs: int, *, bias: bool, glorot: bool) -> Any:
     )
 
 
-def map_of(layer: nn.Module, features: Tensor, heads: int) -> Tensor:
-    """A layer without a bias as [F, H, C]. It is called, so hooks and adapters have their say."""
-    identity = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)
-    return layer(identity).unflatten(1, (heads, -1))
+def map_features(layer: nn.Module, features: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Two factors whose product is layer(features), which has `width` columns."""
+    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks
+    is_plain = type(layer) is Linear and "forward" not in vars(layer) and not any(hooks)
+    if is_plain and layer.bias is None and features.shape[1] <= width:
+        return features, layer.weight.T
+    # The features shrink, or what stands in the layer's place may not be linear.
+    mapped = layer(features)
+    return mapped, torch.eye(width, dtype=mapped.dtype, device=mapped.device)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from oarlock.compat.pyg._edges import read_edges
 from oarlock.compat.pyg._layer import AttentionLayer, Channels
-from oarlock.compat.pyg._linear import make_linear, map_of
+from oarlock.compat.pyg._linear import make_linear
 
 
 class TransformerConv(AttentionLayer):
@@ -48,8 +48,7 @@ class TransformerConv(AttentionLayer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        for layer in self.children():
-            layer.reset_parameters()
+        self._reset("lin_key", "lin_query", "lin_value", "lin_edge", "lin_skip", "lin_beta")
 
     def forward(
         self,
@@ -65,12 +64,11 @@ class TransformerConv(AttentionLayer):
         q = self._split(self.lin_query(targets))
         k = self._split(self.lin_key(sources))
         v = self._split(self.lin_value(sources))
-        edge_map = None
         if edges.features is not None:
             self._check_features(edges.features)
-            edge_map = map_of(self.lin_edge, edges.features, self.heads)
         elif self.edge_dim is not None:
             raise ValueError(f"{who}: edge_attr is missing, but the layer has an edge_dim")
+        edges, edge_map = self._map_edges(edges)
         out, weights, _ = self._attend(q, k, v, edges, key_map=edge_map, value_map=edge_map)
         if self.root_weight:
             root = self.lin_skip(targets)
