@@ -12,12 +12,15 @@ from oarlock._core import DeviceError as DeviceError
 from oarlock._core import SingularMatrixError as SingularMatrixError
 from oarlock._ops.attention import *
 from oarlock._ops.attention_weights import *
+from oarlock._ops.cholesky import *
+from oarlock._ops.determinant import *
 from oarlock._ops.edge_attention import *
 from oarlock._ops.elementwise import *
 from oarlock._ops.inverse import *
 from oarlock._ops.linear import *
 from oarlock._ops.products import *
 from oarlock._ops.selected import *
+from oarlock._ops.solve import *
 from oarlock._ops.sparse_arrays import *
 from oarlock._prepared.packed_weight import PackedWeight as PackedWeight
 from oarlock._prepared.packed_weight import pack_weight as pack_weight

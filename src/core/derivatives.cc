@@ -9,8 +9,9 @@ namespace oarlock {
 namespace {
 
 /// The functions of one term that every framework supplies to formulas.
-constexpr std::array<std::string_view, 4> kFormulaFunctions{"adjoint", "conj", "each",
-                                                            "norm_slope"};
+constexpr std::array<std::string_view, 11> kFormulaFunctions{
+    "adjoint",   "conj",       "each", "finite", "half_lower", "hermitian",
+    "imaginary", "norm_slope", "ones", "total",  "trace"};
 
 class Wiring {
  public:

@@ -1,21 +1,17 @@
 // The inverse, its form with verdicts, and its gradient.
 #include "oarlock/inverse.h"
 
-#include <cmath>
 #include <limits>
 
 #include "base/memory.h"
+#include "ops/inverse/cases.h"
 #include "ops/inverse/problem.h"
 #include "ops/inverse/second_look/pool_team.h"
 #include "ops/kit/builtins.h"
-#include "ops/kit/case.h"
 
 namespace oarlock {
 namespace inversion {
 namespace {
-
-// A matrix of this order is 4 TiB, and its rows are still counted exactly by a float.
-constexpr int64_t kMaxOrder = int64_t{1} << 20;
 
 // The reference is the second look, which other kernels take only when in doubt.
 
@@ -28,9 +24,9 @@ void invert(Call& call) {
   const Buffer<second_look::Line> lines(n);
   const Buffer<second_look::Wide> wides(second_look::count_wides(static_cast<int>(n), kPartsOf<T>));
   for (int64_t index = 0; index < problem.a.batch.count(); ++index) {
-    problem.record(
-        index, second_look::look_again(second_look::PoolTeam{1}, problem.input(index, copy.data()),
-                                       problem.output(index), lines.data(), wides.data()));
+    problem.record(index, second_look::look_again(
+                              second_look::PoolTeam{1}, problem.a.matrix(index, copy.data()),
+                              problem.y.matrix(index), lines.data(), wides.data()));
   }
 }
 
@@ -66,26 +62,13 @@ void differentiate(Call& call) {
     multiply(n, adjoint, first_product, grad.data());
     problem.da.write(index, 1, grad.data());
   }
+  clear_where_zero(problem.grad, problem.da);
 }
 
 // The cases are small enough to run under an emulator.
 
-enum class Flaw {
-  kNone,
-  kScaled,     ///< columns so far apart in size that rcond is far below epsilon
-  kHuge,       ///< entries so large that the inverse is nearly subnormal
-  kDependent,  ///< a column that is the sum of two others, which rounding hides from elimination
-};
-
-struct InverseSetup {
-  Dims batch;
-  int64_t n = 0;
-  Layout layout = Layout::kRowMajor;
-  Flaw flaw = Flaw::kNone;
-};
-
-std::vector<InverseSetup> inverse_table() {
-  std::vector<InverseSetup> table;
+std::vector<MatrixSetup> inverse_table() {
+  std::vector<MatrixSetup> table;
   // Every order around those where one kernel gives way to the next, and then a few tiles and
   // panels.
   for (int64_t n = 0; n <= 36; ++n) {
@@ -108,71 +91,28 @@ std::vector<InverseSetup> inverse_table() {
   return table;
 }
 
-void add_flaw(const MutableTensorView& reals, const InverseSetup& setup, int64_t parts) {
-  const int64_t n = setup.n;
-  const int top = reals.dtype() == kFloat32 ? 124 : 1020;
-  for (int64_t flat = 0, count = reals.size(); flat < count; ++flat) {
-    const int64_t column = flat / parts % n;
-    double value = value_at(reals, flat);
-    if (setup.flaw == Flaw::kScaled) value = std::ldexp(value, top / 3 * (int(column % 3) - 1));
-    if (setup.flaw == Flaw::kHuge) value = std::ldexp(value, top);
-    if (setup.flaw == Flaw::kDependent) {
-      value = column == n / 2 + 1
-                  ? value_at(reals, flat - parts) + value_at(reals, flat - column * parts)
-                  : std::round(value * 1000);
-    }
-    set_value(reals, flat, value);
-  }
-}
-
-/// Noise, plus one large entry in each row and column, so that every step has to find its pivot.
-/// Of each four matrices, `spoiled` gives one a column of zeros, one a NaN and one an infinity.
-TensorView add_matrices(Case& made, const InverseSetup& setup, DType dtype, bool spoiled) {
-  const int64_t n = setup.n;
-  const GuardedTensor tensor(dtype, setup.batch + Dims{n, n}, setup.layout);
-  const MutableTensorView reals = as_reals(tensor.view);
-  const int64_t parts = reals.rank() - tensor.view.rank() + 1;
-  Random random(n + made.memory.size());
-  std::vector<int64_t> large(n);
-  for (int64_t matrix = 0, flat = 0; matrix < element_count(setup.batch); ++matrix) {
-    for (int64_t row = 0; row < n; ++row) {
-      large[row] = row;
-      std::swap(large[row], large[static_cast<int64_t>(random.fraction() * double(row + 1))]);
-    }
-    for (int64_t place = 0; place < n * n * parts; ++place, ++flat) {
-      const int64_t row = place / parts / n;
-      const int64_t column = place / parts % n;
-      double value = random.value() / (4 * std::sqrt(n));
-      if (column == large[row] && place % parts == row % parts) value += row % 3 == 0 ? -1 : 1;
-      if (spoiled && setup.flaw == Flaw::kNone && column == large[0]) {
-        if (matrix % 4 == 1) value = 0;
-        if (matrix % 4 == 2 && row == n / 2) value = std::numeric_limits<double>::quiet_NaN();
-        if (matrix % 4 == 3 && row == n / 3) value = std::numeric_limits<double>::infinity();
-      }
-      set_value(reals, flat, value);
-    }
-  }
-  if (setup.flaw != Flaw::kNone) add_flaw(reals, setup, parts);
-  made.memory.push_back(tensor.memory);
-  return tensor.view;
-}
-
 void cases(std::string_view op, DType dtype, const VisitCase& visit) {
   const bool is_backward = op == "inverse_backward";
   const bool has_verdicts = op == "inverse_ex";
-  std::vector<InverseSetup> table = inverse_table();
+  std::vector<MatrixSetup> table = inverse_table();
   for (const Flaw flaw : {Flaw::kScaled, Flaw::kHuge, Flaw::kDependent}) {
     if (is_backward || (flaw == Flaw::kDependent && !has_verdicts)) continue;
     for (const int64_t n : {3, 6, 13, 35}) {
       table.push_back({{2}, n, Layout::kPadded, flaw});
     }
   }
-  for (const InverseSetup& setup : table) {
-    Case made{concat(setup.batch + Dims{setup.n, setup.n}, ", layout ",
-                     static_cast<int>(setup.layout), ", flaw ", static_cast<int>(setup.flaw)),
-              Request(op)};
+  for (const MatrixSetup& setup : table) {
+    Case made{setup.name(), Request(op)};
     made.request.input(is_backward ? "y" : "a", add_matrices(made, setup, dtype, has_verdicts));
     if (is_backward) made.request.input("grad", add_matrices(made, setup, dtype, false));
+    visit(made);
+  }
+  for (const int64_t n : {3, 35, 70}) {
+    if (!is_backward) break;
+    Case made{concat("zero gradients, order ", n), Request(op)};
+    const auto value = [](int64_t) { return std::numeric_limits<double>::quiet_NaN(); };
+    made.request.input("y", made.fill(dtype, {2, n, n}, Layout::kRowMajor, value))
+        .input("grad", add_gradient(made, dtype, {2}, {n, n}, Layout::kPadded));
     visit(made);
   }
 }
@@ -182,7 +122,7 @@ void cases(std::string_view op, DType dtype, const VisitCase& visit) {
 
 void define_inverse(Builtins& ops) {
   using namespace inversion;
-  const std::vector dtypes{kFloat32, kFloat64, kComplex64, kComplex128};
+  const std::vector dtypes = inexact_types();
   const auto forward = [](Call& call) {
     visit_inexact(call.dtype, [&]<class T>(T) { invert<T>(call); });
   };
@@ -194,21 +134,30 @@ void define_inverse(Builtins& ops) {
         .input("a", "..., n, n", trait::kFromIntegers)
         .size("n", "order", kMaxOrder)
         .output("y", "..., n, n")
-        .backward("inverse_backward");
+        .backward("inverse_backward")
+        .formula("tangent_y", "-(y @ tangent_a @ y)");
     ops.implement(name, {.dtypes = dtypes, .reference = forward, .cases = cases});
   }
   ops.find("inverse_ex")
       .output<int32_t>("info", "...")
       .output("rcond", "...", trait::kReal)
-      .formula("da", "each(-grad_rcond * rcond) * norm_slope(a)")
-      .formula("da", "inverse_backward(y, each(-grad_rcond * rcond) * norm_slope(y))");
+      .formula("da", "each(-grad_rcond * finite(rcond)) * finite(norm_slope(a))")
+      .formula("da",
+               "inverse_backward(y, each(-grad_rcond * finite(rcond)) * finite(norm_slope(y)))")
+      .formula("tangent_rcond",
+               "rcond * total(conj(norm_slope(y)) * (y @ tangent_a @ y) - "
+               "conj(norm_slope(a)) * tangent_a)");
   ops.define("inverse_backward")
       .input("y", "..., n, n")
       .input("grad", "..., n, n")
       .size("n", "order", kMaxOrder)
       .output("da", "..., n, n")
       .formula("dy", "-(grad @ adjoint(grad_da @ y) + adjoint(y @ grad_da) @ grad)")
-      .formula("dgrad", "-(y @ grad_da @ y)");
+      .formula("dgrad", "-(y @ grad_da @ y)")
+      .formula("tangent_da", "inverse_backward(y, tangent_grad)")
+      .formula(
+          "tangent_da",
+          "-(adjoint(tangent_y) @ grad @ adjoint(y) + adjoint(y) @ grad @ adjoint(tangent_y))");
   ops.implement("inverse_backward", {.dtypes = dtypes, .reference = backward, .cases = cases});
 }
 

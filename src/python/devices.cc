@@ -119,6 +119,12 @@ void bind_devices(nb::module_& module) {
   module.def(
       "synchronize", [](std::string_view name) { synchronize(find_device(name)); },
       nb::call_guard<ReleasedGil>());
+  module.def("reshaped", [](Tensor array, const std::vector<int64_t>& shape) {
+    const Dims own(shape);
+    detail::check_element_count(array.size(), own);
+    static_cast<MutableTensorView&>(array) = array.with_layout(own, row_major_strides(own));
+    return array;
+  });
   module.def("backends_by_device", backends_by_device);
   module.def("check_device", check_device, nb::arg("device"),
              nb::arg("operators") = std::vector<std::string>());

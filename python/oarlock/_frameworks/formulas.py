@@ -36,9 +36,26 @@ def _norm_slope(matrices: Any) -> Any:
     return signs * (chosen / (chosen * sums).sum(-1)[..., None])
 
 
+def _finite(numbers: Any) -> Any:
+    library = functions_for(numbers)
+    return library.where(library.isfinite(numbers), numbers, library.zeros_like(numbers))
+
+
+def _half_lower(matrices: Any) -> Any:
+    library = functions_for(matrices)
+    return (library.tril(matrices) + library.tril(matrices, -1)) / 2
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "adjoint": lambda matrices: matrices.conj().mT,
     "conj": lambda numbers: numbers.conj(),
     "each": lambda numbers: numbers[..., None, None],
+    "finite": _finite,
+    "half_lower": _half_lower,
+    "hermitian": lambda matrices: (matrices + matrices.conj().mT) / 2,
+    "imaginary": lambda numbers: (numbers - numbers.conj()) / 2,
     "norm_slope": _norm_slope,
+    "ones": lambda numbers: functions_for(numbers).ones_like(numbers),
+    "total": lambda matrices: matrices.sum((-2, -1)),
+    "trace": lambda matrices: matrices.diagonal(0, -2, -1).sum(-1),
 }

@@ -16,6 +16,7 @@ void add_all(Backend& backend) {
   OARLOCK_ADD(elementwise_kernels, backend);
   OARLOCK_ADD(gather_kernels, backend);
   OARLOCK_ADD(inverse_kernels, backend);
+  OARLOCK_ADD(factor_kernels, backend);
 #endif
 #if defined(OARLOCK_FLOAT_SET)
   OARLOCK_ADD(bfloat16_attention, backend);

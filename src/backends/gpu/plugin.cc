@@ -11,6 +11,7 @@ void add_all(extension::Library& library) {
   OARLOCK_ADD(elementwise_kernels, library);
   OARLOCK_ADD(gather_kernels, library);
   OARLOCK_ADD(inverse_kernels, library);
+  OARLOCK_ADD(factor_kernels, library);
   OARLOCK_ADD(linear_kernels, library);
 }
 

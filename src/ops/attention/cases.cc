@@ -467,8 +467,10 @@ void weights_cases(std::string_view op, DType dtype, const VisitCase& visit) {
   std::vector<Setup> table = setups(dtype);
   // Most of those differ in their plans, which this operator has none of.
   size_t turn = 0;
+  size_t rounding = 0;
   std::erase_if(table, [&](const Setup& setup) {
     const bool is_kept = ++turn % (is_half(dtype) ? 8 : 4) == 0 ||
+                         (setup.rounds && setup.pattern && ++rounding == 1) ||
                          (dtype == kFloat32 && (setup.bias || !setup.spoiled.empty() ||
                                                 setup.table.shape.size() > 0 || setup.hidden > 0));
     // A shift of all the scores moves no weight, so the whole gradient would be rounding errors.

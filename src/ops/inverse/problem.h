@@ -1,7 +1,10 @@
 // Checked calls of the inverse and its gradient, as typed matrices.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string_view>
+#include <vector>
 
 #include "core/call.h"
 #include "ops/inverse/matrices.h"
@@ -9,7 +12,36 @@
 
 namespace oarlock::inversion {
 
-[[noreturn]] void throw_singular(const Dims& shape, int64_t index, int step);
+// A matrix of this order is 4 TiB, and its rows are still counted exactly by a float.
+inline constexpr int64_t kMaxOrder = int64_t{1} << 20;
+
+inline std::vector<DType> inexact_types() {
+  return {kFloat32, kFloat64, kComplex64, kComplex128};
+}
+
+[[noreturn]] void throw_singular(std::string_view op, const Dims& shape, int64_t index, int step);
+
+/// Calls visit(first, end) on threads, for parts of a batch whose matrices cost `entries` each.
+void share_batch(int64_t count, int64_t entries,
+                 const std::function<void(int64_t, int64_t)>& visit);
+
+/// A matrix that a loss leaves out has a gradient of zero, even if the matrix gave NaN.
+template <class T>
+void clear_where_zero(const Matrices<const T>& grad, const Matrices<T>& gradient) {
+  share_batch(grad.batch.count(), 4, [&](int64_t first, int64_t end) {
+    const auto is_zero = [&](const T* own) {
+      for (int64_t row = 0; row < grad.n; ++row) {
+        for (int64_t column = 0; column < grad.columns; ++column) {
+          if (own[row * grad.stride + column * grad.step] != T{}) return false;
+        }
+      }
+      return true;
+    };
+    for (int64_t index = first; index < end; ++index) {
+      if (is_zero(grad[index])) gradient.fill(index, T{});
+    }
+  });
+}
 
 /// A call of `inverse` or of `inverse_ex`.
 template <class T>
@@ -29,23 +61,13 @@ class Problem {
 
   [[nodiscard]] bool wants_verdicts() const { return info_.has_value(); }
 
-  /// A matrix where it lies, or else in `copy`, which needs room unless a.has_dense_rows().
-  [[nodiscard]] second_look::Matrix input(int64_t index, T* copy) const {
-    if (a.has_dense_rows()) return matrix_at(const_cast<T*>(a[index]), a.stride);
-    a.read(index, 1, copy);
-    return matrix_at(copy, a.n);
-  }
-  [[nodiscard]] second_look::Matrix output(int64_t index) const {
-    return matrix_at(y[index], y.stride);
-  }
-
   /// Unless verdicts are wanted, it throws for a singular matrix, and need not hear of the others.
   void record(int64_t index, second_look::Verdict verdict) const {
     if (wants_verdicts()) {
       (*info_)[index] = verdict.info;
       (*rcond_)[index] = static_cast<Real>(verdict.rcond);
     } else if (verdict.info != 0) {
-      throw_singular(a.view.shape(), index, verdict.info);
+      throw_singular("inverse", a.view.shape(), index, verdict.info);
     }
   }
 
@@ -79,11 +101,6 @@ class Problem {
     Value* data;
     BatchOffsets batch;
   };
-
-  [[nodiscard]] second_look::Matrix matrix_at(T* data, int64_t stride) const {
-    return {data, stride * kPartsOf<T>, static_cast<int>(a.n), kPartsOf<T>,
-            std::is_same_v<Real, double>};
-  }
 
   std::optional<OnePerMatrix<int32_t>> info_;
   std::optional<OnePerMatrix<Real>> rcond_;

@@ -44,7 +44,7 @@ bool are_finite(const Rows& rows, int64_t count, DType dtype) {
 Tensor keys_in_strips(const Passes& passes, const Elements& k) {
   const Dims& shape = k.shape();
   const Dims& strides = k.strides();
-  const int item = k.dtype().bytes();
+  const int64_t item = k.dtype().bytes();
   const int64_t strips = ceil_div(shape[2], kKeysPerStrip);
   const int64_t bytes = shape[3] * kKeysPerStrip * item;
   Tensor turned(k.dtype(), {shape[0], shape[1], strips * shape[3], kKeysPerStrip});

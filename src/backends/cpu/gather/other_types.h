@@ -62,7 +62,7 @@ void scatter_others(const gather::Stretch& stretch, const void* weights, const g
 template <class T>
 void dots_of_others(const gather::Stretch& stretch, const gather::Rows& own, const gather::Rows& x,
                     double /*factor*/, void* scores, gather::Write write) {
-  constexpr int kSums = 2 * kVectorBytes / sizeof(T);
+  constexpr int kSums = kVectorBytes / sizeof(T) * 2;
   for (int64_t entry = 0; entry < stretch.entries; ++entry) {
     const T* first = own.at<const T>(stretch.own[entry]);
     const T* second = x.at<const T>(stretch.others[entry]);

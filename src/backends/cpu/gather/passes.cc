@@ -35,7 +35,7 @@ Tensor turned(const Kernels& kernels, const TensorView& matrix) {
   const int64_t rows = matrix.shape()[0];
   const int64_t columns = matrix.shape()[1];
   const int64_t stride = matrix.strides()[1];
-  const int item = matrix.dtype().bytes();
+  const int64_t item = matrix.dtype().bytes();
   Tensor copy(matrix.dtype(), matrix.shape());
   const int64_t across = ceil_div(columns, kSide);
   const int threads = threads_for(static_cast<double>(copy.size()));

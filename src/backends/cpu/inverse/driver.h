@@ -19,6 +19,12 @@ void inverse_forward(Call& call, const KernelsFor<T>& kernels);
 template <class T>
 void inverse_backward(Call& call, const KernelsFor<T>& kernels);
 
+/// As factors::Methods::multiply.
+template <class T>
+void multiply_batch(const inversion::Matrices<const T>& left,
+                    const inversion::Matrices<const T>& right, double sign,
+                    const inversion::Matrices<T>& to, const KernelsFor<T>& kernels);
+
 /// About how many cycles one product of two matrices takes, with the memory behind it.
 template <class T>
 double product_cycles(int64_t n, const KernelsFor<T>& kernels) {

@@ -22,22 +22,25 @@ void look_again_at(const inversion::Problem<T>& problem, const KernelsFor<T>& ke
     const Buffer<T> copy(problem.a.n, problem.a.n);
     while (queue.take(kMatricesInARow)) {
       const int64_t index = indices[queue.task()];
-      problem.record(index, look.run(problem.input(index, copy.data()), problem.output(index)));
+      problem.record(index,
+                     look.run(problem.a.matrix(index, copy.data()), problem.y.matrix(index)));
     }
   });
 }
 
 template <class T>
 void invert_in_lanes(const inversion::Problem<T>& problem, const KernelsFor<T>& kernels) {
-  for_each_lane_task(problem.y, kernels, [&](const LaneWorker<T>& worker, auto job) {
+  const LaneShape shape{problem.a.batch.count(), problem.a.n};
+  for_each_lane_task<T>(shape, kernels, [&](const LaneWorker<T>& worker, auto job) {
     job.from = worker.read(problem.a, 0);
+    job.to = worker.room_for(problem.y);
     if (!problem.wants_verdicts()) {
       auto quick = job;
       quick.rconds = nullptr;
-      if (kernels.invert_lanes(quick)) return worker.finish();
+      if (kernels.invert_lanes(quick)) return worker.finish(problem.y);
     }
     const bool trusts_all = kernels.invert_lanes(job);
-    worker.finish();
+    worker.finish(problem.y);
     problem.record_as_regular(worker.first(), worker.count(), job.rconds);
     if (trusts_all) return;
     std::vector<int64_t> doubted;
@@ -86,10 +89,10 @@ void invert_in_columns(const inversion::Problem<T>& problem, const KernelsFor<T>
     std::optional<SecondLook> look;
     while (queue.take(kMatricesInARow)) {
       const int64_t index = queue.task();
-      const second_look::Matrix input = problem.input(index, copy.data());
+      const second_look::Matrix input = problem.a.matrix(index, copy.data());
       if (invert_one(problem, index, input, work)) continue;
       if (!look) look.emplace(input.n, input.parts, kernels.in_double(), threads.within);
-      problem.record(index, look->run(input, problem.output(index)));
+      problem.record(index, look->run(input, problem.y.matrix(index)));
     }
   });
 }

@@ -11,6 +11,13 @@
 
 namespace oarlock::cpu {
 
+/// A batch whose operands have n rows or columns, and at most `columns` the other way.
+struct LaneShape {
+  int64_t count;
+  int64_t n;
+  int64_t columns = n;
+};
+
 /// One thread's share of a batch. It goes through scratch only where the caller's memory will not
 /// do.
 template <class T>
@@ -19,29 +26,26 @@ class LaneWorker {
   using Real = RealOf<T>;
 
   /// How many matrices make a task.
-  static int64_t task_size(const inversion::Matrices<T>& output, int lanes) {
+  static int64_t task_size(LaneShape shape, int lanes) {
     constexpr int64_t kTaskBytes = 16 << 10;
-    const int64_t group_bytes = output.n * output.n * lanes * static_cast<int64_t>(sizeof(T));
-    return std::min(ceil_div(kTaskBytes, group_bytes), ceil_div(output.batch.count(), lanes)) *
-           lanes;
+    const int64_t group_bytes = shape.n * shape.columns * lanes * static_cast<int64_t>(sizeof(T));
+    return std::min(ceil_div(kTaskBytes, group_bytes), ceil_div(shape.count, lanes)) * lanes;
   }
 
-  LaneWorker(const inversion::Matrices<T>& output, int lanes)
-      : output_(output),
+  LaneWorker(LaneShape shape, int lanes)
+      : shape_(shape),
         lanes_(lanes),
-        size_(task_size(output, lanes)),
-        entries_(output.n * output.n),
-        kernel_reals_((3 * (entries_ + output.n) * kPartsOf<T> + output.n) * lanes),
+        size_(task_size(shape, lanes)),
+        entries_(shape.n * shape.columns),
+        kernel_reals_((3 * (entries_ + shape.n) * kPartsOf<T> + shape.n) * lanes),
         memory_(kernel_reals_ + size_ * (1 + kStages * entries_ * kPartsOf<T>)) {}
 
-  /// Starts on a task, and gives a job that lacks only its inputs.
+  /// Starts on a task, and gives a job that lacks only its operands.
   LaneJob<Real> begin(int64_t task) {
     first_ = task * size_;
-    count_ = std::min(size_, output_.batch.count() - first_);
-    return {.n = static_cast<int>(output_.n),
+    count_ = std::min(size_, shape_.count - first_);
+    return {.n = static_cast<int>(shape_.n),
             .groups = ceil_div(count_, lanes_),
-            .from = nullptr,
-            .to = reinterpret_cast<Real*>(is_direct(output_) ? output_[first_] : stage(kOutput)),
             .scratch = memory_.data(),
             .rconds = memory_.data() + kernel_reals_};
   }
@@ -50,20 +54,28 @@ class LaneWorker {
   const Real* read(const inversion::Matrices<const T>& input, int number) const {
     if (is_direct(input)) return reinterpret_cast<const Real*>(input[first_]);
     T* const to = stage(number);
+    const int64_t entries = input.entries();
     input.read(first_, count_, to);
     // Spare lanes get the identity, which is quick to compute with and raises no doubt.
-    std::fill(to + count_ * entries_, to + round_up(count_, lanes_) * entries_, T{});
+    std::fill(to + count_ * entries, to + round_up(count_, lanes_) * entries, T{});
     for (int64_t lane = count_; lane % lanes_ != 0; ++lane) {
-      for (int64_t place = 0; place < entries_; place += output_.n + 1) {
-        to[lane * entries_ + place] = 1;
+      for (int64_t place = 0; place < entries; place += input.columns + 1) {
+        to[lane * entries + place] = 1;
       }
     }
     return reinterpret_cast<const Real*>(to);
   }
 
-  void finish() const {
-    if (!is_direct(output_)) output_.write(first_, count_, stage(kOutput));
+  /// Where a kernel writes what `finish` then delivers.
+  [[nodiscard]] Real* room_for(const inversion::Matrices<T>& output) const {
+    return is_direct(output) ? reinterpret_cast<Real*>(output[first_]) : spare();
   }
+  void finish(const inversion::Matrices<T>& output) const {
+    if (!is_direct(output)) output.write(first_, count_, stage(kOutput));
+  }
+
+  /// Room for the task's matrices, until the next is written.
+  [[nodiscard]] Real* spare() const { return reinterpret_cast<Real*>(stage(kOutput)); }
 
   [[nodiscard]] int64_t first() const { return first_; }
   [[nodiscard]] int64_t count() const { return count_; }
@@ -80,7 +92,7 @@ class LaneWorker {
     return reinterpret_cast<T*>(memory_.data() + kernel_reals_ + size_) + number * size_ * entries_;
   }
 
-  const inversion::Matrices<T>& output_;
+  LaneShape shape_;
   int64_t lanes_;
   int64_t size_;
   int64_t entries_;
@@ -92,20 +104,20 @@ class LaneWorker {
 
 /// Calls run(worker, job) for each task.
 template <class T, class Run>
-void for_each_lane_task(const inversion::Matrices<T>& output, const KernelsFor<T>& kernels,
-                        const Run& run) {
+void for_each_lane_task(LaneShape shape, const KernelsFor<T>& kernels, const Run& run) {
   // Long runs of memory keep the processor's own prefetching going.
   constexpr int64_t kTasksInARow = 32;
-  const int64_t count = output.batch.count();
-  const int64_t tasks = ceil_div(count, LaneWorker<T>::task_size(output, kernels.lanes));
-  const double cycles = static_cast<double>(count) * product_cycles<T>(output.n, kernels);
+  const int64_t tasks = ceil_div(shape.count, LaneWorker<T>::task_size(shape, kernels.lanes));
+  const double squares =
+      static_cast<double>(shape.count * shape.columns) / static_cast<double>(shape.n);
   const auto work = [&](TaskQueue& queue) {
-    LaneWorker<T> worker(output, kernels.lanes);
+    LaneWorker<T> worker(shape, kernels.lanes);
     while (queue.take(kTasksInARow)) {
       run(worker, worker.begin(queue.task()));
     }
   };
-  parallel_workers(tasks, threads_for(cycles), std::cref(work));
+  parallel_workers(tasks, threads_for(squares * product_cycles<T>(shape.n, kernels)),
+                   std::cref(work));
 }
 
 }  // namespace oarlock::cpu

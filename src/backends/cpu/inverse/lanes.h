@@ -1,22 +1,13 @@
-// Small matrices, one to a lane. Each lane picks its own pivots, so a swap is a compare and blends.
+// Inverting small matrices, one to a lane.
 #pragma once
 
 #include "backends/cpu/inverse/lane_moves.h"
 #include "backends/cpu/inverse/lane_proofs.h"
+#include "backends/cpu/inverse/lane_steps.h"
 #include "backends/cpu/inverse/micro_kernels.h"
-#include "backends/cpu/inverse/numbers.h"
 #include "backends/cpu/prefetch.h"
-#include "backends/cpu/tiles.h"
 
 OARLOCK_BEGIN_TARGET
-
-/// The reals in one entry of a group of matrices.
-template <class N>
-inline constexpr int64_t kEntry = N::kParts* kLanes<typename N::Real>;
-
-/// How many columns a sweep down the rows takes: it holds two numbers for each.
-template <class N>
-inline constexpr int kSweepColumns = kRegisters / 4 / N::kParts;
 
 /// NaN if an entry is.
 template <class N>
@@ -132,73 +123,28 @@ class LaneElimination {
  private:
   /// Records each lane's choice of row, writes the multipliers, and returns the pivots' sizes.
   OARLOCK_INLINE V choose_pivot(int k) const {
-    const N diagonal = N::read(a_ + k * row_);
-    N best = diagonal;
-    V size = best.size();
-    V number = splat(static_cast<Real>(k));
-    V choice = number;
-    for (int row = k + 1; row < n_; ++row) {
-      number += 1;
-      const N entry = N::read(a_ + row * row_);
-      const auto larger = entry.size() > size;
-      best = N::choose(larger, entry, best);
-      choice = larger ? number : choice;
-      size = max(entry.size(), size);
-    }
-    store(choices_ + k * kLanes<Real>, choice);
-
-    const Pivot<N> pivot(best);
-    for (int row = n_ - 1; row > k; --row, number -= 1) {
-      const N entry = N::choose(choice == number, diagonal, N::read(a_ + row * row_));
-      pivot.multiplier(entry).write(a_ + (row + 1) * row_);
-    }
+    const LanePivot<N> found(a_, row_, k, n_);
+    store(choices_ + k * kLanes<Real>, found.choice);
+    const Pivot<N> pivot(found.best);
+    found.write_multipliers(pivot, a_, row_, k, n_, a_ + row_);
     pivot.reciprocal().write(a_ + (k + 1) * row_);
     for (int row = k - 1; row >= 0; --row) {
       pivot.multiplier(N::read(a_ + row * row_)).write(a_ + (row + 1) * row_);
     }
-    return size;
+    return found.size;
   }
 
-  /// Takes step k on some columns, swapping row k with the pivot's on the way.
+  /// Takes step k on some columns.
   template <int kCount>
   OARLOCK_INLINE void update(int k, Real* columns) const {
     const V choice = load(choices_ + k * kLanes<Real>);
-    const int64_t to_multiplier = a_ + row_ - kEntry<N> - columns;
-    Real* const own = columns + k * row_;
-    Real* const end = columns + n_ * row_;
-    N displaced[kCount];
-    N pivots[kCount];
-    OARLOCK_UNROLL
-    for (int column = 0; column < kCount; ++column) {
-      pivots[column] = displaced[column] = N::read(own + column * kEntry<N>);
-    }
-    V number = splat(static_cast<Real>(k));
-    for (const Real* row = own + row_; row < end; row += row_) {
-      number += 1;
-      OARLOCK_UNROLL
-      for (int column = 0; column < kCount; ++column) {
-        const N entry = N::read(row + column * kEntry<N>);
-        pivots[column] = N::choose(choice == number, entry, pivots[column]);
-      }
-    }
-
-    const auto subtract = [&](Real * row, const auto& entry_at) __attribute__((always_inline)) {
-      const N multiplier = N::read(row + to_multiplier);
-      OARLOCK_UNROLL
-      for (int column = 0; column < kCount; ++column) {
-        N entry = entry_at(column, N::read(row + column * kEntry<N>));
-        entry.add_product(multiplier, pivots[column]);
-        entry.write(row + column * kEntry<N>);
-      }
-    };
-    for (Real* row = end - row_; row > own; row -= row_, number -= 1) {
-      subtract(row, [&](int column, const N& entry) {
-        return N::choose(choice == number, displaced[column], entry);
-      });
-    }
-    subtract(own, [](int, const N&) { return N{}; });
-    for (Real* row = columns; row < own; row += row_) {
-      subtract(row, [](int, const N& entry) { return entry; });
+    const Real* const multipliers = a_ + row_ - kEntry<N>;
+    const LaneSweep<N, kCount> sweep(columns, row_, k, n_, choice, multipliers, row_);
+    sweep.update(columns + k * row_, N::read(multipliers + k * row_),
+                 [](int, const N&) { return N{}; });
+    for (int64_t place = 0; place < k * row_; place += row_) {
+      sweep.update(columns + place, N::read(multipliers + place),
+                   [](int, const N& entry) { return entry; });
     }
   }
 

@@ -28,6 +28,7 @@ const InverseKernels<Real>& inverse_kernels() {
       .most_in_columns = most_in_columns(kLanes<Real>, kParts),
       .invert_lanes = invert_lanes<N>,
       .differentiate_lanes = differentiate_lanes<N>,
+      .multiply_groups = multiply_groups<N>,
       .load_rows = load_rows<N>,
       .store_rows = store_rows<N>,
       .eliminate = eliminate<N>,
@@ -38,6 +39,11 @@ const InverseKernels<Real>& inverse_kernels() {
       .in_double = inverse_kernels<double, kParts>};
   return kernels;
 }
+
+template const InverseKernels<float>& inverse_kernels<float, 1>();
+template const InverseKernels<float>& inverse_kernels<float, 2>();
+template const InverseKernels<double>& inverse_kernels<double, 1>();
+template const InverseKernels<double>& inverse_kernels<double, 2>();
 
 void add_inverse_kernels(Backend& backend) {
   const auto add = [&](const char* op, auto body) {

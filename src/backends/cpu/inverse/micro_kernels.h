@@ -33,25 +33,27 @@ template <class Real>
 struct LaneJob {
   int n;
   int64_t groups;
-  const Real* from;
-  Real* to;
-  /// Aligned room, in each lane, for 3 n (n + 1) numbers and n reals.
+  const Real* from = nullptr;
+  Real* to = nullptr;
+  /// Aligned room, in each lane, for 3 n (m + 1) numbers and n reals. m is n, or else `columns`.
   Real* scratch;
   /// For each matrix, unless it is null. It is 0 where the inverse is not to be trusted.
   Real* rconds = nullptr;
-  /// For the gradient, where `from` is y.
-  const Real* grad = nullptr;
+  /// A second operand: a gradient, the right factor of a product, or the right-hand sides.
+  const Real* other = nullptr;
+  /// A product's depth, or the number of right-hand sides.
+  int columns = 0;
 };
 
 /// Elimination goes this many columns at a time.
 inline constexpr int kColumnsPerStep = 4;
 
-/// One matrix, column by column. No rows are swapped: they stay where they are, and are put in
-/// order on the way out.
+/// One matrix, column by column. The inverse swaps no rows: they stay where they are, and are put
+/// in order on the way out.
 template <class Real>
 struct ColumnMatrix {
   int n;
-  /// n with padding, which is rows of zeros up to a whole vector.
+  /// n with padding, which is rows of zeros up to a whole vector and a whole step.
   int height;
   /// From one *plane* to the next. A real column is one plane, and a complex one two.
   int64_t stride;
@@ -63,6 +65,8 @@ struct ColumnMatrix {
   int32_t* pivots;
   /// The size of the largest so far.
   Real* largest_pivot;
+  /// The next matrix of a dense batch, or null. A factorization fetches it on the way.
+  const Real* ahead = nullptr;
 };
 
 /// A matrix modulo a prime, row by row.
@@ -108,6 +112,7 @@ struct InverseKernels {
   /// may say no where they would not.
   bool (*invert_lanes)(const LaneJob<Real>&);
   void (*differentiate_lanes)(const LaneJob<Real>&);
+  void (*multiply_groups)(const LaneJob<Real>&, bool negate);
 
   /// Fills one vector of each column, starting at row `first`, from `lanes` rows. Returns the sum
   /// of their squares, in which a few may count twice.

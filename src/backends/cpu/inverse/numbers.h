@@ -49,6 +49,10 @@ struct Numbers {
     }
   }
 
+  OARLOCK_INLINE Numbers operator*(V factor) const {
+    return of([&](int index) { return part[index] * factor; });
+  }
+
   OARLOCK_INLINE void add_product(const Numbers& a, const Numbers& b) {
     part[0] = multiply_add(a.part[0], b.part[0], part[0]);
     if constexpr (kParts == 2) {
@@ -64,6 +68,12 @@ struct Numbers {
     } else {
       return absolute(part[0]) + absolute(part[1]);
     }
+  }
+
+  [[nodiscard]] OARLOCK_INLINE V squared_modulus() const {
+    V sum = part[0] * part[0];
+    if constexpr (kParts == 2) sum = multiply_add(part[1], part[1], sum);
+    return sum;
   }
 
   /// With no square that could overflow. A NaN in either part reaches `large` or `small`.

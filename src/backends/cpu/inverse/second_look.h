@@ -12,6 +12,12 @@
 
 namespace oarlock::cpu {
 
+/// Moves a value by up to two of its last bits.
+inline double shaken(double value, int64_t place) {
+  const auto steps = static_cast<int>(second_look::scrambled(place + 1) % 5) - 2;
+  return value + value * 0x1p-52 * steps;
+}
+
 /// Scratch for matrices of one order. No result depends on the number of threads.
 class SecondLook {
  public:
@@ -26,10 +32,8 @@ class SecondLook {
         singularity_(n, kernels, team_) {}
 
   second_look::Verdict run(const Matrix& a, const Matrix& y) {
-    const auto find_step = [&](int slot, const second_look::Survey& survey) {
-      return singularity_.zero_pivot_step(a, slot, survey);
-    };
-    return second_look::look_again(team_, a, y, lines_.data(), find_step, [&] { invert(a, y); });
+    const int step = singularity_.find(a, lines_.data());
+    return second_look::look_again(team_, a, y, lines_.data(), step, [&] { invert(a, y); });
   }
 
  private:
@@ -45,12 +49,6 @@ class SecondLook {
   /// With scales further apart, what a double loses may be the largest entry once it is scaled
   /// back. That is a rounding error, or where wide numbers are dear, an underflow.
   static int most_range_of_scales(int n) { return n <= 8 ? 48 : 900; }
-
-  /// Moves a value by up to two of its last bits.
-  static double shaken(double value, int64_t place) {
-    const auto steps = static_cast<int>(second_look::scrambled(place + 1) % 5) - 2;
-    return value + value * 0x1p-52 * steps;
-  }
 
   /// What only a regular matrix needs.
   struct InDouble {

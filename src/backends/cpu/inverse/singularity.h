@@ -26,6 +26,15 @@ class SingularityTest {
         factors_(n > kMostWithoutPanels ? n : 0, kResiduePanel),
         imaginary_(team.threads, width_) {}
 
+  /// As second_look::find_singularity.
+  [[nodiscard]] int find(const second_look::Matrix& a, second_look::Line* lines) const {
+    const auto find_step = [&](int slot, const second_look::Survey& survey) {
+      return zero_pivot_step(a, slot, survey);
+    };
+    return second_look::find_singularity(team_, a, lines, find_step);
+  }
+
+ private:
   [[nodiscard]] int zero_pivot_step(const second_look::Matrix& a, int slot,
                                     const second_look::Survey& survey) const {
     const Residues matrix{second_look::Field(remembered_prime(slot)), n_, width_, stride_,
@@ -41,7 +50,6 @@ class SingularityTest {
     return kernels_.eliminate_rest(matrix, first);
   }
 
- private:
   static constexpr int kLineResidues = kCacheLineBytes / sizeof(double);
   // Up to this many columns, panels do not pay for their pivots' inverses.
   static constexpr int kMostWithoutPanels = 64;

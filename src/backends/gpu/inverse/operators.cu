@@ -1,5 +1,6 @@
 // The inverse's three operators: their arguments, their errors, and the choice of a kernel.
 #include <string>
+#include <string_view>
 
 #include "backends/gpu/any_type.h"
 #include "backends/gpu/inverse/backward.h"
@@ -7,61 +8,12 @@
 #include "backends/gpu/inverse/in_lanes.h"
 #include "backends/gpu/inverse/in_shared.h"
 #include "backends/gpu/inverse/in_threads.h"
+#include "backends/gpu/inverse/operands.h"
 #include "backends/gpu/inverse/second_look.h"
-#include "oarlock/extension.h"
 
 namespace oarlock::gpu {
 namespace inversion {
 namespace {
-
-const double* as_doubles(const Call& call, const AnyView& integers) {
-  auto* const to = call.room<double>(integers.size());
-  const void* const from = integers.handle();
-  const DType dtype = integers.dtype();
-  call.for_each(integers.size(), [=] __device__(int64_t place) {
-    to[place] = load_integer_as<double>(from, dtype, place);
-  });
-  return to;
-}
-
-/// A call's matrices as arrays of T. Those that are not aligned as a Pair is go through scratch.
-template <class T>
-class Operands {
- public:
-  /// The output must have entries.
-  Operands(const Call& call, const char* output)
-      : call_(call), output_(call.output(output)), result_(aligned_for(output_)) {}
-
-  [[nodiscard]] int order() const { return static_cast<int>(output_.shape(-1)); }
-  [[nodiscard]] int64_t count() const { return output_.size() / order() / order(); }
-  [[nodiscard]] T* result() const { return result_; }
-
-  [[nodiscard]] const T* input(const char* name) const {
-    const AnyView view = call_.input(name);
-    if constexpr (std::is_same_v<T, double>) {
-      if (view.dtype() != kFloat64) return as_doubles(call_, view);
-    }
-    T* const aligned = aligned_for(view);
-    copy_if_apart(aligned, view.handle());
-    return aligned;
-  }
-
-  void deliver_result() const { copy_if_apart(output_.handle(), result_); }
-
- private:
-  [[nodiscard]] T* aligned_for(const AnyView& view) const {
-    return is_aligned(view.handle(), alignof(T)) ? static_cast<T*>(view.handle())
-                                                 : call_.room<T>(view.size());
-  }
-
-  void copy_if_apart(void* to, const void* from) const {
-    if (to != from) call_.copy(to, from, output_.size() * int64_t{sizeof(T)});
-  }
-
-  const Call& call_;
-  AnyView output_;
-  T* result_;
-};
 
 /// The choice ignores the batch, so a matrix has the same bits in any.
 template <class T>
@@ -79,43 +31,26 @@ void launch_for_order(const Call& call, const Problem<T>& problem) {
 }
 
 template <class T>
-void invert(const Call& call, int32_t* info, RealOf<T>* rcond, AtomicWord* first_singular) {
-  const Operands<T> operands(call, "y");
-  const Problem<T> problem{operands.input("a"),
-                           operands.result(),
-                           operands.count(),
-                           operands.order(),
-                           call.room<uint8_t>(operands.count()),
-                           info,
-                           rcond,
-                           first_singular};
+void invert(const Call& call, Problem<T> problem) {
+  problem.doubts = call.room<uint8_t>(problem.count);
   launch_for_order(call, problem);
   look_again_at_doubts(call, Review(problem));
-  operands.deliver_result();
 }
 
-[[noreturn]] void throw_singular(const AnyView& a, AtomicWord report) {
-  const auto step = static_cast<int>(report % (1U << kStepBits));
-  if (a.rank() == 2) fail<SingularMatrixError>("the matrix is singular (pivot ", step, " is zero)");
-  auto index = static_cast<int64_t>(report >> kStepBits);
-  std::string place;
-  for (int axis = a.rank() - 3; axis >= 0; --axis) {
-    place.insert(0, (axis > 0 ? ", " : "") + std::to_string(index % a.shape(axis)));
-    index /= a.shape(axis);
-  }
-  fail<SingularMatrixError>("the matrix at index ", a.rank() > 3 ? "(" + place + ")" : place,
-                            " is singular (pivot ", step,
-                            " is zero); inverse_ex returns the others");
+template <class T>
+void invert(const Call& call, int32_t* info, RealOf<T>* rcond, AtomicWord* report) {
+  const Output<T> y(call, "y");
+  invert<T>(call, {aligned_input<T>(call, "a"), y.data(), y.count(), y.order(), nullptr, info,
+                   rcond, report});
+  y.deliver();
 }
 
 template <class T>
 void inverse(const Call& call) {
   if (call.output("y").size() == 0) return;
-  auto* const first_singular = call.room<AtomicWord>(1);
-  call.fill(first_singular, 0xff, sizeof(AtomicWord));
-  invert<T>(call, nullptr, nullptr, first_singular);
-  const AtomicWord report = call.download(first_singular);
-  if (report != kNoneSingular) throw_singular(call.input("a"), report);
+  AtomicWord* const report = new_report(call);
+  invert<T>(call, nullptr, nullptr, report);
+  throw_if_failed(call, "inverse", report);
 }
 
 template <class T>
@@ -132,18 +67,70 @@ void inverse_ex(const Call& call) {
 template <class T>
 void inverse_backward(const Call& call) {
   if (call.output("da").size() == 0) return;
-  const Operands<T> operands(call, "da");
-  differentiate(call, BackwardProblem<T>{operands.input("y"), operands.input("grad"),
-                                         operands.result(), operands.count(), operands.order()});
-  operands.deliver_result();
+  const Output<T> da(call, "da");
+  const T* const grad = aligned_input<T>(call, "grad");
+  differentiate(call, BackwardProblem<T>{aligned_input<T>(call, "y"), grad, da.data(), da.count(),
+                                         da.order()});
+  const int64_t size = int64_t{da.order()} * da.order();
+  clear_where_zero(call, da.count(), grad, size, da.data(), size);
+  da.deliver();
 }
 
-template <class Body>
-void add_kernels(extension::Definition definition, Body body) {
-  definition.kernel<float, double, Pair<float>, Pair<double>>(kDeviceType, body);
+template <class Visit>
+void for_calls_type(const Call& call, const Visit& visit) {
+  extension::dispatch<float, double, Pair<float>, Pair<double>>(call.dtype(), visit);
 }
 
 }  // namespace
+
+const double* as_doubles(const Call& call, const AnyView& integers) {
+  auto* const to = call.room<double>(integers.size());
+  const void* const from = integers.handle();
+  const DType dtype = integers.dtype();
+  call.for_each(integers.size(), [=] __device__(int64_t place) {
+    to[place] = load_integer_as<double>(from, dtype, place);
+  });
+  return to;
+}
+
+void find_verdicts(const Call& call, const void* a, int64_t count, int n, int32_t* info,
+                   void* rcond) {
+  for_calls_type(call, [&]<class T>() {
+    invert<T>(call, {static_cast<const T*>(a), call.room<T>(times(count, int64_t{n} * n)), count, n,
+                     nullptr, info, static_cast<RealOf<T>*>(rcond), nullptr});
+  });
+}
+
+void multiply_any(const Call& call, const Matrix& left, const Matrix& right,
+                  const Destination& to) {
+  for_calls_type(call, [&]<class T>() { multiply<T>(call, left, right, to); });
+}
+
+AtomicWord* new_report(const Call& call) {
+  auto* const report = call.room<AtomicWord>(1);
+  call.fill(report, 0xff, sizeof(AtomicWord));
+  return report;
+}
+
+void throw_if_failed(const Call& call, const char* op, const AtomicWord* report) {
+  const AtomicWord first = call.download(report);
+  if (first == kNoneSingular) return;
+  const std::string step = std::to_string(first % (1U << kStepBits));
+  const std::string verdict = std::string_view(op) == "cholesky"
+                                  ? "is not positive definite (pivot " + step + " is not positive)"
+                                  : "is singular (pivot " + step + " is zero)";
+  const AnyView a = call.input("a");
+  if (a.rank() == 2) fail<SingularMatrixError>("the matrix ", verdict);
+  auto index = static_cast<int64_t>(first >> kStepBits);
+  std::string place;
+  for (int axis = a.rank() - 3; axis >= 0; --axis) {
+    place.insert(0, (axis > 0 ? ", " : "") + std::to_string(index % a.shape(axis)));
+    index /= a.shape(axis);
+  }
+  fail<SingularMatrixError>("the matrix at index ", a.rank() > 3 ? "(" + place + ")" : place, " ",
+                            verdict, "; ", op, "_ex returns the others");
+}
+
 }  // namespace inversion
 
 void add_inverse_kernels(extension::Library& library) {

@@ -1,4 +1,4 @@
-// A square matrix of any of the inverse's types, and the passes over it that take no elimination.
+// A matrix of any of the inverse's types, and the passes over it that take no elimination.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,7 @@ struct Matrix {
   void* data;
   /// The reals from one row to the next.
   int64_t stride;
+  /// Its rows. Unless a function says otherwise, it is square.
   int n;
   /// 1, or 2 for complex numbers.
   int parts;

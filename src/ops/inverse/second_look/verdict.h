@@ -41,37 +41,52 @@ struct Verdict {
   double rcond;
 };
 
-/// Writes y. `find_step(slot, survey)` does as zero_pivot_step, and `invert()` as invert_wide.
-template <class Team, class FindStep, class Invert>
-OARLOCK_PORTABLE Verdict look_again(const Team& team, const Matrix& a, const Matrix& y, Line* lines,
-                                    const FindStep& find_step, const Invert& invert) {
+/// In the place of a step, for a matrix that has a NaN or an infinity.
+inline constexpr int kNotFinite = -1;
+
+/// The first column, from 1, that depends on those before it, or 0, or kNotFinite.
+/// `find_step(slot, survey)` does as zero_pivot_step.
+template <class Team, class FindStep>
+OARLOCK_PORTABLE int find_singularity(const Team& team, const Matrix& a, Line* lines,
+                                      const FindStep& find_step) {
   const Survey survey = survey_of(team, a, lines);
-  if (!survey.is_finite()) {
-    fill(team, y, not_a_number());
-    return {0, not_a_number()};
-  }
+  if (!survey.is_finite()) return kNotFinite;
   // A prime can make a pivot vanish early, but cannot make a zero pivot anything else.
   int info = 0;
   for (int trial = 0; trial < kPrimes; ++trial) {
     const int step = find_step(slot_for(survey.digest, trial), survey);
-    if (step == 0) {
-      invert();
-      return {0, reciprocal_condition(team, a, y, lines)};
-    }
+    if (step == 0) return 0;
     info = larger(info, step);
   }
+  return info;
+}
+
+/// By the plain method, in count_wides(a.n, a.parts) wides.
+template <class Team>
+OARLOCK_PORTABLE int find_singularity(const Team& team, const Matrix& a, Line* lines, Wide* wides) {
+  return find_singularity(team, a, lines, [&](int slot, const Survey& survey) {
+    return zero_pivot_step(team, a, Field(prime_in(slot)), survey, wides);
+  });
+}
+
+/// Writes y, given what find_singularity said. `invert()` does as invert_wide.
+template <class Team, class Invert>
+OARLOCK_PORTABLE Verdict look_again(const Team& team, const Matrix& a, const Matrix& y, Line* lines,
+                                    int step, const Invert& invert) {
+  if (step == 0) {
+    invert();
+    return {0, reciprocal_condition(team, a, y, lines)};
+  }
   fill(team, y, not_a_number());
-  return {info, 0};
+  return step == kNotFinite ? Verdict{0, not_a_number()} : Verdict{step, 0};
 }
 
 /// The same by the plain methods. It needs a.n lines, and count_wides(a.n, a.parts) wides.
 template <class Team>
 OARLOCK_PORTABLE Verdict look_again(const Team& team, const Matrix& a, const Matrix& y, Line* lines,
                                     Wide* wides) {
-  const auto find_step = [&](int slot, const Survey& survey) {
-    return zero_pivot_step(team, a, Field(prime_in(slot)), survey, wides);
-  };
-  return look_again(team, a, y, lines, find_step, [&] { invert_wide(team, a, y, lines, wides); });
+  return look_again(team, a, y, lines, find_singularity(team, a, lines, wides),
+                    [&] { invert_wide(team, a, y, lines, wides); });
 }
 
 }  // namespace oarlock::second_look

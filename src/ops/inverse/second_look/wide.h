@@ -44,6 +44,10 @@ OARLOCK_PORTABLE double product_error(double one, double other, double product) 
          one_low * other_low;
 }
 
+OARLOCK_PORTABLE double narrowed(const Wide& value) {
+  return value.high == 0 ? 0 : shifted(value.high, value.exponent);
+}
+
 OARLOCK_PORTABLE Wide negated(const Wide& value) {
   return {-value.high, -value.low, value.exponent};
 }

@@ -34,23 +34,45 @@ class WideElimination {
     });
   }
 
-  OARLOCK_PORTABLE void take_step() const {
+  /// Returns the pivot. A zero is replaced by what lies `lost_bits` below the entries around it.
+  OARLOCK_PORTABLE WideComplex take_step(int lost_bits = kWideBits) const {
     const int column = choose_pivot_column();
     const int row = lines_[column].best_row;
     WideComplex pivot = get(row, column);
     if (pivot.real.high == 0 && pivot.imaginary.high == 0) {
-      // The matrix is regular, so the true pivot is lost among the rounding errors.
-      pivot.real = {1, 0, exponent_at(row, column) - kWideBits};
+      // If the matrix is regular, the true pivot is lost among the rounding errors.
+      pivot.real = {1, 0, exponent_at(row, column) - lost_bits};
     }
     find_multipliers(row, column, reciprocal(pivot));
     update();
+    return pivot;
+  }
+
+  /// Takes all the steps, and returns the determinant.
+  OARLOCK_PORTABLE WideComplex run(int lost_bits = kWideBits) const {
+    const WideComplex zero{wide_zero(), wide_zero()};
+    WideComplex product{widened(1), wide_zero()};
+    for (int step = 0; step < n_; ++step) {
+      product = multiply_add(product, take_step(lost_bits), zero);
+    }
+    bool is_odd = false;
+    for (int row = 0; row < n_; ++row) {
+      for (int other = 0; other < row; ++other) {
+        is_odd = is_odd != (lines_[other].pivot_column > lines_[row].pivot_column);
+      }
+    }
+    return is_odd ? WideComplex{negated(product.real), negated(product.imaginary)} : product;
+  }
+
+  [[nodiscard]] OARLOCK_PORTABLE WideComplex of_inverse(int row, int column) const {
+    return get(lines_[row].pivot_row, lines_[column].pivot_column);
   }
 
   OARLOCK_PORTABLE void store(const Matrix& y) const {
     team_.share(n_, [&](Share columns) {
       for_each_part(columns, [&](int row, int column, int part) {
         const Wide& value = at(lines_[row].pivot_row, lines_[column].pivot_column)[part];
-        y.set(row, column, part, value.high == 0 ? 0 : shifted(value.high, value.exponent));
+        y.set(row, column, part, narrowed(value));
       });
     });
   }
