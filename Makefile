@@ -148,6 +148,7 @@ bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-race ARGS="products --plot build/product-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="linear --plot build/linear-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="inverse --plot build/inverse-race.png"
+	@$(MAKE) --no-print-directory bench-race ARGS="solve --plot build/solve-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="elementwise --plot build/elementwise-race.png"
 	@$(MAKE) --no-print-directory bench-sweeps
 	@$(MAKE) --no-print-directory bench-frameworks

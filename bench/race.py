@@ -27,6 +27,7 @@ import oarlock as ol
 import product_race
 import selected_race
 import serving_race
+import solve_race
 from timing import best_time
 
 OURS = "oarlock"
@@ -51,6 +52,7 @@ SUITES = {
     "products": Suite(product_race, product_race.CONTENDERS, "a case is OPERATION-MATRIX-WIDTH"),
     "linear": Suite(linear_race, linear_race.CONTENDERS, "a case is MODE-M-K-N"),
     "inverse": Suite(inverse_race, inverse_race.CONTENDERS, "a case is TYPE-ORDER-BATCH"),
+    "solve": Suite(solve_race, solve_race.CONTENDERS, "a case is OPERATION-ORDER-BATCH"),
     "elementwise": Suite(
         elementwise_race, elementwise_race.CONTENDERS, "a case is OPERANDS-SIDE-ENTRIES A ROW"
     ),

@@ -45,6 +45,7 @@ add_executable(oarlock_tests
   core/tensor_test.cc
   ops/attention_test.cc
   ops/elementwise_test.cc
+  ops/factors_test.cc
   ops/graphs_test.cc
   ops/half_test.cc
   ops/inverse_test.cc

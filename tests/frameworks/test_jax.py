@@ -176,7 +176,7 @@ def test_an_unused_rcond_leaves_the_gradient_alone(wrap):
 @pytest.mark.parametrize("wrap", ["eager", "jit", "scan"])
 def test_forward_mode_is_refused(wrap):
     with pytest.raises(TypeError, match="forward-mode"):
-        jax.jvp(WRAPPERS[wrap](ol.inverse), (jnp.eye(2),), (jnp.eye(2),))
+        jax.jvp(WRAPPERS[wrap](lambda x: ol.linear(x, x)), (jnp.eye(2),), (jnp.eye(2),))
 
 
 @MODES

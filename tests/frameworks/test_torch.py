@@ -154,8 +154,8 @@ def test_a_gradient_that_the_definition_lacks_is_an_error(ops):
         ops.affine(x, gain).sum().backward()
     with pytest.raises(NotImplementedError, match=r"positives: x needs .* no backward operator$"):
         ops.positives(x).sum().backward()
-    with pytest.raises(NotImplementedError, match="inverse: forward-mode"):
-        torch.func.jvp(ol.inverse, (torch.eye(2),), (torch.eye(2),))
+    with pytest.raises(NotImplementedError, match="linear: forward-mode"):
+        torch.func.jvp(ol.linear, (torch.eye(2),) * 2, (torch.eye(2),) * 2)
     with pytest.raises(TypeError, match="linear: alpha is traced or needs a gradient"):
         ol.linear(x, x.T, alpha=gain[0])
 

@@ -62,9 +62,17 @@ def selected(move):
 
 
 def inverse(move):
-    for order in (3, 7, 20, 50, 250):
+    for order in (3, 7, 20, 66, 250):
         a = move(random(np.float32, 2, order, order) + order * np.eye(order, dtype=np.float32))
         yield ol.inverse_backward(a, ol.inverse(a))
+        if order < 100:
+            yield from ol.solve_backward(a, a, ol.solve(a, a))
+            yield ol.slogdet_backward(ol.slogdet(a).logabsdet, a)
+            yield ol.cholesky_backward(
+                a, ol.cholesky(move(np.stack([np.eye(order, dtype="f")] * 2)))
+            )
+    singular = move(np.ones((2, 9, 9)))
+    yield ol.det_backward(move(np.ones(2)), singular)
 
 
 def linear(move):

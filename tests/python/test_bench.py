@@ -18,6 +18,7 @@ import sweeps
         ("linear", "int16-16-4096-4096", "numpy"),
         ("inverse", "float32-33-4000", "numpy"),
         ("elementwise", "csr+csr-1000-10", "scipy"),
+        ("solve", "cholesky-64-1000", "numpy"),
         ("products", "matmul-small-64", "scipy"),
     ],
 )

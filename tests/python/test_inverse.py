@@ -282,5 +282,6 @@ def test_the_kalman_example_filters_and_skips_the_broken_sensor(capsys):
     kalman.main()
     assert capsys.readouterr().out.splitlines() == [
         "position error: 1.00 as seen, 0.56 filtered",
+        "mean log-likelihood: -4.83",
         "targets skipped: [7]",
     ]

@@ -13,6 +13,9 @@ int fewest_cases(const CheckResult& result) {
   if (result.op.starts_with("edge_attention")) return is_half ? 30 : 60;
   if (result.op.starts_with("matmul")) return 90;
   if (result.op.starts_with("sampled_matmul") || result.op.starts_with("sum")) return 40;
+  for (const char* factoring : {"solve", "det", "slogdet", "cholesky"}) {
+    if (result.op.starts_with(factoring)) return 30;
+  }
   return is_half ? 70 : 100;
 }
 

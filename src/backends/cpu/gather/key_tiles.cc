@@ -57,8 +57,8 @@ Tensor keys_in_strips(const Passes& passes, const Elements& k) {
         head / shape[1] * strides[0] + head % shape[1] * strides[1] + first * strides[2];
     std::byte* to = turned.bytes() + strip * bytes;
     if (count < kKeysPerStrip) std::fill_n(to, bytes, std::byte{});
-    passes.all.transpose(k.bytes() + steps * item, strides[2], count, shape[3], item, to,
-                         kKeysPerStrip);
+    passes.all.transpose(k.bytes() + steps * item, strides[2], count, shape[3],
+                         static_cast<int>(item), to, kKeysPerStrip);
   });
   return turned;
 }

@@ -43,8 +43,9 @@ Tensor turned(const Kernels& kernels, const TensorView& matrix) {
     const int64_t row = square / across * kSide;
     const int64_t column = square % across * kSide;
     kernels.transpose(matrix.bytes() + (column * stride + row) * item, stride,
-                      std::min(kSide, columns - column), std::min(kSide, rows - row), item,
-                      copy.bytes() + (row * columns + column) * item, columns);
+                      std::min(kSide, columns - column), std::min(kSide, rows - row),
+                      static_cast<int>(item), copy.bytes() + (row * columns + column) * item,
+                      columns);
   });
   return copy;
 }
