@@ -28,13 +28,15 @@ def norm(x):
 
 
 def hard_matrices(n, dtype):
-    """Ill conditioned, triangular, with pivots that grow, and near underflow and overflow."""
+    """Ill conditioned, triangular, with entries that grow, and near underflow and overflow."""
     limits = np.finfo(dtype)
     u, v = np.linalg.qr(wide(gaussian((2, n, n), dtype)))[0]
     graded = [u * np.geomspace(1, x, n) @ v for x in (1e-4, 10 * float(limits.eps))]
     small = float(limits.tiny / limits.eps)
     upper = np.linalg.qr(graded[0])[1]
-    return np.array([*graded, upper[::-1], wilkinson(n), u * small, u / small], dtype)
+    growing = np.triu(wilkinson(n)) - 0.99 * np.tri(n, k=-1)
+    growing[-1, :-1] = 0
+    return np.array([*graded, upper[::-1], wilkinson(n), growing, u * small, u / small], dtype)
 
 
 def check_solutions(run, n, columns, dtype):
@@ -46,6 +48,18 @@ def check_solutions(run, n, columns, dtype):
     scales = norm(a)[:, None, None]
     residual = np.abs(b / scales - a / scales @ x).sum(-2) / np.abs(x).sum(-2)
     assert residual.max() / (np.finfo(dtype).eps / 2) < 30
+
+
+def check_extreme_sides(run, n, dtype):
+    """Elimination overflows in the first, and one scale does not suit both sides in the second."""
+    most = np.finfo(dtype).maxexp
+    a = np.array([np.eye(n), np.eye(n) * 2.0 ** (most // 2)], dtype)
+    b, expected = np.zeros((2, 2, n, 1), dtype)
+    a[0, :2, :2] = [[4, 4], [4, -4]]
+    b[0, :2, 0], expected[0, 1] = [2.0 ** (most - 1), -(2.0 ** (most - 1))], 2.0 ** (most - 3)
+    a[1, 1, 1] = 2.0 ** (most // 16)
+    b[1, 1], expected[1, 1] = 2.0 ** (-most * 3 // 4), 2.0 ** (-most * 13 // 16)
+    assert run(ol.solve, a, b).tolist() == expected.tolist()
 
 
 def check_determinants(run, n, dtype):
@@ -139,3 +153,9 @@ def check_cofactors(run, n, dtype):
     np.testing.assert_allclose(
         found, expected, atol=100 * np.finfo(dtype).eps * abs(expected).max()
     )
+    large = 2.0 ** (np.finfo(dtype).maxexp * 3 // 4)
+    found = run(ol.det_backward, np.ones((), dtype), np.array([[large, 1], [2, large]], dtype))
+    np.testing.assert_allclose(found, [[large, -2], [-1, large]], rtol=1e-6)
+    top = np.array(np.finfo(dtype).max, dtype)
+    found = run(ol.det_backward, top, np.eye(2, dtype=dtype) * 0.875)
+    np.testing.assert_allclose(found, np.eye(2) * (top * 0.875), rtol=1e-6)

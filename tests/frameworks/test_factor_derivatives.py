@@ -39,6 +39,12 @@ def test_pytorchs_tangents_match_finite_differences_to_second_order(name, dtype)
     assert torch.autograd.gradgradcheck(function, (a, b), check_fwd_over_rev=True)
 
 
+@pytest.mark.parametrize("learned", [0, 1])
+def test_solve_has_a_second_derivative_in_one_input_alone(learned):
+    inputs = [torch.tensor(x, requires_grad=at == learned) for at, x in enumerate(INPUTS)]
+    assert torch.autograd.gradgradcheck(ol.solve, inputs, check_fwd_over_rev=True)
+
+
 def test_rcond_has_a_tangent():
     a = torch.tensor(gaussian((2, 3, 3), np.complex128), requires_grad=True)
     assert torch.autograd.gradcheck(lambda a: ol.inverse_ex(a).rcond, a, check_forward_ad=True)

@@ -11,7 +11,7 @@ import oarlock as ol
 from extremes import TYPES, on_the_cpu
 
 # In lanes with a fixed order and with any, in columns, and in blocks.
-ORDERS = [2, 3, 6, 9, 30, 150]
+ORDERS = [2, 3, 6, 14, 30, 150]
 EACH_KERNEL = pytest.mark.parametrize(("n", "dtype"), [(n, x) for n in ORDERS for x in TYPES])
 
 
@@ -19,6 +19,16 @@ EACH_KERNEL = pytest.mark.parametrize(("n", "dtype"), [(n, x) for n in ORDERS fo
 @pytest.mark.parametrize("columns", [1, 7, 60])
 def test_solutions_are_backward_stable(n, dtype, columns):
     checks.check_solutions(on_the_cpu, n, columns, dtype)
+
+
+@EACH_KERNEL
+def test_right_hand_sides_may_have_any_scale(n, dtype):
+    checks.check_extreme_sides(on_the_cpu, n, dtype)
+
+
+def test_choleskys_gradient_ignores_that_for_the_zeros():
+    found = ol.cholesky_backward(np.array([[4, np.nan], [0, 0]]), ol.cholesky([[4, 2], [2, 5]]))
+    assert found.tolist() == [[1, 0], [0, 0]]
 
 
 @EACH_KERNEL

@@ -73,10 +73,13 @@ class Steps {
     const Buffer<Real> exponents(da.batch.count());
     invert_adjoints(da, determinants_at(Form::kScaled, values.data(), exponents.data()));
     for_each_gradient<T>("grad", da, [&](int64_t index, T grad) {
-      // A NaN in either leaves nothing to mend.
-      const T factor = values[index] * grad;
-      const bool is_finite = scale(da, index, factor, static_cast<int64_t>(exponents[index]));
-      if (!is_finite && !std::isnan(std::abs(values[index] * (grad - grad)))) {
+      const int shift = exponent_of(std::max(std::abs(std::real(grad)), std::abs(std::imag(grad))));
+      const T factor = values[index] * times_power(grad, -shift);
+      const auto exponent = static_cast<int64_t>(exponents[index]);
+      const bool is_sound = scale(da, index, factor, exponent + shift) &&
+                            !cofactors_may_underflow<Real>(static_cast<int>(da.n), exponent);
+      // A NaN in the matrix or in its gradient leaves nothing to mend.
+      if (!is_sound && factor - factor == T{}) {
         write_adjugate(da, index, grad);
       }
     });
@@ -88,11 +91,12 @@ class Steps {
     if (view.size() == 0) return;
     const Matrices<T> da(view);
     const Input upper = input("factor").adjoint();
-    methods_.multiply(upper, input("grad"), 1, da);
-    make_hermitian(da, 0.5);
     const Tensor half_way(view.dtype(), view.shape());
     const TensorView product = view;
     const TensorView solved = half_way;
+    copy_lower(input("grad"), half_way.data<T>());
+    methods_.multiply(upper, Input(solved), 1, da);
+    make_hermitian(da, 0.5);
     take(methods_.solve, {upper, Input(product), Matrices<T>(half_way)});
     take(methods_.solve, {upper, Input(solved).adjoint(), da});
     make_hermitian(da, 1);
@@ -152,6 +156,15 @@ class Steps {
     }
   }
 
+  static T times_power(T value, int64_t exponent) {
+    const auto real = static_cast<Real>(shifted(std::real(value), exponent));
+    if constexpr (kPartsOf<T> == 2) {
+      return {real, static_cast<Real>(shifted(std::imag(value), exponent))};
+    } else {
+      return real;
+    }
+  }
+
   /// Multiplies by factor * 2^exponent. Returns whether the entries were finite before.
   static bool scale(const Matrices<T>& all, int64_t index, T factor, int64_t exponent) {
     constexpr int kRoom = std::numeric_limits<Real>::max_exponent / 2;
@@ -161,14 +174,7 @@ class Steps {
     int flaws = 0;
     change_entries(all, index, [&](T entry) {
       flaws |= entry - entry != T{} ? 1 : 0;
-      if (fits) return entry * whole;
-      entry *= factor;
-      const auto real = static_cast<Real>(shifted(std::real(entry), exponent));
-      if constexpr (kPartsOf<T> == 2) {
-        return T(real, static_cast<Real>(shifted(std::imag(entry), exponent)));
-      } else {
-        return real;
-      }
+      return fits ? entry * whole : times_power(entry * factor, exponent);
     });
     return flaws == 0;
   }
@@ -179,6 +185,19 @@ class Steps {
     const Buffer<Wide> wides(second_look::count_wides(static_cast<int>(da.n), kPartsOf<T>));
     adjugate_wide(second_look::PoolTeam{1}, input("a").adjoint().matrix(index, copy.data()),
                   std::real(grad), std::imag(grad), da.matrix(index), lines.data(), wides.data());
+  }
+
+  /// The gradient for the zeros above a factor's diagonal may be anything.
+  static void copy_lower(const Input& from, T* to) {
+    const int64_t n = from.n;
+    share_batch(from.batch.count(), n * n, [&](int64_t first, int64_t end) {
+      from.read(first, end - first, to + first * n * n);
+      for (T* own = to + first * n * n; own < to + end * n * n; own += n * n) {
+        for (int64_t row = 0; row < n; ++row) {
+          std::fill(own + row * n + row + 1, own + (row + 1) * n, T{});
+        }
+      }
+    });
   }
 
   /// From the lower triangle, times a factor.

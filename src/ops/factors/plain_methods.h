@@ -62,6 +62,13 @@ OARLOCK_PORTABLE Determinant solve_wide(const Team& team, const System& system, 
           shifted(product.imaginary.high, product.imaginary.exponent - exponent), exponent};
 }
 
+/// Whether entries of the inverse may have underflowed that a determinant of 2^exponent would bring
+/// back. Their error is small beside the other cofactors, so it is mended only where that is cheap.
+template <class Real>
+OARLOCK_PORTABLE bool cofactors_may_underflow(int n, int64_t exponent) {
+  return n <= 16 && exponent > (sizeof(Real) == 4 ? 64 : 512);
+}
+
 /// A finite number times the adjugate of any finite matrix, which is det(a) a^-1 if that exists.
 template <class Team>
 OARLOCK_PORTABLE void adjugate_wide(const Team& team, const Matrix& a, double real,

@@ -14,7 +14,7 @@ namespace oarlock::factors {
 enum class Doubt : uint8_t {
   kNone,
   kSingularity,  ///< the results stand unless the matrix is exactly singular
-  kArithmetic,   ///< it met a zero, a NaN, the ends of the type's range, or pivots that grew
+  kArithmetic,   ///< it met a zero, a NaN, the ends of the type's range, or entries that grew
 };
 
 inline constexpr int kProbes = 3;
@@ -52,13 +52,12 @@ struct Trust {
         most_product(static_cast<Real>(second_look::squared(
             second_look::larger(4, second_look::smaller(n, 512)) / (512 * kEpsilon)))) {}
 
-  [[nodiscard]] OARLOCK_PORTABLE bool is_clean(Real squares, Real least_pivot,
-                                               Real largest_pivot) const {
+  [[nodiscard]] OARLOCK_PORTABLE bool is_clean(Real squares, Real least_pivot, Real largest) const {
     return squares > kLeastSquares && squares < kMostSquares && least_pivot > kLeastPivot &&
-           largest_pivot * largest_pivot < squares * most_growth;
+           largest * largest < squares * most_growth;
   }
 
-  /// Of the largest pivot's square over the matrix's squares.
+  /// Of the square of U's largest entry over the matrix's squares.
   Real most_growth;
   /// Of the matrix's squares and the probes'.
   Real most_product;

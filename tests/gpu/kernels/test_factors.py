@@ -14,6 +14,7 @@ EACH_KERNEL = pytest.mark.parametrize(
 @EACH_KERNEL
 def test_lapacks_ratios_are_small(run, n, dtype):
     checks.check_solutions(run, n, 2, dtype)
+    checks.check_extreme_sides(run, min(n, 9), dtype)
     checks.check_factors(run, n, dtype)
     checks.check_determinants(run, min(n, 20), dtype)
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -47,11 +48,10 @@ class BlockedLu : public BlockedFactors<Real> {
   bool factor() {
     if (!(is_blocked() ? factor_blocked() : own_.factor(matrix_, 0, width_, false))) return false;
     least_ = std::numeric_limits<Real>::max();
-    largest_ = 0;
+    largest_ = own_.largest_upper(matrix_);
     for (int k = 0; k < n_; ++k) {
       const Real size = std::abs(column(k)[k]) + std::abs(imaginary_pivot(k));
       least_ = std::min(least_, size);
-      largest_ = std::max(largest_, size);
     }
     return factors::Trust<Real>(n_).is_clean(squares_, least_, largest_);
   }
@@ -65,13 +65,13 @@ class BlockedLu : public BlockedFactors<Real> {
     return product;
   }
 
-  /// Solves for the right-hand sides get(row, plane), and calls set(row, plane, value). Returns
-  /// whether the probes clear the matrix of being singular.
+  /// Solves for the right-hand sides get(row, plane), and calls set(row, plane, value).
   template <class Get, class Set>
-  bool solve(int64_t columns, const Get& get, const Set& set) {
+  factors::Doubt solve(int64_t columns, const Get& get, const Set& set) {
     const int64_t all = factors::kProbes + columns;
     const int size = static_cast<int>(std::min<int64_t>(all, this->chunk()));
     Real probed = 0;
+    std::atomic<bool> overflows = false;
     const auto solve_chunk = [&](int64_t number, const Room& room) {
       const int64_t first = number * size - factors::kProbes;
       const int count = static_cast<int>(std::min<int64_t>(size, columns - first));
@@ -94,6 +94,8 @@ class BlockedLu : public BlockedFactors<Real> {
       for_each_entry([&](int row, int64_t plane, Real& entry) { entry = get(row, plane); });
       substitute(targets, room.factors.data());
       for_each_entry(set);
+      const Real* const solutions = targets.planes + stride_ * probes * parts_;
+      if (!std::isfinite(squares_of(solutions, (count - probes) * parts_))) overflows = true;
       if (probes != 0) probed = squares_of(targets.planes, probes * parts_);
     };
     if (all == size) {
@@ -108,8 +110,10 @@ class BlockedLu : public BlockedFactors<Real> {
     }
     using Trust = factors::Trust<Real>;
     const Real scale = std::max(squares_, largest_ * largest_);
-    return scale * probed < Trust(n_).most_product &&
-           least_ * least_ > scale * (Trust::kLeastShare * Trust::kLeastShare);
+    if (overflows) return factors::Doubt::kArithmetic;
+    const bool is_regular = scale * probed < Trust(n_).most_product &&
+                            least_ * least_ > scale * (Trust::kLeastShare * Trust::kLeastShare);
+    return is_regular ? factors::Doubt::kNone : factors::Doubt::kSingularity;
   }
 
  private:
@@ -215,7 +219,7 @@ class BlockedLu : public BlockedFactors<Real> {
   }
 
   Real squares_ = 0;
-  /// Of the pivots' sizes.
+  /// The sizes of the least pivot, and of U's largest entry.
   Real least_ = 0;
   Real largest_ = 0;
   std::optional<Room> room_;

@@ -65,6 +65,20 @@ class ColumnLu : ColumnSteps<N> {
     }
   }
 
+  static Real largest_upper(const Matrix& matrix) {
+    const ColumnLu own(matrix);
+    V most{};
+    for (int k = 0; k < matrix.n; ++k) {
+      const int last = vector_of(k);
+      V sizes = depths(last, k) <= 0 ? own.read(own.column(k) + last).size() : V{};
+      for (int row = 0; row < last; row += kWidth) {
+        sizes = max(sizes, own.read(own.column(k) + row).size());
+      }
+      most = max(most, sizes);
+    }
+    return max_across(most)[0];
+  }
+
  private:
   /// The rows of the whole vectors that hold a block's own.
   static constexpr int kBlockRows = std::max(kWidth, kColumnsPerStep);

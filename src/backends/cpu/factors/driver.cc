@@ -62,8 +62,8 @@ class Factoring {
           is_clean = lu.factor();
           is_regular = false;
         }
-        if (is_clean && (solve_with(lu, system, index) || is_regular)) continue;
-        const Doubt doubt = is_clean ? Doubt::kSingularity : Doubt::kArithmetic;
+        const Doubt doubt = is_clean ? solve_with(lu, system, index) : Doubt::kArithmetic;
+        if (doubt == Doubt::kNone || (doubt == Doubt::kSingularity && is_regular)) continue;
         const int step =
             made(review, threads.within).review_lu(system, doubt, systems_.determinants, index);
         is_regular = step == 0;
@@ -102,7 +102,7 @@ class Factoring {
     return review ? *review : review.emplace(n_, kPartsOf<T>, kernels_.in_double(), threads);
   }
 
-  bool solve_with(BlockedLu<Real>& lu, const factors::System& system, int64_t index) const {
+  Doubt solve_with(BlockedLu<Real>& lu, const factors::System& system, int64_t index) const {
     const factors::Determinants& to = systems_.determinants;
     if (to.values != nullptr) to.record(index, lu.determinant());
     const auto get = [b = reals_of(system.b), stride = system.b.stride](int row, int64_t plane) {

@@ -52,13 +52,12 @@ class LaneLu {
         n(), [&](int k) __attribute__((always_inline)) {
           const LanePivot<N> found(a_ + k * kEntry<N>, row(), k, n());
           least = min(least, found.size);
-          largest = max(largest, found.size);
           if constexpr (kOrder != 0) volume *= found.size * found.size * unit;
           if (wants_determinant) {
             determinant.multiply(
                 N::choose(found.choice == static_cast<Real>(k), found.best, -found.best));
           }
-          take_step(k, found);
+          largest = max(largest, take_step(k, found));
         });
     if (wants_determinant) determinant.write(job_.determinants, group);
 
@@ -69,7 +68,7 @@ class LaneLu {
       probed = substitute<factors::kProbes>(probes_, kProbeRow);
     }
     for_each_side([&](Real * columns, int64_t stride, auto width) __attribute__((always_inline)) {
-      substitute<decltype(width)::value>(columns, stride);
+      probed += nan_unless_finite(substitute<decltype(width)::value>(columns, stride));
     });
     if (sides != 0) move_entries<kOrder * N::kParts, false>(b_, sides, job_.to + lane * sides);
     return judge(squares, probed, least, largest);
@@ -105,8 +104,8 @@ class LaneLu {
     }
   }
 
-  /// It leaves the pivot's reciprocal on the diagonal.
-  OARLOCK_INLINE void take_step(int k, const LanePivot<N>& found) {
+  /// It leaves the pivot's reciprocal on the diagonal, and returns the largest size in U's row.
+  OARLOCK_INLINE V take_step(int k, const LanePivot<N>& found) {
     Real* const own = a_ + k * kEntry<N>;
     const Pivot<N> pivot(found.best);
     found.write_multipliers(pivot, own, row(), k, n(), own);
@@ -115,18 +114,23 @@ class LaneLu {
         __attribute__((always_inline)) {
       constexpr int kCount = decltype(count)::value;
       const LaneSweep<N, kCount> done(columns, stride, k, n(), found.choice, own, row());
+      V most{};
       OARLOCK_UNROLL
       for (int column = 0; column < kCount; ++column) {
         done.pivots[column].write(columns + k * stride + column * kEntry<N>);
+        most = max(most, done.pivots[column].size());
       }
+      return most;
     };
     if constexpr (kOrder == 0) ahead_.issue();
+    V largest = found.size;
     for_each_tile<kSweepColumns<N>>(
         n() - 1 - k, [&](int first, auto count) __attribute__((always_inline)) {
-          sweep(own + (first + 1) * kEntry<N>, row(), count);
+          largest = max(largest, sweep(own + (first + 1) * kEntry<N>, row(), count));
         });
     if constexpr (kOrder == 0) sweep(probes_, kProbeRow, Constant<factors::kProbes>());
     for_each_side(sweep);
+    return largest;
   }
 
   /// Solves with U, and returns the solutions' squares.
@@ -160,7 +164,7 @@ class LaneLu {
     return squares;
   }
 
-  /// As BlockedLu::judge.
+  /// As BlockedLu does it.
   [[nodiscard]] OARLOCK_INLINE V judge(V squares, V probed, V least, V largest) const {
     using enum factors::Doubt;
     const V size = max(largest * largest, squares);
@@ -172,7 +176,7 @@ class LaneLu {
     doubt = squares < Trust::kMostSquares ? doubt : spoiled;
     doubt = least > Trust::kLeastPivot ? doubt : spoiled;
     doubt = largest * largest < squares * trust_.most_growth ? doubt : spoiled;
-    // Only a NaN fails this, and a zero pivot leaves one, which `min` may have lost.
+    // Only a NaN fails this. A zero pivot leaves one, and so do solutions that overflow.
     return probed >= 0 ? doubt : spoiled;
   }
 

@@ -24,6 +24,7 @@ const FactorKernels<Real>& factor_kernels() {
                                            .factor = ColumnLu<N>::factor,
                                            .solve_lower = ColumnLu<N>::solve_lower,
                                            .solve_upper = ColumnLu<N>::solve_upper,
+                                           .largest_upper = ColumnLu<N>::largest_upper,
                                            .factor_hermitian = ColumnCholesky<N>::factor,
                                            .solve_probes = ColumnCholesky<N>::solve_probes,
                                            .in_double = factor_kernels<double, kParts>};

@@ -58,6 +58,8 @@ struct FactorKernels {
                       bool swaps);
   /// Substitutes back through those rows, and changes none above them.
   void (*solve_upper)(const ColumnMatrix<Real>&, int first, int end, Targets<Real>);
+  /// The size of U's largest entry.
+  Real (*largest_upper)(const ColumnMatrix<Real>&);
 
   /// As `factor`, for Cholesky's. Returns the step, from 1, whose pivot was not positive, or else
   /// 0.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "backends/cpu/factors/blocked_lu.h"
 #include "backends/cpu/inverse/second_look.h"
@@ -54,8 +55,9 @@ class FactorReview {
     return wides_->data();
   }
 
-  /// With both sides scaled by a power of two. A zero pivot or a large one is a rare accident. To
-  /// avoid it, `shakes` takes the columns in reverse, and moves each entry by a rounding error.
+  /// With the matrix and each side scaled by a power of two. A zero pivot or a large one is a rare
+  /// accident. To avoid it, `shakes` takes the columns in reverse, and moves each entry by a
+  /// rounding error.
   std::optional<factors::Determinant> solve_in_double(const factors::System& system, bool shakes) {
     using second_look::shifted;
     BlockedLu<double>& lu = lu_ ? *lu_ : lu_.emplace(n_, parts_, kernels_, team_.threads);
@@ -70,13 +72,22 @@ class FactorReview {
     if (!lu.factor()) return std::nullopt;
     const auto column_of = [&](int64_t plane) { return static_cast<int>(plane / parts_); };
     const auto part_of = [&](int64_t plane) { return static_cast<int>(plane % parts_); };
+    std::vector<int> shifts(system.columns, second_look::kNoExponent);
+    for (int row = 0; row < n_; ++row) {
+      for (int column = 0; column < system.columns; ++column) {
+        shifts[column] =
+            std::max(shifts[column], second_look::exponent_of(system.b.size(row, column)));
+      }
+    }
     lu.solve(
         system.columns,
         [&](int row, int64_t plane) {
-          return shifted(system.b.get(row, column_of(plane), part_of(plane)), -shift);
+          return shifted(system.b.get(row, column_of(plane), part_of(plane)),
+                         -shifts[column_of(plane)]);
         },
         [&](int row, int64_t plane, double value) {
-          system.x.set(turned(row), column_of(plane), part_of(plane), value);
+          system.x.set(turned(row), column_of(plane), part_of(plane),
+                       shifted(value, shifts[column_of(plane)] - shift));
         });
     factors::Determinant found = lu.determinant();
     found.multiply(shakes && n_ / 2 % 2 == 1 ? -1 : 1, 0);

@@ -154,6 +154,12 @@ void derive_logarithm(const Call& call) {
   da.deliver();
 }
 
+template <class T>
+OARLOCK_DEVICE T times_power(T value, int64_t exponent) {
+  return from_parts<T>(static_cast<RealOf<T>>(factors::shifted(real_part(value), exponent)),
+                       static_cast<RealOf<T>>(factors::shifted(imaginary_part(value), exponent)));
+}
+
 /// `flaws` has a flag for each row.
 void mend_adjugates(const Call& call, int64_t count, Batch a, Batch grad, Batch da,
                     const uint8_t* flaws) {
@@ -186,17 +192,16 @@ void derive_determinant(const Call& call) {
   call.for_each(da.count() * n, [=] __device__(int64_t row) {
     const int64_t index = row / n;
     const bool is_left_out = size_of(grad[index]) == 0;
-    const T factor = values[index] * grad[index];
+    const int shift = factors::exponent_of(
+        larger(std::fabs(real_part(grad[index])), std::fabs(imaginary_part(grad[index]))));
+    const T factor = values[index] * times_power(grad[index], -shift);
     const auto exponent = static_cast<int64_t>(exponents[index]);
-    bool is_finite = true;
+    bool is_sound = !factors::cofactors_may_underflow<Real>(n, exponent);
     for (T* entry = entries + row * n; entry < entries + (row + 1) * n; ++entry) {
-      is_finite = is_finite && size_of(*entry - *entry) == 0;
-      const T product = is_left_out ? T{} : *entry * factor;
-      *entry =
-          from_parts<T>(static_cast<Real>(factors::shifted(real_part(product), exponent)),
-                        static_cast<Real>(factors::shifted(imaginary_part(product), exponent)));
+      is_sound = is_sound && size_of(*entry - *entry) == 0;
+      *entry = is_left_out ? T{} : times_power(*entry * factor, exponent + shift);
     }
-    flaws[row] = !is_finite && !is_left_out && size_of(factor - factor) == 0 ? 1 : 0;
+    flaws[row] = !is_sound && !is_left_out && size_of(factor - factor) == 0 ? 1 : 0;
   });
   mend_adjugates(call, da.count(), Batch(adjoints, n, n), Batch(grad, 1, 1), Batch(entries, n, n),
                  flaws);
@@ -215,7 +220,7 @@ void derive_cholesky(const Call& call) {
   T* const work = new_matrices<T>(call, count, n);
   fill_matrices(call, work, count, n, [=] __device__(int64_t index, int row, int column) {
     T sum{};
-    for (int k = 0; k < n && column <= row; ++k) {
+    for (int k = row; k < n && column <= row; ++k) {
       sum = multiply_add(upper[(index * n + row) * n + k], grad[(index * n + k) * n + column], sum);
     }
     return sum;

@@ -114,10 +114,33 @@ OARLOCK_DEVICE Outcome judge_hermitian(const Workspace<T>& work, int64_t index, 
   return {step, true};
 }
 
+template <class Real>
+struct RowFindings {
+  /// Of the matrix's entries.
+  Real squares;
+  /// Of U's entries. It is NaN if a solution is not finite.
+  Real largest;
+};
+
+template <class T>
+OARLOCK_DEVICE RowFindings<RealOf<T>> survey_row(const Systems<T>& all, const Workspace<T>& work,
+                                                 int64_t index, int row) {
+  RowFindings<RealOf<T>> found{};
+  for (int column = 0; column < all.n; ++column) {
+    const T entry = all.a[(index * all.n + row) * all.n + column];
+    found.squares += real_part(entry * conjugate(entry));
+  }
+  for (int column = row; column < work.width; ++column) {
+    const RealOf<T> size = size_of(work.at(index, row, column));
+    found.largest = inversion::larger_sum(found.largest, column < all.n ? size : size * 0);
+  }
+  return found;
+}
+
 /// It records the determinant too.
 template <class T>
 OARLOCK_DEVICE Outcome judge(const Systems<T>& all, const Workspace<T>& work, int64_t index,
-                             int step, const RealOf<T>* row_squares) {
+                             int step, const RowFindings<RealOf<T>>* rows) {
   using Real = RealOf<T>;
   Real squares = 0;
   Real least = size_of(work.at(index, 0, 0));
@@ -126,9 +149,9 @@ OARLOCK_DEVICE Outcome judge(const Systems<T>& all, const Workspace<T>& work, in
   for (int k = 0; k < all.n; ++k) {
     const T pivot = work.at(index, k, k);
     const double sign = work.swaps[index * all.n + k] == 0 ? 1 : -1;
-    squares += row_squares[k];
+    squares += rows[k].squares;
     least = second_look::smaller(least, size_of(pivot));
-    largest = inversion::larger_sum(largest, size_of(pivot));
+    largest = inversion::larger_sum(largest, rows[k].largest);
     product.multiply(sign * real_part(pivot), sign * imaginary_part(pivot));
   }
   all.determinants.record(index, product);
@@ -160,23 +183,19 @@ void run(const Call& call, const Systems<T>& all) {
   const int n = all.n;
   auto* const steps = call.room<int32_t>(all.count);
   auto* const rconds = call.room<Real>(all.count);
-  auto* const squares = call.room<Real>(all.count * n);
+  auto* const rows = call.room<RowFindings<Real>>(all.count * n);
   auto* const outcomes = call.room<Outcome>(all.count);
   inversion::find_verdicts(call, all.a, all.count, n, steps, rconds);
   const Workspace<T> work = load(call, all);
   eliminate(call, work, all.count, all.is_hermitian);
   store(call, all, work);
   call.for_each(all.count * n, [=] __device__(int64_t row) {
-    Real sum = 0;
-    for (int column = 0; column < n; ++column) {
-      sum += real_part(all.a[row * n + column] * conjugate(all.a[row * n + column]));
-    }
-    squares[row] = sum;
+    rows[row] = survey_row(all, work, row / n, static_cast<int>(row % n));
   });
   call.for_each(all.count, [=] __device__(int64_t index) {
     const int step = rconds[index] >= 0 ? steps[index] : second_look::kNotFinite;
     outcomes[index] = all.is_hermitian ? judge_hermitian(work, index, step)
-                                       : judge(all, work, index, step, squares + index * n);
+                                       : judge(all, work, index, step, rows + index * n);
   });
   finish(call, {all.count, Batch(all.a, n, n), Batch(all.b, n, all.columns),
                 Batch(all.x, n, all.is_hermitian ? n : all.columns), all.columns, all.is_hermitian,
