@@ -19,13 +19,6 @@ enum class Doubt : uint8_t {
 
 inline constexpr int kProbes = 3;
 
-/// From 1 to 2 in magnitude.
-inline double probe_entry(int64_t place) {
-  const uint64_t bits = second_look::scrambled(place + 1);
-  const double size = 1 + static_cast<double>(bits >> 40) * 0x1p-24;
-  return bits % 2 == 0 ? size : -size;
-}
-
 /// "Squares" are the sums of the squares of a matrix's entries, or of the probes' solutions.
 template <class Real>
 struct Trust {

@@ -8,12 +8,14 @@
 
 namespace oarlock::cpu {
 
-/// [n, kProbes].
+/// [n, kProbes], from 1 to 2 in magnitude.
 template <class Real>
 std::vector<Real> make_probes(int n) {
   std::vector<Real> probes(int64_t{n} * factors::kProbes);
   for (int64_t place = 0; place < std::ssize(probes); ++place) {
-    probes[place] = static_cast<Real>(factors::probe_entry(place));
+    const uint64_t bits = second_look::scrambled(place + 1);
+    const double size = 1 + static_cast<double>(bits >> 40) * 0x1p-24;
+    probes[place] = static_cast<Real>(bits % 2 == 0 ? size : -size);
   }
   return probes;
 }
