@@ -70,6 +70,7 @@ void inverse_backward(const Call& call) {
     const int64_t first = row / n * n * n;
     std::fill_n(half, n, 0);
     std::fill_n(da + row * n, n, 0);
+    if (std::count(grad + first, grad + first + n * n, 0) == n * n) continue;
     for (int64_t pair = 0; pair < n * n; ++pair) {
       half[pair % n] += y[first + pair / n * n + row % n] * grad[first + pair];
     }

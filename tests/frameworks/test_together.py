@@ -63,7 +63,16 @@ def test_the_docstrings_examples_hold(module):
 
 
 @pytest.mark.parametrize(
-    "name", ["frameworks.md", "flex.md", "graphs.md", "grids.md", "models.md", "distributed.md"]
+    "name",
+    [
+        "frameworks.md",
+        "flex.md",
+        "graphs.md",
+        "grids.md",
+        "models.md",
+        "solve.md",
+        "distributed.md",
+    ],
 )
 def test_the_manuals_examples_hold(monkeypatch, name):
     if name == "models.md":

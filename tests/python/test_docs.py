@@ -21,6 +21,7 @@ RUN_ELSEWHERE = (
     "graphs.md",
     "grids.md",
     "models.md",
+    "solve.md",
     "distributed.md",
     "gpu.md",
 )
