@@ -41,7 +41,7 @@ add_emulated(emulated_gfx90a OARLOCK_WITH_HIP __gfx90a__ __AMDGCN_WAVEFRONT_SIZE
 add_emulated(emulated_gfx1030 OARLOCK_WITH_HIP __gfx1030__ __AMDGCN_WAVEFRONT_SIZE=32)
 
 # Attention and top_keys alone, which is all that differs on Hopper.
-list(FILTER sources EXCLUDE REGEX "gpu/(elementwise/|gather/|inverse/|linear/|plugin)")
+list(FILTER sources EXCLUDE REGEX "gpu/(elementwise/|factors/|gather/|inverse/|linear/|plugin)")
 list(APPEND sources attention_plugin.cc)
 add_emulated(emulated_sm90 OARLOCK_WITH_CUDA __CUDA_ARCH_FEAT_SM90_ALL)
 
