@@ -112,7 +112,7 @@ CASES = {
     "det": Case(lambda _, a: ol.det(a), ((2, 2, 2),), twice=True),
     "slogdet, complex": Case(lambda _, a: ol.slogdet(a).sign, ((2, 2),), np.complex128, twice=True),
     "logabsdet": Case(lambda _, a: ol.slogdet(a).logabsdet, ((2, 2),), twice=True),
-    "cholesky": Case(lambda _, a: ol.cholesky(a @ a.mT), ((2, 2),), twice=True),
+    "cholesky": Case(lambda _, a: ol.cholesky(a * a.T), ((2, 2),), twice=True),
     "add": Case(lambda _, a, b: ol.add(a, b), ((2, 1, 3), (4, 1))),
     "subtract, from a number": Case(lambda _, b: ol.subtract(2, b), ((4,),)),
     "multiply": Case(lambda _, a, b: ol.multiply(a, b), ((3,), (2, 3))),
