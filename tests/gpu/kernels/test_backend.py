@@ -31,7 +31,8 @@ def test_every_operator_and_type_passes_its_table_of_cases(device):
     assert [row for row in rows if row[-2] or row[-1]] == []
     wanted = {(op.name(), dtype) for op in _core.builtins() for dtype in op.dtypes()}
     if "emulated_sm90" in os.environ.get("OARLOCK_TEST_GPU", ""):
-        wanted = {(op, dtype) for op, dtype in wanted if "attention" in op or op == "top_keys"}
+        built = ("sparse_attention", "selected_attention", "top_keys")
+        wanted = {(op, dtype) for op, dtype in wanted if op.startswith(built)}
     assert {row[:2] for row in rows} == wanted
 
 
