@@ -38,10 +38,8 @@ class Kernel(NamedTuple):
     adjusts: bool = False
 
     def instance(self) -> str:
-        name, flags = "attend_panels", [self.adjusts]
-        if self.chip == "sm_90a":
-            name, flags = "attend_by_warpgroups", [self.adjusts, self.rounds]
-        words = ", ".join(str(flag).lower() for flag in flags)
+        name = "attend_by_warpgroups" if self.chip == "sm_90a" else "attend_panels"
+        words = f"{self.adjusts}, {self.rounds}".lower()
         return f"{name}<BFloat16, Pass::k{self.stage}, {self.width}, {words}>"
 
 
@@ -49,6 +47,9 @@ KERNELS = [
     *(Kernel("sm_90a", stage, width, True) for width in (128, 64, 256) for stage in PASSES),
     *(Kernel("sm_90a", stage, 128, True, adjusts=True) for stage in PASSES),
     *(Kernel(chip, stage, 128, False) for chip in ("sm_90a", "sm_80") for stage in PASSES),
+    *(Kernel("sm_80", "Forward", width, True) for width in (128, 64)),
+    Kernel("sm_90a", "Forward", 64, True, adjusts=True),
+    *(Kernel("sm_80", stage, 256, False) for stage in PASSES),
 ]
 
 

@@ -37,13 +37,14 @@ def test_a_turn_has_the_products_and_only_the_option_in_use(counting, option, le
     assert (len(turn.lines), turn.matrix_work()) == (length, 1)
 
 
-def test_hoppers_forward_loop_is_lean(counting, run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("chip", ["sm_80", "sm_90a"])
+def test_the_forward_loop_is_lean(counting, run, tmp_path, monkeypatch, chip):
     needs.gpu_toolkit("cuda")
     needs.package_index()
     pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"
     run(*pip, "--target", tmp_path, "nvidia-cuda-nvdisasm")
     monkeypatch.setenv("PATH", str(next(tmp_path.glob("nvidia/*/bin"))), prepend=os.pathsep)
-    kernel = counting.Kernel("sm_90a", "Forward", 128, rounds=True)
+    kernel = counting.Kernel(chip, "Forward", 128, rounds=True)
     turn = counting.chunk_of(counting.blocks_of(counting.disassemble(kernel)), None)
     counts = counting.counts_of(kernel, turn)
     assert (counts.products, counts.spills) == (2, 0)

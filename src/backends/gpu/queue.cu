@@ -10,21 +10,30 @@ namespace {
 constexpr int kMaxBlocks = 1 << 21;
 
 // The host can read a kernel's bound, which so tells it for which chip the code was compiled.
-constexpr int kBoundWithWarpgroups = 128;
-__global__ void __launch_bounds__(kHasWarpgroups ? kBoundWithWarpgroups : 64) show_bound() {}
+constexpr int kPlainBound = 64;
+constexpr int kBoundWithMatrixUnit = 128;
+constexpr int kBoundWithWarpgroups = 256;
+constexpr int kBound = kHasWarpgroups   ? kBoundWithWarpgroups
+                       : kHasMatrixUnit ? kBoundWithMatrixUnit
+                                        : kPlainBound;
+__global__ void __launch_bounds__(kBound) show_bound() {}
 
-bool has_warpgroups() {
+int compiled_bound() {
   OARLOCK_GPU(FuncAttributes) attributes{};
   check(OARLOCK_GPU(FuncGetAttributes)(&attributes, reinterpret_cast<const void*>(show_bound)),
         "find code for the device");
-  return attributes.maxThreadsPerBlock == kBoundWithWarpgroups;
+  return attributes.maxThreadsPerBlock;
 }
 
 /// It must be current.
 Chip ask_about(int device) {
-  return {attribute_of(device, kProcessorsAttribute), attribute_of(device, kWarpAttribute),
+  const int bound = compiled_bound();
+  return {attribute_of(device, kProcessorsAttribute),
+          attribute_of(device, kWarpAttribute),
           std::min(attribute_of(device, kBlocksAttribute), kMaxBlocks),
-          attribute_of(device, kSharedBytesAttribute), has_warpgroups()};
+          attribute_of(device, kSharedBytesAttribute),
+          bound >= kBoundWithMatrixUnit,
+          bound == kBoundWithWarpgroups};
 }
 
 }  // namespace

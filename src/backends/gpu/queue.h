@@ -33,6 +33,7 @@ struct Chip {
   /// The most that a block may have.
   int shared_bytes;
   /// Whether the code that runs on it has them.
+  bool has_matrix_unit;
   bool has_warpgroups;
 };
 

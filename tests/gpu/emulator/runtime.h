@@ -200,10 +200,14 @@ inline emulator::Status EMULATED(DeviceGetAttribute)(int* value, emulator::Attri
   *value = values[attribute];
   return emulator::kSuccess;
 }
-/// It is only asked for the bound that shows whether the code has warpgroups.
+/// It is only asked for the bound that shows which matrix instructions the code has.
 inline emulator::Status EMULATED(FuncGetAttributes)(EMULATED(FuncAttributes) * attributes,
                                                     const void* /*kernel*/) {
-  attributes->maxThreadsPerBlock = emulator::kHasWarpgroups ? 128 : 64;
+#if defined(__gfx1030__)
+  attributes->maxThreadsPerBlock = 64;
+#else
+  attributes->maxThreadsPerBlock = emulator::kHasWarpgroups ? 256 : 128;
+#endif
   return emulator::kSuccess;
 }
 inline emulator::Status EMULATED(ThreadExchangeStreamCaptureMode)(emulator::CaptureMode* mode) {

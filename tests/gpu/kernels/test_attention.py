@@ -75,6 +75,27 @@ def test_bias_and_dropout_follow_the_pairs_through_each_kind_of_plan(run, name, 
     assert_as_on_the_cpu(run, inputs(pattern, plan_type, 4, 4), pattern, bias=bias)
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_bias_is_found_along_stretches_whatever_a_rows_runs(run, plan_type, step):
+    pattern = Pattern.window((70, 460), 330) | Pattern.global_tokens((70, 460), [2])
+    bias = np.random.default_rng(1).standard_normal(2 * pattern.nnz).astype(plan_type)
+    keeps = np.arange(460) % 7 > 0
+    arrays = inputs(pattern, plan_type, 4, 4)
+    assert_as_on_the_cpu(run, arrays, pattern, keeps, bias[::step][: pattern.nnz])
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float16])
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -1.3e30, -np.inf])
+def test_a_bias_that_masks_the_first_keys_has_no_panel_redone(run, redone, dtype, mask):
+    pattern = Pattern.full((20, 300))
+    hidden = max(mask, float(ml_dtypes.finfo(dtype).min)) if np.isfinite(mask) else mask
+    bias = np.tile(np.where(np.arange(300) < 260, hidden, 0), 20).astype(dtype)
+    q, k, v, _ = inputs(pattern, dtype)
+    out = run(ol.sparse_attention, q, k, v, pattern, bias=bias)
+    assert_close(out, ol.sparse_attention(q, k, v, pattern, key_mask=np.arange(300) >= 260))
+    assert redone.take() == (0, 0)
+
+
 def test_bfloat16s_weights_have_float32s_precision_by_default(run):
     """Each query's two values cancel, and the weights' last bits are what is left."""
     values = np.arange(129, 256, 2.0)
@@ -99,6 +120,14 @@ def with_table(q, k, v, grad, pattern, table, positions):
     options = {"relative_bias": table, "positions": positions}
     out, lse = ol.sparse_attention(q, k, v, pattern, return_lse=True, **options)
     return out, *ol.sparse_attention_backward(grad, q, k, v, out, lse, pattern, **options)
+
+
+@pytest.mark.parametrize("entries", [1, 61, 801])
+def test_a_relative_bias_is_clipped_along_stretches(run, plan_type, entries):
+    pattern = Pattern.full((260, 390))
+    table = np.random.default_rng(1).standard_normal((2, entries)).astype(plan_type)
+    arguments = *inputs(pattern, plan_type, 4, 4), pattern, table, None
+    assert_close(run(with_table, *arguments), with_table(*arguments))
 
 
 def test_float64_takes_a_float32_table(run):
@@ -163,6 +192,21 @@ def test_16_bit_products_keep_to_flashattentions_rule(run, dtype, size, softcap)
         return out, *ol.sparse_attention_backward(grad, q, k, v, out, lse, pattern, **options)
 
     assert_near_dense(run(attend, *arrays), arrays, pattern, dtype, softcap)
+
+
+@pytest.mark.parametrize("name", [name for name in PATTERNS if "each head" not in name])
+@pytest.mark.parametrize("has_options", [False, True])
+def test_16_bit_products_take_each_kind_of_plan(run, name, has_options):
+    """Weights of 1 and small integers are rounded by nothing, so the CPU's result is exact too."""
+    pattern = PATTERNS[name]
+    q, k, v, _ = inputs(pattern, BFLOAT16)
+    arguments = np.zeros_like(q), k, np.rint(4 * v.astype(float)).astype(BFLOAT16), pattern
+    options = {"key_mask": np.arange(k.shape[2]) % 5 > 0}
+    if has_options:
+        hides = np.arange(pattern.nnz) % 3 == 0
+        options |= {"bias": np.where(hides, -np.inf, 0).astype(BFLOAT16), "softcap": 3}
+    out = run(ol.sparse_attention, *arguments, compute="bfloat16", **options)
+    assert_close(out, ol.sparse_attention(*arguments, **options))
 
 
 def test_compute_rounds_the_weights_on_the_matrix_unit(run, is_emulated):
@@ -245,10 +289,11 @@ def test_a_plan_is_copied_once_and_never_waits_for_the_stream(device, emulator):
 
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, np.float16])
-def test_dense_stretches_take_the_matrix_unit(run, emulator, has_matrix_unit, dtype):
+@pytest.mark.parametrize("size", [8, 256])
+def test_dense_stretches_take_the_matrix_unit(run, emulator, has_matrix_unit, dtype, size):
     for pattern, is_dense in [(Pattern.causal(70), True), (scattered(70, 70, 70), False)]:
         before = emulator.matrix_instructions
-        run(both_ways, *inputs(pattern, dtype), pattern)
+        run(both_ways, *inputs(pattern, dtype, size, size), pattern)
         assert (emulator.matrix_instructions > before) == (is_dense and has_matrix_unit)
 
 

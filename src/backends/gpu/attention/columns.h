@@ -19,21 +19,20 @@ struct PanelShape {
 
   static constexpr Pass kPass = kItsPass;
   static constexpr int kRows = kItsRows;
-  static constexpr int kWarps = kRows / kTile;
   static constexpr int kLines = kItsLines;
   static constexpr int kSumWidth = kItsSumWidth;
   static constexpr bool kAdjusts = kItAdjusts;
   /// Whether it uses BinarySoftmax.
-  static constexpr bool kIsBinary = kIsHalf<T> && !kAdjusts;
+  static constexpr bool kIsBinary = kIsHalf<T>;
 };
 
 /// What a chunk's columns have beside their vectors, in shared memory.
 template <class Shape>
 struct alignas(16) Notes {
-  /// The rows that have each column, 16 to a warp.
-  uint16_t masks[Shape::kWarps][Shape::kLines];
+  /// The rows that have each column, 16 to a worker.
+  uint16_t masks[Shape::kRows / kTile][Shape::kLines];
   Summary<typename Shape::Sum> summaries[Shape::kPass == Pass::kKeys ? Shape::kLines : 1];
-  Side sides[Shape::kAdjusts ? Shape::kLines : 1];
+  Sides<Shape::kAdjusts ? Shape::kLines : 1> sides;
 };
 
 /// The keys that a query may have, or a key itself. A pair is in range where its two meet.
@@ -106,7 +105,8 @@ class ColumnWalk {
       notes.summaries[line] = Shape::kIsBinary ? in_base_two(summary) : summary;
     }
     if constexpr (Shape::kAdjusts) {
-      notes.sides[line] = side_of<kPass>(job_, head_, column, /*is_query=*/kPass == Pass::kKeys);
+      notes.sides.of[line] = side_of(job_, head_, column, /*is_query=*/kPass == Pass::kKeys);
+      if (line == 0) notes.sides.first = listed_ < 0 && stretch_.step == 1 ? stretch_.start : -1;
     }
     const bool is_ranged = job_.ranges.data != nullptr && listed_ > first_ranged_;
     if (listed_ < 0 && !is_ranged && (kPass == Pass::kKeys || job_.key_mask == nullptr)) return;

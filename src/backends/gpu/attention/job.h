@@ -120,6 +120,9 @@ struct alignas(2 * sizeof(Sum)) Tally {
   Sum total;
 };
 
+/// A table's first and last entries are repeated this many times.
+inline constexpr int kTableMargin = 128;
+
 /// A relative bias.
 template <class Sum>
 struct Table {
@@ -128,7 +131,7 @@ struct Table {
     return oarlock::attention::entry_for(queries[query], keys[key], middle);
   }
   [[nodiscard]] OARLOCK_DEVICE const Sum* of(Head head) const {
-    return values + head.index * entries();
+    return values + head.index * (entries() + 2 * int64_t{kTableMargin}) + kTableMargin;
   }
 
   /// For each head of q. Null for none.
@@ -144,7 +147,9 @@ struct Adjustments {
   bool are_on;
   /// 0 for none.
   SumOf<T> softcap;
-  SumOf<T> inverse_softcap;
+  /// For panels of 16-bit floats. A larger cap would change no score that they keep.
+  float panel_softcap;
+  float scale_over_softcap;
   /// With a row for each pair, and null data for none.
   Matrices<T> bias;
   Table<SumOf<T>> table;
@@ -257,10 +262,11 @@ struct Job {
   /// For the row path, as team_bits_for gives them.
   int32_t team_bits;
   bool pattern_has_batch;
+  bool has_indices;
   /// Whether the matrix unit may round weights and gradients to T.
   bool rounds;
   Sum scale;
-  /// For BinarySoftmax.
+  /// For BinarySoftmax, or 0 if the scale does not suit that.
   float binary_scale;
   Adjustments<T> adjustments;
 };

@@ -1,5 +1,5 @@
-// The soft cap, the biases and dropout on the panel path, for a lane's items of one tile at a time.
-// What depends on the query or the key alone is worked out once.
+// The soft cap, the biases and dropout on the panel path, for a lane's items of a chunk. What
+// depends on the query or the key alone is worked out once, and an option is tested once a chunk.
 #pragma once
 
 #include "backends/gpu/attention/adjusting.h"
@@ -16,17 +16,19 @@ struct Side {
   /// Its part of dropout's draw.
   uint32_t word;
   /// For a query whose keys are one range, a pair's place in the bias is this plus the key.
-  /// Forward, it is this plus the key's `origin`, in bytes from the start of all heads.
   int64_t origin;
   int32_t position;
 };
 
-template <class T>
-OARLOCK_DEVICE int64_t bytes_to(const Matrices<T>& bias, Head head, int64_t place) {
-  return (bias.start(head) - bias.data + place * bias.row_stride) * int64_t{sizeof(T)};
-}
+/// A chunk's columns.
+template <int kLines>
+struct Sides {
+  Side of[kLines];
+  /// The first of them, if they are consecutive and the pattern gives them to every row. Else -1.
+  int32_t first;
+};
 
-template <Pass kPass, class T>
+template <class T>
 OARLOCK_DEVICE Side side_of(const Job<T>& job, Head head, int32_t index, bool is_query) {
   Side side{index, static_cast<uint32_t>(index), Side::kIrregular, 0};
   if (index < 0) return side;
@@ -43,199 +45,246 @@ OARLOCK_DEVICE Side side_of(const Job<T>& job, Head head, int32_t index, bool is
       draws.make_key_words(side.word);
     }
   }
-  const Matrices<T>& bias = job.adjustments.bias;
-  if (kPass == Pass::kForward && !is_query)
-    side.origin = index * bias.row_stride * int64_t{sizeof(T)};
-  if (is_query && bias.data != nullptr) {
+  if (is_query && job.adjustments.bias.data != nullptr) {
     const int64_t* runs = job.pattern.offsets + job.line_of(head, index);
     if (runs[1] - runs[0] == 1 && job.pattern.runs[runs[0]].step == 1) {
       side.origin = job.pattern.pairs_before[runs[0]] - job.pattern.runs[runs[0]].start;
-      if (kPass == Pass::kForward) side.origin = bytes_to(bias, head, side.origin);
     }
   }
   return side;
 }
 
+/// In its calls, `pairs_of(tile)` has a bit for each of the tile's items that is a pair.
 template <class Shape>
-class TileAdjuster {
+class ChunkAdjuster {
  public:
   using T = typename Shape::T;
   using Sum = SumOf<T>;
   using Tiles = typename Shape::Tiles;
-  static constexpr int kItems = Tiles::kItems;
-  using Items = Sum[kItems];
+  using Dots = Sum[Shape::kLines / kTile][Tiles::kItems];
+  using Columns = Sides<Shape::kLines>;
 
-  /// `rows` are the warp's.
-  OARLOCK_DEVICE TileAdjuster(const Job<T>& job, const Head& head, const int32_t* rows)
+  /// `rows` are the worker's.
+  OARLOCK_DEVICE ChunkAdjuster(const Job<T>& job, const Head& head, const int32_t* rows)
       : job_(job), head_(head) {
     if constexpr (Shape::kAdjusts) {
       OARLOCK_UNROLL
-      for (int row = 0; row < Tiles::kRowsPerLane; ++row) {
+      for (int row = 0; row < kRowsPerLane; ++row) {
         const int32_t index = rows[Tiles::row_of(row * Tiles::kNeighbours)];
-        rows_[row] = side_of<Shape::kPass>(job, head, index, /*is_query=*/!kRowsAreKeys);
+        rows_[row] = side_of(job, head, index, /*is_query=*/!kRowsAreKeys);
       }
     }
   }
 
   [[nodiscard]] OARLOCK_DEVICE bool has_row(int row) const { return rows_[row].index >= 0; }
 
-  // In these, `columns` are the tile's, and `pairs` has a bit for each item that the pattern has.
-
-  OARLOCK_DEVICE void adjust(Items& scores, const Side* columns, uint32_t pairs) const {
-    Items slopes;
-    int64_t places[kItems];
-    adjust(scores, columns, pairs, slopes, places);
+  /// From products of rows and columns to scores, but for a factor, which it gives. Each step takes
+  /// in the factor of the one before, and so saves a multiplication for each pair. The `slopes` are
+  /// written backward, if there is a soft cap.
+  template <class PairsOf>
+  OARLOCK_DEVICE Sum adjust(Dots& dots, Dots& slopes, const Columns& columns,
+                            PairsOf pairs_of) const {
+    Sum factor = job_.scale;
+    if (settings().softcap > 0) {
+      bend(dots, slopes);
+      factor = kIsHalf<T> ? settings().panel_softcap : settings().softcap;
+    }
+    if (settings().bias.data != nullptr) {
+      add_bias(dots, factor, columns, pairs_of);
+      factor = 1;
+    }
+    if (settings().table.values != nullptr) {
+      add_table(dots, factor, columns);
+      factor = 1;
+    }
+    return factor;
   }
 
-  OARLOCK_DEVICE void drop(Items& weights, const Side* columns) const {
-    OARLOCK_UNROLL
-    for (int item = 0; item < kItems; ++item) {
-      weights[item] *= kept(columns, item);
-    }
+  [[nodiscard]] OARLOCK_DEVICE bool keeps(const Columns& columns, int tile, int item) const {
+    uint32_t draw = row_of(item).word + column_of(columns, tile, item).word;
+    oarlock::attention::scramble(draw);
+    return draw >= settings().least_kept;
   }
 
-  /// As the plain `differentiate`, but a weight is 0 if it is dropped.
-  template <class SummaryOf>
-  OARLOCK_DEVICE void differentiate(Items& scores, Items& gradients, const Side* columns,
-                                    uint32_t pairs, SummaryOf summary_of) const {
-    Items slopes;
-    int64_t places[kItems] = {};
-    Items keeps;
-    adjust(scores, columns, pairs, slopes, places);
-    const bool drops = settings().least_kept > 0;
-    if (drops) {
-      OARLOCK_UNROLL
-      for (int item = 0; item < kItems; ++item) {
-        keeps[item] = kept(columns, item);
-        gradients[item] *= keeps[item] * settings().gain;
-      }
-    }
-    OARLOCK_UNROLL
-    for (int item = 0; item < kItems; ++item) {
-      attention::differentiate(scores[item], gradients[item], summary_of(item));
-      if (drops) scores[item] *= keeps[item];
-    }
+  /// Writes the scores' gradients, if the bias's is wanted, and takes them through the soft cap.
+  template <class PairsOf>
+  OARLOCK_DEVICE void pass_back(Dots& gradients, const Dots& slopes, const Columns& columns,
+                                PairsOf pairs_of) const {
     if (!kRowsAreKeys && settings().dscores != nullptr) {
       Sum* dscores = settings().dscores + job_.place_of(head_, 0, settings().pairs);
-      OARLOCK_UNROLL
-      for (int item = 0; item < kItems; ++item) {
-        if (has(pairs, item)) dscores[places[item]] = gradients[item];
+      if (columns.first >= 0) {
+        for_each_in_a_row(gradients, dscores, columns, [&](Sum own, Sum& to, int tile, int item) {
+          if (has(pairs_of(tile), item)) to = own;
+        });
+      } else {
+        for_each_tile(columns, pairs_of, [&](int tile, uint32_t pairs, const TilePlaces& places) {
+          OARLOCK_UNROLL
+          for (int item = 0; item < kItems; ++item) {
+            if (has(pairs, item)) dscores[places[item]] = gradients[tile][item];
+          }
+        });
       }
     }
-    OARLOCK_UNROLL
-    for (int item = 0; item < kItems; ++item) {
-      gradients[item] *= slopes[item];
+    if (settings().softcap > 0) {
+      for_each_item(gradients, [&](Sum& own, int tile, int item) { own *= slopes[tile][item]; });
     }
   }
 
  private:
   static constexpr bool kRowsAreKeys = Shape::kPass == Pass::kKeys;
-  static constexpr bool kIsForward = Shape::kPass == Pass::kForward;
-  static constexpr uint32_t kAllPairs = (1U << kItems) - 1;
+  static constexpr int kItems = Tiles::kItems;
+  static constexpr int kRowsPerLane = Tiles::kRowsPerLane;
+  using TilePlaces = int64_t[kItems];
+  static_assert(Shape::kLines <= kTableMargin);
 
   [[nodiscard]] OARLOCK_DEVICE const Adjustments<T>& settings() const { return job_.adjustments; }
 
   OARLOCK_DEVICE static bool has(uint32_t pairs, int item) { return (pairs >> item & 1) != 0; }
 
-  /// 1 or 0.
-  [[nodiscard]] OARLOCK_DEVICE Sum kept(const Side* columns, int item) const {
-    uint32_t draw = rows_[Tiles::own_row_of(item)].word + columns[Tiles::line_of(item)].word;
-    oarlock::attention::scramble(draw);
-    return draw < settings().least_kept ? 0 : 1;
+  [[nodiscard]] OARLOCK_DEVICE const Side& row_of(int item) const {
+    return rows_[Tiles::own_row_of(item)];
+  }
+  OARLOCK_DEVICE static const Side& column_of(const Columns& columns, int tile, int item) {
+    return columns.of[tile * kTile + Tiles::line_of(item)];
+  }
+  /// From the lane's first column. It is a constant, which becomes part of a load's instruction.
+  OARLOCK_DEVICE static int step_to(int tile, int item) {
+    return tile * kTile + (Tiles::line_of(item) - Tiles::line_of(0));
   }
 
-  /// From products of rows and columns to scores, which are -inf where there is no pair.
-  OARLOCK_DEVICE void adjust(Items& scores, const Side* columns, uint32_t pairs, Items& slopes,
-                             int64_t (&places)[kItems]) const {
-    OARLOCK_UNROLL
-    for (int item = 0; item < kItems; ++item) {
-      scores[item] *= job_.scale;
-      slopes[item] = 1;
+  /// Leaves the tanh, which the cap is still to multiply.
+  OARLOCK_DEVICE void bend(Dots& dots, Dots& slopes) const {
+    constexpr bool kNeedsSlope = Shape::kPass != Pass::kForward;
+    if constexpr (!kIsHalf<T>) {
+      for_each_item(dots, [&](Sum& dot, int tile, int item) {
+        if (kNeedsSlope) slopes[tile][item] = slope_of(dot * job_.scale, settings().softcap);
+        dot = bend_of(dot * job_.scale, settings().softcap);
+      });
+    } else if (Tiles::kRounds || job_.rounds) {
+      for_each_item(dots, [&](float& dot, int tile, int item) {
+        dot = rough_tanh(dot * settings().scale_over_softcap);
+        if (kNeedsSlope) slopes[tile][item] = multiply_add(-dot, dot, 1.0F);
+      });
+    } else {
+      for_each_item(dots, [&](float& dot, int tile, int item) {
+        const float ratio = dot * settings().scale_over_softcap;
+        if (kNeedsSlope) {
+          const float decay = exponential(-2 * fabsf(ratio));
+          slopes[tile][item] = 4 * decay * quick_inverse((1 + decay) * (1 + decay));
+        }
+        dot = tanhf(ratio);
+      });
     }
-    if (settings().softcap > 0) {
-      OARLOCK_UNROLL
-      for (int item = 0; item < kItems; ++item) {
-        cap(scores[item], slopes[item]);
-      }
+  }
+
+  template <class PairsOf>
+  OARLOCK_DEVICE void add_bias(Dots& dots, Sum factor, const Columns& columns,
+                               PairsOf pairs_of) const {
+    const T* values = settings().bias.start(head_);
+    const int64_t stride = settings().bias.row_stride;
+    if (!kRowsAreKeys && stride == 1 && columns.first >= 0) {
+      return for_each_in_a_row(dots, values, columns, [&](Sum& dot, T bias, int, int) {
+        dot = multiply_add(dot, factor, widen(bias));
+      });
     }
-    if (const Matrices<T>& bias = settings().bias; bias.data != nullptr) {
-      locate(columns, pairs, places);
-      const T* values = bias.start(head_);
-      const auto* bytes = reinterpret_cast<const char*>(bias.data);
+    for_each_tile(columns, pairs_of, [&](int tile, uint32_t pairs, const TilePlaces& places) {
       T own[kItems] = {};
       OARLOCK_UNROLL
       for (int item = 0; item < kItems; ++item) {
-        if (!has(pairs, item)) continue;
-        own[item] = kIsForward ? *reinterpret_cast<const T*>(bytes + places[item])
-                               : values[places[item] * bias.row_stride];
+        if (has(pairs, item)) own[item] = values[places[item] * stride];
       }
       OARLOCK_UNROLL
       for (int item = 0; item < kItems; ++item) {
-        scores[item] += widen(own[item]);
+        dots[tile][item] = multiply_add(dots[tile][item], factor, widen(own[item]));
       }
-    }
-    if (const Table<Sum>& table = settings().table; table.values != nullptr) {
-      // From one lane, so that the compiler does not work it out again for each pair.
-      const Sum* middle = shuffle(table.of(head_) + table.middle, 0);
+    });
+  }
+
+  OARLOCK_DEVICE void add_table(Dots& dots, Sum factor, const Columns& columns) const {
+    const Table<Sum>& table = settings().table;
+    const Sum* middle = table.of(head_) + table.middle;
+    const auto& positions = kRowsAreKeys ? table.queries : table.keys;
+    constexpr int kSign = kRowsAreKeys ? -1 : 1;
+    if (positions.given == nullptr && columns.first >= 0) {
+      // The table's margins stand in for clipping each pair's distance.
+      const Sum* firsts[kRowsPerLane];
       OARLOCK_UNROLL
-      for (int item = 0; item < kItems; ++item) {
-        const int32_t row = rows_[Tiles::own_row_of(item)].position;
-        const int32_t column = columns[Tiles::line_of(item)].position;
-        const int32_t distance = kRowsAreKeys ? row - column : column - row;
-        scores[item] += middle[smaller(larger(distance, -table.middle), table.middle)];
+      for (int row = 0; row < kRowsPerLane; ++row) {
+        const int32_t gap =
+            positions.first + columns.first + Tiles::line_of(0) - rows_[row].position;
+        firsts[row] =
+            middle + kSign * smaller(larger(gap, -table.middle - kTableMargin), table.middle);
       }
+      return for_each_item(dots, [&](Sum& dot, int tile, int item) {
+        const Sum* first = firsts[Tiles::own_row_of(item)];
+        dot = multiply_add(dot, factor, first[kSign * step_to(tile, item)]);
+      });
     }
-    if (pairs == kAllPairs) return;
     OARLOCK_UNROLL
-    for (int item = 0; item < kItems; ++item) {
-      if (!has(pairs, item)) scores[item] = -infinity<Sum>();
-    }
-  }
-
-  OARLOCK_DEVICE void cap(Sum& score, Sum& slope) const {
-    constexpr bool kNeedsSlope = !kIsForward;
-    const Sum limit = settings().softcap;
-    if constexpr (!kIsHalf<T>) {
-      if (kNeedsSlope) slope = slope_of(score, limit);
-      score = limit * bend_of(score, limit);
-    } else if constexpr (Tiles::kRounds) {
-      const float bend = rough_tanh(score * settings().inverse_softcap);
-      slope = multiply_add(-bend, bend, 1.0F);
-      score = limit * bend;
-    } else {
-      const float ratio = score * settings().inverse_softcap;
-      if (kNeedsSlope) {
-        const float decay = exponential(-2 * fabsf(ratio));
-        slope = 4 * decay * quick_inverse((1 + decay) * (1 + decay));
+    for (int tile = 0; tile < Shape::kLines / kTile; ++tile) {
+      // From one lane, or the compiler would spill to hold all the tiles' addresses at once.
+      middle = shuffle(middle, 0);
+      OARLOCK_UNROLL
+      for (int item = 0; item < kItems; ++item) {
+        const int32_t gap = column_of(columns, tile, item).position - row_of(item).position;
+        const Sum bias = middle[smaller(larger(kSign * gap, -table.middle), table.middle)];
+        dots[tile][item] = multiply_add(dots[tile][item], factor, bias);
       }
-      score = limit * tanhf(ratio);
     }
   }
 
-  /// The pairs' places in the bias.
-  OARLOCK_DEVICE void locate(const Side* columns, uint32_t pairs, int64_t (&places)[kItems]) const {
+  /// Visits the items with their elements of `of_pairs`. A query's consecutive keys lie together
+  /// there, whatever its runs. A missing query gets the first elements.
+  template <class Element, class Visit>
+  OARLOCK_DEVICE void for_each_in_a_row(Dots& dots, Element* of_pairs, const Columns& columns,
+                                        Visit visit) const {
+    Element* firsts[kRowsPerLane];
+    OARLOCK_UNROLL
+    for (int row = 0; row < kRowsPerLane; ++row) {
+      const Side& query = rows_[row];
+      int64_t place = query.origin + columns.first;
+      if (query.origin == Side::kIrregular) {
+        place = has_row(row) ? search(query.index, columns.first) : 0;
+      }
+      firsts[row] = of_pairs + place + Tiles::line_of(0);
+    }
+    for_each_item(dots, [&](Sum& dot, int tile, int item) {
+      visit(dot, firsts[Tiles::own_row_of(item)][step_to(tile, item)], tile, item);
+    });
+  }
+
+  /// Visits the tiles with their pairs, and those pairs' places in the bias.
+  template <class PairsOf, class Visit>
+  OARLOCK_DEVICE void for_each_tile(const Columns& columns, PairsOf pairs_of, Visit visit) const {
+    OARLOCK_UNROLL
+    for (int tile = 0; tile < Shape::kLines / kTile; ++tile) {
+      const uint32_t pairs = pairs_of(tile);
+      TilePlaces places;
+      locate(columns, tile, pairs, places);
+      visit(tile, pairs, places);
+    }
+  }
+
+  OARLOCK_DEVICE void locate(const Columns& columns, int tile, uint32_t pairs,
+                             TilePlaces& places) const {
     uint32_t irregular = 0;
     OARLOCK_UNROLL
     for (int item = 0; item < kItems; ++item) {
-      const Side& row = rows_[Tiles::own_row_of(item)];
-      const Side& column = columns[Tiles::line_of(item)];
-      const int64_t origin = (kRowsAreKeys ? column : row).origin;
+      const Side& column = column_of(columns, tile, item);
+      const int64_t origin = (kRowsAreKeys ? column : row_of(item)).origin;
       irregular |= origin == Side::kIrregular ? 1U << item : 0;
-      const auto key = static_cast<uint32_t>((kRowsAreKeys ? row : column).index);
-      // Unsigned, as a side that is irregular or missing makes nonsense.
-      places[item] =
-          static_cast<int64_t>(static_cast<uint64_t>(origin) + (kIsForward ? column.origin : key));
+      // Unsigned, or a missing key could make it overflow.
+      places[item] = origin + static_cast<uint32_t>((kRowsAreKeys ? row_of(item) : column).index);
     }
     irregular &= pairs;
     OARLOCK_ROLLED
     for (int item = 0; irregular >> item != 0; ++item) {
       if (!has(irregular, item)) continue;
       // Registers cannot be indexed at run time.
-      const int32_t row = Tiles::own_row_of(item) == 0 ? rows_[0].index : rows_[kLastRow].index;
-      const int32_t column = columns[Tiles::line_of(item)].index;
-      int64_t place = search_place(job_.pattern, job_.line_of(head_, kRowsAreKeys ? column : row),
-                                   kRowsAreKeys ? row : column);
-      if (kIsForward) place = bytes_to(settings().bias, head_, place);
+      const int32_t row =
+          Tiles::own_row_of(item) == 0 ? rows_[0].index : rows_[kRowsPerLane - 1].index;
+      const int32_t column = column_of(columns, tile, item).index;
+      const int64_t place = search(kRowsAreKeys ? column : row, kRowsAreKeys ? row : column);
       OARLOCK_UNROLL
       for (int own = 0; own < kItems; ++own) {
         if (own == item) places[own] = place;
@@ -243,11 +292,13 @@ class TileAdjuster {
     }
   }
 
-  static constexpr int kLastRow = Tiles::kRowsPerLane - 1;
+  [[nodiscard]] OARLOCK_DEVICE int64_t search(int32_t query, int32_t key) const {
+    return search_place(job_.pattern, job_.line_of(head_, query), key);
+  }
 
   const Job<T>& job_;
   const Head& head_;
-  Side rows_[Tiles::kRowsPerLane] = {};
+  Side rows_[kRowsPerLane] = {};
 };
 
 }  // namespace oarlock::gpu::attention

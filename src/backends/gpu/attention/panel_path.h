@@ -1,6 +1,8 @@
-// The panel path: a block for 64 rows that share their columns, and a warp for each 16 of them.
-// warpgroup_path.h takes its place for 16-bit floats on Hopper.
+// The panel path: a block of four warps for rows that share their columns. warpgroup_path.h takes
+// its place for 16-bit floats on Hopper.
 #pragma once
+
+#include <utility>
 
 #include "backends/gpu/attention/columns.h"
 #include "backends/gpu/attention/job.h"
@@ -10,85 +12,148 @@
 
 namespace oarlock::gpu::attention {
 
-/// Whether some row of a warp has some column of a chunk.
-template <int kLines>
-OARLOCK_DEVICE bool has_any(const uint16_t (&masks)[kLines]) {
-  const int pair = lane_index() % (kLines / 2) * 2;
-  return ballot((masks[pair] | masks[pair + 1]) != 0) != 0;
-}
+/// A warp's share of a task, for the sums from `first_value` on.
+template <class Memory>
+class PanelWarp {
+ public:
+  using Shape = typename Memory::Shape;
+  using T = typename Shape::T;
 
-template <class Memory, class Shape = typename Memory::Shape>
-OARLOCK_DEVICE void add_chunk(const Job<typename Shape::T>& job, const Memory& memory,
-                              const typename Memory::Chunk& chunk, bool is_masked,
-                              PanelWorker<Shape>& worker) {
-  using Tiles = typename Shape::Tiles;
-  using Dots = typename PanelWorker<Shape>::Dots;
-  constexpr int kStride = Memory::kStride;
-  const auto dot = [&](int which, Dots& dots) {
-    Tiles::template dot<Shape::kSumWidth, kStride>(
-        &memory.rows[which][warp_index() * kTile * kStride], chunk.lines[which],
-        job.columns[which].width, dots);
-  };
-  const auto add = [&](int which, const Dots& weights) {
-    Tiles::template add<kStride>(weights, chunk.lines[which], job.columns[which].width, job.rounds,
-                                 worker.sums[which]);
-  };
-  Dots weights = {};
-  dot(0, weights);
-  if constexpr (Shape::kPass == Pass::kForward) {
-    worker.weigh(weights, chunk.notes, is_masked);
-    worker.fade();
-  } else {
-    Dots gradients = {};
-    dot(1, gradients);
-    worker.differentiate(weights, gradients, chunk.notes, is_masked);
-    add(0, gradients);
+  template <int... kOwn>
+  OARLOCK_DEVICE PanelWarp(const Job<T>& job, const Assignment& assignment, const int32_t* rows,
+                           Memory& memory, int first_value, std::integer_sequence<int, kOwn...>)
+      : job_(job),
+        memory_(memory),
+        first_value_(first_value),
+        has_rows_(rows[int64_t{first_tile()} * kTile] >= 0),
+        workers_{Worker(job, assignment, rows, first_tile() + kOwn)...} {}
+
+  /// Each of the columns' two vectors is copied while the other is multiplied, so one buffer for
+  /// each is enough.
+  OARLOCK_DEVICE void run(Stager<Memory>& stager, int chunks, int first_masked) {
+    constexpr int kEarly = kPass == Pass::kForward ? 0 : 1;
+    const auto start_chunk = [&](int chunk) {
+      if (chunk == chunks) return;
+      stager.move_to(chunk);
+      stager.start_lines(kEarly);
+    };
+    start_chunk(0);
+    OARLOCK_ROLLED
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      await_lines();
+      stager.start_lines(1 - kEarly);
+      const Notes<Shape>& notes = memory_.notes[chunk % 2];
+      const bool is_masked = chunk >= first_masked;
+      const bool works = has_pairs(notes, is_masked);
+      Dots weights = {};
+      Dots gradients = {};
+      if (works) dot(kEarly, kEarly == 0 ? weights : gradients);
+      await_lines();
+      if (kPass != Pass::kKeys) start_chunk(chunk + 1);
+      if (works) {
+        weigh(weights, gradients, notes, is_masked);
+        if (kPass != Pass::kQueries) add(1, weights);
+      }
+      if constexpr (kPass == Pass::kKeys) {
+        __syncthreads();
+        start_chunk(chunk + 1);
+      }
+      if (kPass != Pass::kForward && works) add(0, gradients);
+    }
+    OARLOCK_UNROLL
+    for (Worker& worker : workers_) {
+      worker.finish(first_value_);
+    }
   }
-  if constexpr (Shape::kPass != Pass::kQueries) add(1, weights);
-}
+
+ private:
+  static constexpr Pass kPass = Shape::kPass;
+  static constexpr int kRowTiles = Memory::kRowTiles;
+  using Tiles = typename Shape::Tiles;
+  using Worker = PanelWorker<Shape>;
+  using Dots = typename Worker::Dots[kRowTiles];
+
+  OARLOCK_DEVICE static int first_tile() { return warp_index() * kRowTiles; }
+
+  OARLOCK_DEVICE static void await_lines() {
+    finish_copies();
+    __syncthreads();
+  }
+
+  /// Whether some row of this warp has some column of the chunk.
+  [[nodiscard]] OARLOCK_DEVICE bool has_pairs(const Notes<Shape>& notes, bool is_masked) const {
+    uint32_t rows = has_rows_ && !is_masked ? 1 : 0;
+    if (has_rows_ && is_masked) {
+      const int line = lane_index() % (Shape::kLines / 2) * 2;
+      OARLOCK_UNROLL
+      for (int own = 0; own < kRowTiles; ++own) {
+        rows |= notes.masks[first_tile() + own][line] | notes.masks[first_tile() + own][line + 1];
+      }
+    }
+    return ballot(rows != 0) != 0;
+  }
+
+  OARLOCK_DEVICE void dot(int which, Dots& dots) const {
+    Tiles::template dot<Memory::kRowWidth, Memory::kStride>(
+        &memory_.rows[which].values[first_tile() * kTile * Memory::kStride],
+        memory_.lines[which].values, job_.columns[which].width, dots);
+  }
+
+  OARLOCK_DEVICE void weigh(Dots& weights, Dots& gradients, const Notes<Shape>& notes,
+                            bool is_masked) {
+    if constexpr (kPass != Pass::kForward) dot(0, weights);
+    OARLOCK_UNROLL
+    for (int own = 0; own < kRowTiles; ++own) {
+      if constexpr (kPass == Pass::kForward) {
+        workers_[own].weigh(weights[own], notes, is_masked);
+        workers_[own].fade();
+      } else {
+        workers_[own].differentiate(weights[own], gradients[own], notes, is_masked);
+      }
+    }
+  }
+
+  OARLOCK_DEVICE void add(int which, const Dots& weights) {
+    Tiles::template add<Shape::kSumWidth, Memory::kStride>(
+        weights, memory_.lines[which].values + first_value_,
+        job_.columns[which].width - first_value_,
+        job_.rounds, [&](int own) -> auto& { return workers_[own].sums[which]; });
+  }
+
+  const Job<T>& job_;
+  Memory& memory_;
+  int first_value_;
+  bool has_rows_;
+  Worker workers_[kRowTiles];
+};
 
 template <class Memory, class T>
-OARLOCK_DEVICE void attend_panel(const Job<T>& job, int64_t work) {
+OARLOCK_DEVICE void attend_panel(const Job<T>& job, int64_t work, int first_value) {
   using Shape = typename Memory::Shape;
   Memory& memory = *shared_memory<Memory>();
   const int64_t copy = work / job.plan.panel_tasks.size;
   const Task task =
       job.task_of(job.plan.panel_tasks, work - copy * job.plan.panel_tasks.size, copy);
   const Assignment assignment{job.head_of(task.head, copy), copy, task.first_partial, work};
-  const int32_t* rows = &job.plan.panel_rows[task.owner * kPanelRows];
-  start_rows(job, assignment.head, rows, memory);
-
-  ColumnWalk<Shape> walk(job, task, assignment.head);
-  PanelWorker<Shape> worker(job, assignment, rows, warp_index());
-  const bool has_rows = rows[int64_t{warp_index()} * kTile] >= 0;
-  const int chunks = chunks_of<Shape>(task);
-  const int first_masked = first_masked_chunk<Shape>(job, task);
-  // With two stages, a chunk is copied while the one before it is worked on.
-  constexpr int kAhead = Memory::kStages - 1;
-  for (int chunk = -kAhead; chunk < chunks; ++chunk) {
-    if (kAhead > 0 && chunk >= 0) finish_copies();
-    if (chunk + kAhead > 0) __syncthreads();
-    if (const int next = chunk + kAhead; next < chunks) {
-      start_chunk<Memory>(job, assignment.head, walk, memory.row_keys,
-                          memory.chunks[next % Memory::kStages]);
-    }
-    if (kAhead == 0) __syncthreads();
-    if (chunk < 0 || !has_rows) continue;
-    const typename Memory::Chunk& own = memory.chunks[chunk % Memory::kStages];
-    const bool is_masked = chunk >= first_masked;
-    if (!is_masked || has_any(own.notes.masks[warp_index()])) {
-      add_chunk(job, memory, own, is_masked, worker);
-    }
-  }
-  worker.finish();
+  const int32_t* rows = &job.plan.panel_rows[task.owner * Memory::kRows];
+  Stager<Memory> stager(job, task, assignment.head, memory);
+  stager.start_rows(rows);
+  PanelWarp<Memory>(job, assignment, rows, memory, first_value,
+                    std::make_integer_sequence<int, Memory::kRowTiles>())
+      .run(stager, chunks_of<Shape>(task), first_masked_chunk<Shape>(job, task));
 }
 
-template <class T, Pass kPass, int kWidth, bool kAdjusts>
+template <class T, Pass kPass, int kWidth, bool kAdjusts, bool kIsTall>
 __global__ void __launch_bounds__(kPanelWarps* kWarp) attend_panels(const Job<T> job) {
-  if constexpr (!(kIsHalf<T> && kHasWarpgroups)) {
+  constexpr bool kNeedsMatrixUnit = kIsTall || kWidth > 128;
+  if constexpr (!(kIsHalf<T> && kHasWarpgroups) && (kHasMatrixUnit || !kNeedsMatrixUnit)) {
+    using Memory = Staged<T, kPass, kWidth, kAdjusts, kIsTall>;
     for (const int64_t work : items_of_block(job.plan.panel_tasks.size * job.copies)) {
-      attend_panel<Staged<T, kPass, kWidth, kAdjusts>>(job, work);
-      __syncthreads();
+      OARLOCK_ROLLED
+      for (int first = 0; first < kWidth; first += Memory::kSumWidth) {
+        attend_panel<Memory>(job, work, first);
+        __syncthreads();
+      }
     }
   }
 }

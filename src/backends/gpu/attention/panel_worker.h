@@ -1,4 +1,4 @@
-// All that a warp does with its 16 rows of a panel, but for the matrix products. Scores and weights
+// All that a warp does with 16 rows of a panel, but for the matrix products. Scores and weights
 // never leave the registers.
 #pragma once
 
@@ -46,13 +46,13 @@ class PanelWorker {
   using Tiles = typename Shape::Tiles;
   using Dots = Sum[Shape::kLines / kTile][Tiles::kItems];
 
-  /// `rows` are the whole panel's, and `warp` is this one's place in it.
+  /// `rows` are the whole panel's, and `row_tile` says which 16 of them these are.
   OARLOCK_DEVICE PanelWorker(const Job<T>& job, const Assignment& assignment, const int32_t* rows,
-                             int warp)
+                             int row_tile)
       : job_(job),
         assignment_(assignment),
-        rows_(rows + int64_t{warp} * kTile),
-        warp_(warp),
+        rows_(rows + int64_t{row_tile} * kTile),
+        row_tile_(row_tile),
         adjuster_(job, assignment.head, rows_) {
     if constexpr (kPass == Pass::kQueries) {
       OARLOCK_UNROLL
@@ -66,36 +66,30 @@ class PanelWorker {
 
   /// Forward, turns the products of rows and columns into weights. Call `fade` before adding them.
   OARLOCK_DEVICE void weigh(Dots& dots, const Notes<Shape>& notes, bool is_masked) {
-    if constexpr (Shape::kAdjusts) {
-      OARLOCK_UNROLL
-      for (int tile = 0; tile < kTiles; ++tile) {
-        adjuster_.adjust(dots[tile], notes.sides + tile * kTile, pairs_of(notes, is_masked, tile));
-      }
-    } else {
-      to_scores(dots, notes, is_masked);
-    }
-    raise_tops(dots);
-    for_each(dots, [&](Sum& score, int, int item) {
+    Dots slopes;
+    const Sum scale = to_scores(dots, slopes, notes, is_masked);
+    raise_tops(dots, scale);
+    for_each_item(dots, [&](Sum& score, int, int item) {
       RowSoftmax& softmax = softmax_[Tiles::own_row_of(item)];
       if constexpr (Shape::kIsBinary) {
-        score = softmax.add(score, job_.binary_scale) * Tiles::kWeightScale;
+        score = softmax.add(score, scale) * Tiles::kWeightScale;
       } else {
         score = softmax.add(score) * Tiles::kWeightScale;
       }
     });
     if constexpr (Shape::kAdjusts) {
       if (job_.adjustments.least_kept == 0) return;
-      OARLOCK_UNROLL
-      for (int tile = 0; tile < kTiles; ++tile) {
-        adjuster_.drop(dots[tile], notes.sides + tile * kTile);
-      }
+      for_each_item(dots, [&](Sum& weight, int tile, int item) {
+        if (!adjuster_.keeps(notes.sides, tile, item)) weight = 0;
+      });
     }
   }
 
   /// Brings the sums so far to the scale of the last weights.
   OARLOCK_DEVICE void fade() {
     if (ballot(fades_[0] != 1 || fades_[kRowsPerLane - 1] != 1) == 0) return;
-    for_each(sums[1], [&](Sum& sum, int, int item) { sum *= fades_[Tiles::own_row_of(item)]; });
+    for_each_item(sums[1],
+                  [&](Sum& sum, int, int item) { sum *= fades_[Tiles::own_row_of(item)]; });
   }
 
   /// Backward, turns the first products into weights, and the second into the scores' gradients.
@@ -105,27 +99,34 @@ class PanelWorker {
       return kPass == Pass::kKeys ? notes.summaries[tile * kTile + Tiles::line_of(item)]
                                   : summaries_[Tiles::own_row_of(item)];
     };
-    if constexpr (Shape::kAdjusts) {
-      OARLOCK_UNROLL
-      for (int tile = 0; tile < kTiles; ++tile) {
-        adjuster_.differentiate(dots[tile], gradients[tile], notes.sides + tile * kTile,
-                                pairs_of(notes, is_masked, tile),
-                                [&](int item) { return summary_of(tile, item); });
+    Dots slopes = {};
+    const Sum scale = to_scores(dots, slopes, notes, is_masked);
+    for_each_item(dots, [&](Sum& score, int tile, int item) {
+      if constexpr (Shape::kIsBinary) {
+        score = weight_in_base_two(score, scale, summary_of(tile, item));
+      } else {
+        score = weight_of(score, summary_of(tile, item));
       }
-    } else {
-      to_scores(dots, notes, is_masked);
-      for_each(dots, [&](Sum& score, int tile, int item) {
-        Sum& gradient = gradients[tile][item];
-        if constexpr (Shape::kIsBinary) {
-          differentiate_in_base_two(score, job_.binary_scale, gradient, summary_of(tile, item));
-        } else {
-          attention::differentiate(score, gradient, summary_of(tile, item));
-        }
+    });
+    if (!Shape::kAdjusts || job_.adjustments.least_kept == 0) {
+      for_each_item(gradients, [&](Sum& gradient, int tile, int item) {
+        gradient = dots[tile][item] * (gradient - summary_of(tile, item).mean);
       });
+    } else if constexpr (Shape::kAdjusts) {
+      for_each_item(gradients, [&](Sum& gradient, int tile, int item) {
+        const bool keeps = adjuster_.keeps(notes.sides, tile, item);
+        const Sum gain = keeps ? job_.adjustments.gain : 0;
+        gradient = dots[tile][item] * (gradient * gain - summary_of(tile, item).mean);
+        if (!keeps) dots[tile][item] = 0;
+      });
+    }
+    if constexpr (Shape::kAdjusts) {
+      adjuster_.pass_back(gradients, slopes, notes.sides,
+                          [&](int tile) { return pairs_of(notes, is_masked, tile); });
     }
     if constexpr (Tiles::kHasNarrowRange) {
       fit_range(gradients);
-      for_each(dots, [](Sum& weight, int, int) { weight *= Tiles::kWeightScale; });
+      for_each_item(dots, [](Sum& weight, int, int) { weight *= Tiles::kWeightScale; });
     }
   }
 
@@ -139,7 +140,7 @@ class PanelWorker {
       const int32_t index = index_of(row);
       const int64_t partial = assignment_.first_partial < 0
                                   ? -1
-                                  : assignment_.first_partial + (warp_ * kTile + place_of(row));
+                                  : assignment_.first_partial + (row_tile_ * kTile + place_of(row));
       const RowWriter<T> writer(job_, assignment_.head, index, assignment_.copy, partial);
       bool is_finite = true;
       if constexpr (kPass == Pass::kForward) {
@@ -169,7 +170,6 @@ class PanelWorker {
  private:
   static constexpr Pass kPass = Shape::kPass;
   static constexpr int kItems = Tiles::kItems;
-  static constexpr int kTiles = Shape::kLines / kTile;
   static constexpr int kRowsPerLane = Tiles::kRowsPerLane;
   static constexpr int kMates = Tiles::kRowMateStep;
   /// A weight of 2^8 is harmless, unless it is scaled to the top of float16's range.
@@ -177,24 +177,13 @@ class PanelWorker {
       std::conditional_t<Shape::kIsBinary, BinarySoftmax<Tiles::kHasNarrowRange ? 0 : 8>,
                          Softmax<Sum>>;
 
-  /// Of one of the lane's rows, among the warp's.
+  /// Of one of the lane's rows, among the 16.
   OARLOCK_DEVICE static int place_of(int row) { return Tiles::row_of(row * Tiles::kNeighbours); }
   [[nodiscard]] OARLOCK_DEVICE int32_t index_of(int row) const { return rows_[place_of(row)]; }
 
-  template <int kCount, class Visit>
-  OARLOCK_DEVICE static void for_each(Sum (&tiles)[kCount][kItems], Visit visit) {
-    OARLOCK_UNROLL
-    for (int tile = 0; tile < kCount; ++tile) {
-      OARLOCK_UNROLL
-      for (int item = 0; item < kItems; ++item) {
-        visit(tiles[tile][item], tile, item);
-      }
-    }
-  }
-
   [[nodiscard]] OARLOCK_DEVICE bool is_in_mask(const Notes<Shape>& notes, int tile,
                                                int item) const {
-    return Tiles::has_item(notes.masks[warp_] + tile * kTile, item);
+    return Tiles::has_item(notes.masks[row_tile_] + tile * kTile, item);
   }
 
   /// A bit for each of the tile's items that is a pair.
@@ -213,20 +202,31 @@ class PanelWorker {
     return pairs;
   }
 
-  /// In base two, the scale is left for later.
-  OARLOCK_DEVICE void to_scores(Dots& dots, const Notes<Shape>& notes, bool is_masked) const {
-    if (!Shape::kIsBinary) for_each(dots, [&](Sum& dot, int, int) { dot *= job_.scale; });
-    if (!is_masked) return;
-    for_each(dots, [&](Sum& score, int tile, int item) {
-      if (!is_in_mask(notes, tile, item)) score = -infinity<Sum>();
-    });
+  /// In base two, the scores still lack a scale, which it gives.
+  OARLOCK_DEVICE Sum to_scores(Dots& dots, Dots& slopes, const Notes<Shape>& notes,
+                               bool is_masked) const {
+    Sum factor = job_.scale;
+    if constexpr (Shape::kAdjusts) {
+      factor = adjuster_.adjust(dots, slopes, notes.sides,
+                                [&](int tile) { return pairs_of(notes, is_masked, tile); });
+    }
+    if (!Shape::kIsBinary || (Shape::kAdjusts && job_.binary_scale == 0)) {
+      for_each_item(dots, [&](Sum& dot, int, int) { dot *= factor; });
+      factor = 1;
+    }
+    if (is_masked) {
+      for_each_item(dots, [&](Sum& score, int tile, int item) {
+        if (!is_in_mask(notes, tile, item)) score = -infinity<Sum>();
+      });
+    }
+    return Shape::kAdjusts ? factor * kLog2E : job_.binary_scale;
   }
 
   /// A row's lanes share its top, and each has a part of its total.
-  OARLOCK_DEVICE void raise_tops(Dots& scores) {
+  OARLOCK_DEVICE void raise_tops(Dots& scores, Sum scale) {
     // One for each item, so that the comparisons do not all wait for each other.
     Sum tops[kItems] = {};
-    for_each(scores, [&](Sum score, int tile, int item) {
+    for_each_item(scores, [&](Sum score, int tile, int item) {
       tops[item] = tile == 0 ? score : std::fmax(tops[item], score);
     });
     OARLOCK_UNROLL
@@ -238,7 +238,7 @@ class PanelWorker {
       }
       top = highest_of_lanes(top, kMates, 4 * kMates);
       if constexpr (Shape::kIsBinary) {
-        fades_[row] = softmax_[row].raise(top, job_.binary_scale);
+        fades_[row] = softmax_[row].raise(top, scale);
       } else {
         fades_[row] = softmax_[row].raise(top);
       }
@@ -247,7 +247,7 @@ class PanelWorker {
 
   OARLOCK_DEVICE void fit_range(Dots& gradients) {
     float largest[kRowsPerLane] = {};
-    for_each(gradients, [&](float gradient, int, int item) {
+    for_each_item(gradients, [&](float gradient, int, int item) {
       largest[Tiles::own_row_of(item)] =
           std::fmax(largest[Tiles::own_row_of(item)], fabsf(gradient));
     });
@@ -256,9 +256,10 @@ class PanelWorker {
       fades_[row] = ranges_[row].fit(highest_of_lanes(largest[row], kMates, 4 * kMates));
     }
     if (ballot(fades_[0] != 1 || fades_[kRowsPerLane - 1] != 1) != 0) {
-      for_each(sums[0], [&](float& sum, int, int item) { sum *= fades_[Tiles::own_row_of(item)]; });
+      for_each_item(sums[0],
+                    [&](float& sum, int, int item) { sum *= fades_[Tiles::own_row_of(item)]; });
     }
-    for_each(gradients, [&](float& gradient, int, int item) {
+    for_each_item(gradients, [&](float& gradient, int, int item) {
       gradient *= ranges_[Tiles::own_row_of(item)].factor;
     });
   }
@@ -267,7 +268,7 @@ class PanelWorker {
     const bool is_hidden = index_of(row) >= 0 && job_.hides(assignment_.head, index_of(row));
     OARLOCK_UNROLL
     for (auto& own : sums) {
-      for_each(own, [&](Sum& sum, int, int item) {
+      for_each_item(own, [&](Sum& sum, int, int item) {
         if (is_hidden && Tiles::own_row_of(item) == row) sum = 0;
       });
     }
@@ -343,8 +344,8 @@ class PanelWorker {
   const Job<T>& job_;
   const Assignment& assignment_;
   const int32_t* rows_;
-  int warp_;
-  TileAdjuster<Shape> adjuster_;
+  int row_tile_;
+  ChunkAdjuster<Shape> adjuster_;
   RowSoftmax softmax_[kRowsPerLane];
   Sum fades_[kRowsPerLane] = {};
   RangeScale ranges_[kRowsPerLane];

@@ -1,8 +1,6 @@
 // Choosing a pass's kernels, and launching them.
 #pragma once
 
-#include <cmath>
-
 #include "backends/gpu/attention/finishing.h"
 #include "backends/gpu/attention/panel_path.h"
 #include "backends/gpu/attention/planner.h"
@@ -11,39 +9,57 @@
 
 namespace oarlock::gpu::attention {
 
-template <class T, Pass kPass, int kWidth, bool kAdjusts>
-PanelKernel<T> panel_kernel_of(const Chip& chip) {
-  return {.function = attend_panels<T, kPass, kWidth, kAdjusts>,
-          .shared_bytes = sizeof(Staged<T, kPass, kWidth, kAdjusts>),
-          .threads = kPanelWarps * chip.warp,
-          .rows = kPanelRows};
+template <class T, Pass kPass, int kWidth, bool kAdjusts, bool kIsTall>
+PanelKernel<T> panel_kernel_of([[maybe_unused]] const Chip& chip) {
+  using Memory = Staged<T, kPass, kWidth, kAdjusts, kIsTall>;
+  // Nothing is compiled for more shared memory than AMD's chips have.
+  if constexpr (kDeviceType == OARLOCK_CUDA || sizeof(Memory) <= 64 << 10) {
+    if (static_cast<int>(sizeof(Memory)) <= chip.shared_bytes) {
+      return {.function = attend_panels<T, kPass, kWidth, kAdjusts, kIsTall>,
+              .shared_bytes = sizeof(Memory),
+              .threads = kPanelWarps * chip.warp,
+              .rows = Memory::kRows};
+    }
+  }
+  return {};
 }
 
 template <class T, Pass kPass, int kWidth>
-PanelKernel<T> panel_kernel_of(bool adjusts, const Chip& chip) {
-  return adjusts ? panel_kernel_of<T, kPass, kWidth, true>(chip)
-                 : panel_kernel_of<T, kPass, kWidth, false>(chip);
+PanelKernel<T> panel_kernel_of([[maybe_unused]] const Job<T>& job, bool adjusts, const Chip& chip) {
+  if constexpr (kDeviceType == OARLOCK_CUDA && kIsHalf<T> && kPass == Pass::kForward &&
+                kWidth <= 128) {
+    // With indices, more queries in a panel would mostly add keys that the others did not choose.
+    const bool fills_it = job.row_count > kMaskRows && !job.has_indices;
+    if (chip.has_matrix_unit && job.rounds && fills_it && !adjusts) {
+      return panel_kernel_of<T, kPass, kWidth, false, true>(chip);
+    }
+  }
+  return adjusts ? panel_kernel_of<T, kPass, kWidth, true, false>(chip)
+                 : panel_kernel_of<T, kPass, kWidth, false, false>(chip);
 }
 
 /// It has no function where the heads are too wide for the registers or for shared memory.
 template <Pass kPass, class T>
 PanelKernel<T> panel_kernel_for(const Job<T>& job, const Chip& chip) {
   const int width = job.widest();
-  const bool suits_binary_softmax = job.binary_scale > 0 && std::isnormal(job.binary_scale);
-  const bool adjusts = job.adjustments.are_on || (kIsHalf<T> && !suits_binary_softmax);
-  PanelKernel<T> kernel;
+  const bool adjusts = job.adjustments.are_on || (kIsHalf<T> && job.binary_scale == 0);
   if constexpr (kIsHalf<T>) {
     if (chip.has_warpgroups) {
       // They count tasks in 32 bits.
       const bool is_too_many = job.batches * job.heads * job.row_count > INT32_MAX / 2;
-      return is_too_many ? kernel : warpgroup_kernel_for<T, kPass>(job, adjusts);
+      return is_too_many ? PanelKernel<T>() : warpgroup_kernel_for<T, kPass>(job, adjusts);
     }
   }
-  if (width <= 64) kernel = panel_kernel_of<T, kPass, 64>(adjusts, chip);
+  if (width <= 64) return panel_kernel_of<T, kPass, 64>(job, adjusts, chip);
   if constexpr (sizeof(T) < sizeof(double)) {
-    if (width > 64 && width <= 128) kernel = panel_kernel_of<T, kPass, 128>(adjusts, chip);
+    if (width <= 128) return panel_kernel_of<T, kPass, 128>(job, adjusts, chip);
   }
-  return kernel.shared_bytes <= chip.shared_bytes ? kernel : PanelKernel<T>();
+  if constexpr (kIsHalf<T>) {
+    if (width <= 256 && chip.has_matrix_unit) {
+      return panel_kernel_of<T, kPass, 256>(job, adjusts, chip);
+    }
+  }
+  return {};
 }
 
 /// The copies whose columns fit in the cache together.

@@ -13,13 +13,13 @@ namespace oarlock::gpu::attention {
 inline constexpr int kMaskRows = 64;
 inline constexpr int kMaxPanelRows = 128;
 
-/// About what a panel's column costs, in pairs on the row path. The tallest panels are the
-/// warpgroups'.
+/// About what a panel's column costs, in pairs on the row path. The tallest panels have the
+/// leanest kernels.
 constexpr int64_t least_pairs_per_column(int32_t panel_height) {
   return panel_height == kMaxPanelRows ? 2 : 4;
 }
 
-/// Warpgroups read long intervals at the memory's speed, even for one row.
+/// Those read long intervals at the memory's speed, even for one row.
 constexpr bool streams_long_rows(int32_t panel_height) {
   return panel_height == kMaxPanelRows;
 }

@@ -67,10 +67,13 @@ struct Softmax {
 /// The top stays until a score passes it by kSlack, so most chunks leave the sums as they are.
 template <int kSlack>
 struct BinarySoftmax {
+  static constexpr float kTooLarge = 0x1p20F;
+
   OARLOCK_DEVICE float raise(float product, float scale) {
-    // Even a score that overflows must show in the top.
+    // Even a score that overflows must show in the top. A bias may be a mask of -1e9, whose weights
+    // vanish under this floor, where they could overflow under a top that was rounded down.
     const float score =
-        product > -infinity<float>() ? std::fmax(product * scale, -1e38F) : -FLT_MAX;
+        product > -infinity<float>() ? std::fmax(product * scale, -kTooLarge) : -FLT_MAX;
     const float raised = score > top + kSlack ? score : top;
     const float fade = quick_exp2(top - raised);
     top = raised;
@@ -87,7 +90,7 @@ struct BinarySoftmax {
   /// The top is a rounded score, and `add` does not round. If those differ by much, every weight
   /// may overflow or vanish.
   [[nodiscard]] OARLOCK_DEVICE bool is_too_large() const {
-    return top != -FLT_MAX && !(fabsf(top) < 0x1p20F);
+    return top != -FLT_MAX && !(fabsf(top) < kTooLarge);
   }
 
   OARLOCK_DEVICE operator Softmax<float>() const { return {top * 0.693147181F, total}; }
@@ -101,18 +104,21 @@ OARLOCK_DEVICE Summary<Sum> in_base_two(Summary<Sum> query) {
   return {query.lse * kLog2E, query.mean};
 }
 
-/// As `differentiate`, from what BinarySoftmax takes.
-OARLOCK_DEVICE void differentiate_in_base_two(float& product, float scale, float& gradient,
-                                              Summary<float> query) {
-  product = quick_exp2(multiply_add(product, scale, -query.lse));
-  gradient = product * (gradient - query.mean);
+/// A rounded lse can fall below a score, but no weight is above 1.
+template <class Sum>
+OARLOCK_DEVICE Sum weight_of(Sum score, Summary<Sum> query) {
+  return exponential(smaller(score - query.lse, Sum{0}));
+}
+
+/// From what BinarySoftmax takes.
+OARLOCK_DEVICE float weight_in_base_two(float product, float scale, Summary<float> query) {
+  return quick_exp2(multiply_add(product, scale, -query.lse));
 }
 
 /// Turns a score into its weight, and the weight's gradient into the score's.
 template <class Sum>
 OARLOCK_DEVICE void differentiate(Sum& score, Sum& gradient, Summary<Sum> query) {
-  // A rounded lse can fall below a score, but no weight is above 1.
-  score = exponential(smaller(score - query.lse, Sum{0}));
+  score = weight_of(score, query);
   gradient = score * (gradient - query.mean);
 }
 

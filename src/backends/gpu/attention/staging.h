@@ -2,118 +2,95 @@
 #pragma once
 
 #include "backends/gpu/attention/columns.h"
+#include "backends/gpu/attention/copying.h"
 #include "backends/gpu/attention/job.h"
 #include "backends/gpu/attention/tiles.h"
 
 namespace oarlock::gpu::attention {
 
-inline constexpr int kPanelRows = 64;
-inline constexpr int kPanelWarps = kPanelRows / kTile;
+inline constexpr int kPanelWarps = kCopyingWarps;
 
-// 16 more bytes put eight neighbouring lines on different banks.
-template <class T, int kWidth>
-inline constexpr int kLineStride = kWidth + Pack<T>::kCount;
-
-/// A block's shared memory, for heads of up to kWidth.
-template <class T, Pass kPass, int kWidth, bool kAdjusts>
+/// A block's shared memory, for heads of up to kWidth. A tall panel has 32 rows for each warp,
+/// which halves the loads for each product. That takes all the registers, so its weights are one
+/// term, and it has no options.
+template <class T, Pass kPass, int kWidth, bool kAdjusts, bool kIsTall>
 struct Staged {
-  static constexpr int kStride = kLineStride<T, kWidth>;
-  // 8 KB of each operand lets a processor hold three blocks or more.
-  static constexpr int kLines = 8192 / (kWidth * sizeof(T));
-  static constexpr int kStages = kCopiesInBackground ? 2 : 1;
+  static constexpr int kRowTiles = kIsTall ? 2 : 1;
+  static constexpr int kRows = kPanelWarps * kRowTiles * kTile;
+  static constexpr int kRowWidth = kWidth;
+  /// Two sums of 256 values do not fit in registers, so such a task is done twice, for half of
+  /// each.
+  static constexpr int kSumWidth = kPass == Pass::kKeys ? smaller(kWidth, 128) : kWidth;
+  /// As many columns as the registers have room for, beside the sums.
+  static constexpr int kLines = [] {
+    const bool is_long = kIsHalf<T> && kDeviceType == OARLOCK_CUDA &&
+                         (kPass == Pass::kForward || (kPass == Pass::kQueries && kWidth < 256));
+    return smaller<int>((is_long ? 16384 : 8192) / (kWidth * sizeof(T)), 64);
+  }();
+  static constexpr int kStride = PaddedTile<T, kLines, kWidth>::kStride;
 
-  using Shape = PanelShape<TilesFor<T>, kPass, kPanelRows, kLines, kWidth, kAdjusts>;
+  using Shape = PanelShape<TilesFor<T, kIsTall>, kPass, kRows, kLines, kSumWidth, kAdjusts>;
 
-  struct alignas(16) Chunk {
-    T lines[2][kLines * kStride];
-    Notes<Shape> notes;
-  };
-
-  alignas(16) T rows[kPass == Pass::kForward ? 1 : 2][kPanelRows * kStride];
-  alignas(16) Range row_keys[kPanelRows];
-  Chunk chunks[kStages];
+  PaddedTile<T, kRows, kWidth> rows[kPass == Pass::kForward ? 1 : 2];
+  PaddedTile<T, kLines, kWidth> lines[2];
+  /// A chunk's, and the next one's.
+  Notes<Shape> notes[2];
+  alignas(16) Range row_keys[kRows];
 };
 
-/// One thread's share of copying the vectors `index_at(0)` and on, with zeros for -1.
-template <class T, int kLines, int kWidth>
-class LineCopier {
+/// One thread's share of the copies for a task.
+template <class Memory>
+class Stager {
  public:
-  /// All the indices are loaded at once, so that their waits overlap.
-  template <class IndexAt>
-  OARLOCK_DEVICE explicit LineCopier(IndexAt index_at) {
+  using Shape = typename Memory::Shape;
+  using T = typename Shape::T;
+
+  OARLOCK_DEVICE Stager(const Job<T>& job, const Task& task, Head head, Memory& memory)
+      : job_(job),
+        head_(head),
+        memory_(memory),
+        walk_(job, task, head),
+        starts_{job.columns[0].start(head), job.columns[1].start(head)} {}
+
+  OARLOCK_DEVICE void start_rows(const int32_t* rows) {
+    const int line = TileCopier<Shape::kRows>::own_line();
+    const int32_t row = line < Shape::kRows ? rows[line] : -1;
+    const bool is_hidden = kRowsAreKeys && row >= 0 && job_.hides(head_, row);
     OARLOCK_UNROLL
-    for (int step = 0; step < kSteps; ++step) {
-      indices_[step] = index_at(line_at(step));
+    for (int which = 0; which < (Shape::kPass == Pass::kForward ? 1 : 2); ++which) {
+      const Matrices<T>& from = job_.rows[which];
+      const int32_t index = kRowsAreKeys ? row : from.position_of(row);
+      TileCopier<Shape::kRows>(is_hidden ? -1 : index)
+          .start(from, from.start(head_), memory_.rows[which]);
+    }
+    if (job_.ranges.data == nullptr) return;
+    if (line < Shape::kRows) memory_.row_keys[line] = keys_of(job_, head_, row, !kRowsAreKeys);
+    __syncthreads();
+  }
+
+  /// For each chunk in turn. It writes the notes.
+  OARLOCK_DEVICE void move_to(int chunk) {
+    walk_.advance();
+    if (const int line = TileCopier<Shape::kLines>::own_line(); line < Shape::kLines) {
+      column_ = walk_.column_at(line);
+      walk_.write_notes(line, column_, memory_.row_keys, memory_.notes[chunk % 2]);
     }
   }
 
-  OARLOCK_DEVICE void start(const Matrices<T>& from, Head head, T* to) const {
-    const int first = thread_index() % kPacks * Pack<T>::kCount;
-    if (first >= kWidth / 2 && stops_at<kWidth>(kWidth / 2, from.width)) return;
-    const T* start = from.start(head);
-    const auto for_each_line = [&](auto copy) {
-      OARLOCK_UNROLL
-      for (int step = 0; step < kSteps; ++step) {
-        const int count = indices_[step] < 0 ? 0 : from.width - first;
-        const int64_t offset = indices_[step] * from.row_stride + first * from.column_stride;
-        copy(&to[line_at(step) * kLineStride<T, kWidth> + first], start + (count > 0 ? offset : 0),
-             count);
-      }
-    };
-    if (from.is_packed) {
-      for_each_line(
-          [](T* place, const T* values, int count) { start_copy(place, values, count > 0); });
-    } else {
-      for_each_line([&](T* place, const T* values, int count) {
-        *reinterpret_cast<Pack<T>*>(place) = gather(values, from.column_stride, count);
-      });
-    }
+  OARLOCK_DEVICE void start_lines(int which) const {
+    TileCopier<Shape::kLines>(column_).start(job_.columns[which], starts_[which],
+                                             memory_.lines[which]);
   }
 
  private:
-  static constexpr int kPacks = kWidth / Pack<T>::kCount;
-  static constexpr int kLinesAtOnce = kPanelWarps * kWarp / kPacks;
-  static constexpr int kSteps = kLines / kLinesAtOnce;
+  static constexpr bool kRowsAreKeys = Shape::kPass == Pass::kKeys;
 
-  OARLOCK_DEVICE static int line_at(int step) {
-    return step * kLinesAtOnce + thread_index() / kPacks;
-  }
-
-  int32_t indices_[kSteps];
+  const Job<T>& job_;
+  Head head_;
+  Memory& memory_;
+  ColumnWalk<Shape> walk_;
+  const T* starts_[2];
+  int32_t column_ = -1;
 };
-
-template <class Memory, class T>
-OARLOCK_DEVICE void start_rows(const Job<T>& job, Head head, const int32_t* rows, Memory& to) {
-  using Shape = typename Memory::Shape;
-  OARLOCK_UNROLL
-  for (int which = 0; which < (Shape::kPass == Pass::kForward ? 1 : 2); ++which) {
-    const LineCopier<T, kPanelRows, Shape::kSumWidth> copier([&](int line) {
-      const int32_t row = rows[line];
-      if (Shape::kPass != Pass::kKeys) return job.rows[which].position_of(row);
-      return row >= 0 && job.hides(head, row) ? -1 : row;
-    });
-    copier.start(job.rows[which], head, to.rows[which]);
-  }
-  if (job.ranges.data == nullptr) return;
-  if (const int row = thread_index(); row < kPanelRows) {
-    to.row_keys[row] = keys_of(job, head, rows[row], Shape::kPass != Pass::kKeys);
-  }
-  __syncthreads();
-}
-
-/// For each chunk in turn.
-template <class Memory, class T>
-OARLOCK_DEVICE void start_chunk(const Job<T>& job, Head head,
-                                ColumnWalk<typename Memory::Shape>& walk, const Range* row_keys,
-                                typename Memory::Chunk& to) {
-  walk.advance();
-  const LineCopier<T, Memory::kLines, Memory::Shape::kSumWidth> copier(
-      [&](int line) { return walk.column_at(line); });
-  copier.start(job.columns[0], head, to.lines[0]);
-  copier.start(job.columns[1], head, to.lines[1]);
-  if (const int line = thread_index(); line < Memory::kLines) {
-    walk.write_notes(line, walk.column_at(line), row_keys, to.notes);
-  }
-}
 
 }  // namespace oarlock::gpu::attention

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -50,9 +51,10 @@ Table<SumOf<T>> table_of(const Call& call) {
   using Sum = SumOf<T>;
   const AnyView given = call.input("relative_bias");
   const int64_t entries = given.shape(1);
+  const int64_t room = entries + 2 * int64_t{kTableMargin};
   Sum* values = nullptr;
   uint32_t* is_bad = nullptr;
-  std::tie(values, is_bad) = call.rooms<Sum, uint32_t>({given.size(), 1});
+  std::tie(values, is_bad) = call.rooms<Sum, uint32_t>({given.shape(0) * room, 1});
   call.fill(is_bad, 0, sizeof(*is_bad));
   const int64_t lead = call.input("k").shape(2) - call.input("q").shape(2);
   const Table<Sum> table{values, positions_of(call, "query_positions", lead, is_bad),
@@ -62,8 +64,9 @@ Table<SumOf<T>> table_of(const Call& call) {
   const bool is_float = given.dtype() == kFloat32;
   const int64_t of_head = given.stride(0);
   const int64_t of_entry = given.stride(1);
-  call.for_each(given.size(), [=] __device__(int64_t place) {
-    const int64_t own = place / entries * of_head + place % entries * of_entry;
+  call.for_each(given.shape(0) * room, [=] __device__(int64_t place) {
+    const int64_t entry = smaller(larger<int64_t>(place % room - kTableMargin, 0), entries - 1);
+    const int64_t own = place / room * of_head + entry * of_entry;
     const Sum value = is_float ? element_at<float>(data, own) : widen(element_at<T>(data, own));
     values[place] = *is_bad != 0 ? not_a_number<Sum>() : value;
   });
@@ -71,7 +74,7 @@ Table<SumOf<T>> table_of(const Call& call) {
 }
 
 template <class T>
-Adjustments<T> adjustments_of(const Call& call) {
+Adjustments<T> adjustments_of(const Call& call, double scale) {
   using Sum = SumOf<T>;
   const oarlock::attention::Dropout dropout(call.attribute_or("dropout", 0.0));
   Adjustments<T> own{};
@@ -82,7 +85,9 @@ Adjustments<T> adjustments_of(const Call& call) {
     own.softcap = static_cast<Sum>(std::clamp<double>(call.attribute<double>("softcap"),
                                                       std::numeric_limits<Sum>::min(),
                                                       std::numeric_limits<Sum>::max()));
-    own.inverse_softcap = 1 / own.softcap;
+    own.panel_softcap = static_cast<float>(std::min<double>(own.softcap, 0x1p60));
+    own.scale_over_softcap =
+        static_cast<float>(std::clamp<double>(scale / own.panel_softcap, -FLT_MAX, FLT_MAX));
   }
   own.are_on = dropout.is_on() || own.softcap > 0;
   return own;
@@ -103,11 +108,13 @@ Job<T> start_job(const Call& call, const Planner& planner) {
   const double scale = call.attribute_or("scale", 1 / std::sqrt(larger<int64_t>(q.shape(3), 1)));
   job.scale = static_cast<SumOf<T>>(scale);
   job.binary_scale = static_cast<float>(job.scale * std::numbers::log2e);
+  if (job.binary_scale < 0 || !std::isnormal(job.binary_scale)) job.binary_scale = 0;
+  job.has_indices = planner.has_indices();
   job.rounds = call.attribute_or<std::string>("compute", "float") != "float";
   const KeyMask mask = key_mask_of(call);
   job.key_mask = mask.flags;
   job.mask_stride = mask.stride;
-  job.adjustments = adjustments_of<T>(call);
+  job.adjustments = adjustments_of<T>(call, scale);
   if (!planner.has_indices() && call.has("bias") && call.input("bias").size() > 0) {
     job.adjustments.bias = matrices_of<T>(call.input("bias"), job.heads);
     job.adjustments.pairs = call.input("bias").shape(2);

@@ -1,4 +1,5 @@
-// A warp's two products, on 16 rows: by the matrix unit for 16-bit floats, or else lane by lane.
+// A warp's two products, on tiles of 16 rows: by the matrix unit for 16-bit floats, or else lane by
+// lane.
 //
 // Sums lie in tiles of 16 x 16, of which each lane has kItems. Operands are lines in shared memory,
 // kStride values apart.
@@ -10,6 +11,35 @@
 namespace oarlock::gpu::attention {
 
 inline constexpr int kTile = 16;
+
+/// An operand in shared memory.
+template <class T, int kLines, int kWidth>
+struct alignas(16) PaddedTile {
+  /// 16 more bytes put eight neighbouring lines on different banks.
+  static constexpr int kStride = kWidth + Pack<T>::kCount;
+
+  OARLOCK_DEVICE Pack<T>& at(int line, int pack) {
+    return reinterpret_cast<Pack<T>*>(values)[offset(line, 0) + pack];
+  }
+
+  /// In packs.
+  OARLOCK_DEVICE static constexpr int offset(int line, int value) {
+    return line * (kStride / Pack<T>::kCount) + value / Pack<T>::kCount;
+  }
+
+  T values[kLines * kStride];
+};
+
+template <class Sum, int kTiles, int kItems, class Visit>
+OARLOCK_DEVICE void for_each_item(Sum (&tiles)[kTiles][kItems], Visit visit) {
+  OARLOCK_UNROLL
+  for (int tile = 0; tile < kTiles; ++tile) {
+    OARLOCK_UNROLL
+    for (int item = 0; item < kItems; ++item) {
+      visit(tiles[tile][item], tile, item);
+    }
+  }
+}
 
 /// Whether a loop along kWidth may stop at `place`. It may only halfway, since every branch keeps
 /// loads from being issued early. Operands have zeros up to there, or to the end.
@@ -51,28 +81,37 @@ struct MatrixTiles {
   }
 
   /// dots[row][line] += rows[row] · lines[line], over `width` values and zeros after those.
-  template <int kWidth, int kStride, int kLineTiles>
+  template <int kWidth, int kStride, int kRowTiles, int kLineTiles>
   OARLOCK_DEVICE static void dot(const T* rows, const T* lines, int width,
-                                 float (&dots)[kLineTiles][kItems]) {
+                                 float (&dots)[kRowTiles][kLineTiles][kItems]) {
     constexpr int kStrideBytes = kStride * sizeof(T);
     OARLOCK_UNROLL
     for (int first = 0; first < kWidth; first += kTile) {
       if (stops_at<kWidth>(first, width)) break;
-      const matrix::Operand left = matrix::load_left(rows + first, kStrideBytes);
+      matrix::Operand lefts[kRowTiles];
+      OARLOCK_UNROLL
+      for (int own = 0; own < kRowTiles; ++own) {
+        lefts[own] = matrix::load_left(rows + (own * kTile * kStride + first), kStrideBytes);
+      }
       OARLOCK_UNROLL
       for (int tile = 0; tile < kLineTiles; ++tile) {
-        const T* own = lines + (tile * kTile * kStride + first);
-        matrix::multiply_add(dots[tile], left, matrix::load_right(own, kStrideBytes), T());
+        const matrix::Operand right =
+            matrix::load_right(lines + (tile * kTile * kStride + first), kStrideBytes);
+        OARLOCK_UNROLL
+        for (int own = 0; own < kRowTiles; ++own) {
+          matrix::multiply_add(dots[own][tile], lefts[own], right, T());
+        }
       }
     }
   }
 
-  /// sums[row] += the sum over lines of weights[row][line] * lines[line].
-  template <int kStride, int kLineTiles, int kWidthTiles>
-  OARLOCK_DEVICE static void add(const float (&weights)[kLineTiles][kItems], const T* lines,
-                                 int width, bool rounds, float (&sums)[kWidthTiles][kItems]) {
-    if (rounds) return add_terms<1, kStride>(weights, lines, width, sums);
-    add_terms<kTerms, kStride>(weights, lines, width, sums);
+  /// sums[row] += the sum over lines of weights[row][line] * lines[line]. `sums_of` gives those of
+  /// a tile of rows.
+  template <int kWidth, int kStride, int kRowTiles, int kLineTiles, class SumsOf>
+  OARLOCK_DEVICE static void add(const float (&weights)[kRowTiles][kLineTiles][kItems],
+                                 const T* lines, int width, bool rounds, SumsOf sums_of) {
+    if (!kRounds && rounds) return add_terms<1, kWidth, kStride>(weights, lines, width, sums_of);
+    add_terms<kTerms, kWidth, kStride>(weights, lines, width, sums_of);
   }
 
   template <int kCount>
@@ -119,21 +158,25 @@ struct MatrixTiles {
   }
 
  private:
-  template <int kCount, int kStride, int kLineTiles, int kWidthTiles>
-  OARLOCK_DEVICE static void add_terms(const float (&weights)[kLineTiles][kItems], const T* lines,
-                                       int width, float (&sums)[kWidthTiles][kItems]) {
+  template <int kCount, int kWidth, int kStride, int kRowTiles, int kLineTiles, class SumsOf>
+  OARLOCK_DEVICE static void add_terms(const float (&weights)[kRowTiles][kLineTiles][kItems],
+                                       const T* lines, int width, SumsOf sums_of) {
     OARLOCK_UNROLL
     for (int tile = 0; tile < kLineTiles; ++tile) {
-      matrix::Operand terms[kCount];
-      split(weights[tile], terms);
+      matrix::Operand terms[kRowTiles][kCount];
       OARLOCK_UNROLL
-      for (int part = 0; part < kWidthTiles; ++part) {
-        if (stops_at<kWidthTiles * kTile>(part * kTile, width)) break;
+      for (int own = 0; own < kRowTiles; ++own) {
+        split(weights[own][tile], terms[own]);
+      }
+      OARLOCK_UNROLL
+      for (int part = 0; part < kWidth / kTile; ++part) {
+        if (stops_at<kWidth>(part * kTile, width)) break;
         const matrix::Operand right = matrix::load_right_transposed(
             lines + (tile * kStride + part) * kTile, kStride * sizeof(T));
         OARLOCK_UNROLL
-        for (const matrix::Operand& term : terms) {
-          matrix::multiply_add(sums[part], term, right, T());
+        for (int term = 0; term < kRowTiles * kCount; ++term) {
+          const int own = term % kRowTiles;
+          matrix::multiply_add(sums_of(own)[part], terms[own][term / kRowTiles], right, T());
         }
       }
     }
@@ -167,7 +210,7 @@ struct LaneTiles {
 
   template <int kWidth, int kStride, int kLineTiles>
   OARLOCK_DEVICE static void dot(const T* rows, const T* lines, int width,
-                                 Sum (&dots)[kLineTiles][kItems]) {
+                                 Sum (&dots)[1][kLineTiles][kItems]) {
     for (int first = 0; first < width; first += 4) {
       Quad<Sum> left[kRowsPerLane];
       OARLOCK_UNROLL
@@ -179,33 +222,33 @@ struct LaneTiles {
         const Quad<Sum> right = quad_at<kStride>(lines, line / 4 * kTile + line_of(line), first);
         OARLOCK_UNROLL
         for (int step = 0; step < kItems; ++step) {
-          Sum& dot = dots[line / 4][step / 4 * 4 + line % 4];
+          Sum& dot = dots[0][line / 4][step / 4 * 4 + line % 4];
           dot = multiply_add(left[step / 4].items[step % 4], right.items[step % 4], dot);
         }
       }
     }
   }
 
-  template <int kStride, int kLineTiles, int kWidthTiles>
-  OARLOCK_DEVICE static void add(const Sum (&weights)[kLineTiles][kItems], const T* lines,
-                                 int width, bool /*rounds*/, Sum (&sums)[kWidthTiles][kItems]) {
+  template <int kWidth, int kStride, int kLineTiles, class SumsOf>
+  OARLOCK_DEVICE static void add(const Sum (&weights)[1][kLineTiles][kItems], const T* lines,
+                                 int width, bool /*rounds*/, SumsOf sums_of) {
     for (int mate = 0; mate < 4; ++mate) {
       OARLOCK_UNROLL
       for (int line = 0; line < kLineTiles * 4; ++line) {
         Pack<Sum, kRowsPerLane> own;
         OARLOCK_UNROLL
         for (int row = 0; row < kRowsPerLane; ++row) {
-          own.items[row] = weights[line / 4][row * 4 + line % 4];
+          own.items[row] = weights[0][line / 4][row * 4 + line % 4];
         }
         own = shuffle(own, (lane_index() & ~3) + mate);
         OARLOCK_UNROLL
-        for (int part = 0; part < kWidthTiles; ++part) {
-          if (stops_at<kWidthTiles * kTile>(part * kTile, width)) break;
+        for (int part = 0; part < kWidth / kTile; ++part) {
+          if (stops_at<kWidth>(part * kTile, width)) break;
           const Quad<Sum> right =
               quad_at<kStride>(lines, line * 4 + mate, part * kTile + column_of(0));
           OARLOCK_UNROLL
           for (int item = 0; item < kItems; ++item) {
-            Sum& sum = sums[part][item];
+            Sum& sum = sums_of(0)[part][item];
             sum = multiply_add(own.items[item / 4], right.items[item % 4], sum);
           }
         }
@@ -220,7 +263,8 @@ struct LaneTiles {
   }
 };
 
-template <class T>
-using TilesFor = std::conditional_t<kIsHalf<T> && kHasMatrixUnit, MatrixTiles<T>, LaneTiles<T>>;
+template <class T, bool kRounds = false>
+using TilesFor =
+    std::conditional_t<kIsHalf<T> && kHasMatrixUnit, MatrixTiles<T, kRounds>, LaneTiles<T>>;
 
 }  // namespace oarlock::gpu::attention

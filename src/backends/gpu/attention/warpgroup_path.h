@@ -179,7 +179,9 @@ __global__ void __launch_bounds__(kWarpgroupPanelThreads, 1)
     if (thread_index() == 0) memory.prepare();
     __syncthreads();
     // A processor has 504 registers for a thread of each of the three.
-    constexpr int kOfWorker = kPass == Pass::kKeys && kWidth > 64 ? 232 : 224;
+    constexpr bool kIsCrowded =
+        kPass == Pass::kKeys || (kPass == Pass::kForward && kAdjusts && kRounds);
+    constexpr int kOfWorker = kIsCrowded && kWidth > 64 ? 232 : 224;
     if (const int group = shuffle(thread_index() / warpgroup::kThreads, 0); group == 0) {
       ptx::setmaxnreg_dec<504 - 2 * kOfWorker>();
       Loader<Memory>(job, memory).run();

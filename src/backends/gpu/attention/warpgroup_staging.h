@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backends/gpu/attention/columns.h"
+#include "backends/gpu/attention/copying.h"
 #include "backends/gpu/attention/panel_worker.h"
 #include "backends/gpu/attention/warpgroup_kernels.h"
 #include "backends/gpu/warpgroups.h"
@@ -43,6 +44,7 @@ struct Pipeline {
     if (kWidth == 256) return kPass == Pass::kForward && !is_crowded ? 64 : 32;
     if (kPass == Pass::kKeys) return has_three_terms || (kAdjusts && kWidth == 128) ? 32 : 64;
     if (kPass == Pass::kQueries && kWidth == 128 && !kRounds) return 64;
+    if (kPass == Pass::kForward && kRounds) return 128;
     return is_crowded ? 64 : 128;
   }();
 
@@ -98,63 +100,6 @@ struct RingPlaces {
   warpgroup::Place<Memory::kTickets> ticket;
   warpgroup::Place<Memory::kStages> lines;
   warpgroup::Place<Memory::kNotes> notes;
-};
-
-/// One thread's share of a warpgroup's copying kLines vectors. Eight threads take a line's slab.
-template <int kLines>
-class TileCopier {
- public:
-  /// The line whose index this thread looks up, if it is below kLines.
-  OARLOCK_DEVICE static int own_line() {
-    return lane_index() / kOfWarp * kAtOnce + warp_index() * kOfWarp + lane_index() % kOfWarp;
-  }
-
-  /// An index of -1 gives zeros.
-  OARLOCK_DEVICE explicit TileCopier(int32_t own_index) : own_index_(own_index) {
-    OARLOCK_UNROLL
-    for (int step = 0; step < kSteps; ++step) {
-      indices_[step] = index_at(step);
-    }
-  }
-
-  template <class T, int kWidth>
-  OARLOCK_DEVICE void start(const Matrices<T>& from, const T* start,
-                            warpgroup::Tile<T, kLines, kWidth>& to) const {
-    const int first = thread_index() % 8 * Pack<T>::kCount;
-    Pack<T>* places = &to.at(thread_index() / 8, thread_index() % 8);
-    if (!from.is_packed) {
-      OARLOCK_ROLLED
-      for (int place = 0; place < kSteps * kWidth / 64; ++place) {
-        const int32_t index = index_at(place % kSteps);
-        const int value = place / kSteps * 64 + first;
-        places[to.offset(place % kSteps * kAtOnce, value - first)] =
-            load_pack(start + index * from.row_stride + value * from.column_stride,
-                      index < 0 ? 0 : from.width - value, from.column_stride);
-      }
-      return ptx::fence_proxy_async();
-    }
-    OARLOCK_UNROLL
-    for (int step = 0; step < kSteps; ++step) {
-      const T* line = from.packed_row(start + first, indices_[step]);
-      OARLOCK_UNROLL
-      for (int value = 0; value < kWidth; value += 64) {
-        start_copy(places + to.offset(step * kAtOnce, value), line + value,
-                   indices_[step] >= 0 && first + value < from.width);
-      }
-    }
-  }
-
- private:
-  static constexpr int kOfWarp = kWarp / 8;
-  static constexpr int kAtOnce = warpgroup::kWarps * kOfWarp;
-  static constexpr int kSteps = kLines / kAtOnce;
-
-  [[nodiscard]] OARLOCK_DEVICE int32_t index_at(int step) const {
-    return shuffle(own_index_, step * kOfWarp + lane_index() / 8);
-  }
-
-  int32_t own_index_;
-  int32_t indices_[kSteps];
 };
 
 template <class Memory>
@@ -235,6 +180,7 @@ class Loader {
           Shape::kPass == Pass::kKeys ? row : job_.rows[which].position_of(row));
       copier.start(job_.rows[which], job_.rows[which].start(head),
                    memory_.rows[at_.rows.stage][which]);
+      if (!job_.rows[which].is_packed) ptx::fence_proxy_async();
     }
     memory_.row_ring.mark_full(at_.rows);
     at_.next_task();
@@ -253,6 +199,7 @@ class Loader {
     for (int which = 0; which < Memory::kLineOperands; ++which) {
       memory_.line_rings[which].wait_until_empty(at_.lines);
       copier.start(job_.columns[which], starts[which], memory_.lines[which][at_.lines.stage]);
+      if (!job_.columns[which].is_packed) ptx::fence_proxy_async();
       memory_.line_rings[which].mark_full(at_.lines);
     }
     if constexpr (Memory::kIsLatent) memory_.line_rings[1].mark_full(at_.lines);

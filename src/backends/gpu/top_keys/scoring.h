@@ -12,9 +12,11 @@
 
 namespace oarlock::gpu::choosing {
 
+using attention::for_each_item;
 using attention::Head;
 using attention::kTile;
 using attention::Matrices;
+using attention::PaddedTile;
 using attention::Range;
 
 inline constexpr int kScoringWarps = 4;
@@ -65,16 +67,6 @@ OARLOCK_DEVICE SumOf<T> score_by_definition(const Scoring<T>& in, Head kv_head, 
   }
   return score;
 }
-
-/// One more pack puts eight neighbouring lines on different banks.
-template <class T, int kLines, int kWidth>
-struct PaddedTile {
-  static constexpr int kStride = kWidth + Pack<T>::kCount;
-
-  OARLOCK_DEVICE Pack<T>& at(int line, int pack) { return packs[line][pack]; }
-
-  Pack<T> packs[kLines][kStride / Pack<T>::kCount];
-};
 
 /// Heads are taken kWidth values at a time.
 template <class T, int kWidth, bool kByWarpgroup>
@@ -146,16 +138,16 @@ class TileScorer {
         weights[row] =
             has_row(first_head, own) ? in_.weight(head_of(first_head, own), query_of(own)) : 0;
       }
-      Dots dots = {};
+      Dots dots[1] = {};
       OARLOCK_ROLLED
       for (int slab = 0; slab < slabs; ++slab, stage = (stage + 1) % Memory::kStages) {
         bring_operands(first_head, slab, slabs, stage);
         multiply(first_head, slab, stage, dots);
       }
-      add_heads(first_head, weights, dots, sums);
+      add_heads(first_head, weights, dots[0], sums);
     }
     __syncthreads();
-    for_each(sums, [&](Sum sum, int tile, int item) {
+    for_each_item(sums, [&](Sum sum, int tile, int item) {
       memory_.scores[own_row(item)][tile * kTile + Tiles::line_of(item)] = sum;
     });
     __syncthreads();
@@ -206,17 +198,6 @@ class TileScorer {
   [[nodiscard]] OARLOCK_DEVICE bool has_row(int first_head, int row) const {
     return (row & ((1 << in_.query_bits) - 1)) < queries_ &&
            first_head + (row >> in_.query_bits) < in_.heads_per_kv;
-  }
-
-  template <class Visit>
-  OARLOCK_DEVICE static void for_each(Dots& dots, Visit visit) {
-    OARLOCK_UNROLL
-    for (int tile = 0; tile < kKeys / kTile; ++tile) {
-      OARLOCK_UNROLL
-      for (int item = 0; item < Tiles::kItems; ++item) {
-        visit(dots[tile][item], tile, item);
-      }
-    }
   }
 
   /// `line_at` gives null for zeros.
@@ -277,16 +258,16 @@ class TileScorer {
     }
   }
 
-  OARLOCK_DEVICE void multiply(int first_head, int slab, int stage, Dots& dots) const {
+  OARLOCK_DEVICE void multiply(int first_head, int slab, int stage, Dots (&dots)[1]) const {
     auto& [keys, rows] = memory_.operands;
     if constexpr (kByWarpgroup) {
 #if defined(OARLOCK_WITH_CUDA)
-      warpgroup::start_dots</*kAdds=*/true>(rows[stage], 0, keys, dots);
-      warpgroup::finish<0>(dots);
+      warpgroup::start_dots</*kAdds=*/true>(rows[stage], 0, keys, dots[0]);
+      warpgroup::finish<0>(dots[0]);
 #endif
     } else if (first_head + (warp_index() * kTile >> in_.query_bits) < in_.heads_per_kv) {
       Tiles::template dot<kWidth, PaddedTile<T, kKeys, kWidth>::kStride>(
-          rows[stage].at(warp_index() * kTile, 0).items, keys.at(0, 0).items,
+          rows[stage].at(warp_index() * kTile, 0).items, keys.values,
           smaller(in_.k.width - slab * kWidth, kWidth), dots);
     }
   }
@@ -298,7 +279,7 @@ class TileScorer {
     OARLOCK_UNROLL
     for (int row = 0; row < Tiles::kRowsPerLane; ++row) {
       if (!has_row(first_head, own_row(row * Tiles::kNeighbours))) continue;
-      for_each(dots, [&](Sum dot, int tile, int item) {
+      for_each_item(dots, [&](Sum dot, int tile, int item) {
         if (Tiles::own_row_of(item) != row) return;
         sums[tile][item] = multiply_add(weights[row], larger_or_nan(dot, floor), sums[tile][item]);
       });
