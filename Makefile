@@ -145,6 +145,7 @@ bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-race ARGS="grids --plot build/grid-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="graphs --plot build/graph-race.png"
 	@$(MAKE) --no-print-directory bench-graph-memory
+	@$(MAKE) --no-print-directory bench-race ARGS="embedding --plot build/embedding-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="products --plot build/product-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="linear --plot build/linear-race.png"
 	@$(MAKE) --no-print-directory bench-race ARGS="inverse --plot build/inverse-race.png"

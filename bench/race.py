@@ -19,6 +19,7 @@ from rich.table import Table
 import attention_cases
 import attention_contenders
 import elementwise_race
+import encoder_race
 import graph_race
 import grid_race
 import inverse_race
@@ -48,6 +49,7 @@ SUITES = {
     "bfloat16": Suite(serving_race, serving_race.AGAINST_FLOAT32, "+b adds the backward pass"),
     "grids": Suite(grid_race, grid_race.CONTENDERS, "+b adds the backward pass"),
     "selected": Suite(selected_race, selected_race.CONTENDERS, "+b adds the backward pass"),
+    "embedding": Suite(encoder_race, encoder_race.CONTENDERS, "a case is a batch of texts"),
     "graphs": Suite(graph_race, graph_race.CONTENDERS, "a case is a training step"),
     "products": Suite(product_race, product_race.CONTENDERS, "a case is OPERATION-MATRIX-WIDTH"),
     "linear": Suite(linear_race, linear_race.CONTENDERS, "a case is MODE-M-K-N"),

@@ -82,7 +82,7 @@ def main(arguments: list[str] | None = None) -> None:
         stop(f"the question and its answer may take {needed} tokens, but the model takes {most}")
     stock = answer(model, tokenizer, options.question, options.tokens, prints=False)
 
-    oarlock.transformers.use_pattern(model, None)
+    oarlock.transformers.use_oarlock(model)
     oarlock.torch.pack_linear(model, options.compute)
 
     ours = answer(model, tokenizer, options.question, options.tokens, prints=True)

@@ -8,8 +8,9 @@ cache="$HOME/.cache/oarlock"
 # What depends on the version of Python or NumPy, and takes seconds.
 smoke=$(echo tests/python/test_{arrays,cli,packed_weight,released,sparse,stored}.py)
 each_operator="-k 'bits_of_numpys or finite_differences'"
-# PyTorch Geometric 2.8 cannot make a layer on Python 3.15, so its tests go with Paddle's.
-with_paddle=$(grep -lE '^import paddle|torch_geometric' tests/frameworks/test_*.py | xargs)
+# PyTorch Geometric 2.8 cannot make a layer on Python 3.15, so its tests go with Paddle's. So do
+# those of sentence-transformers.
+with_paddle=$(grep -lE '^import paddle|torch_geometric|^from sentence_' tests/frameworks/test_*.py | xargs)
 
 install_python() {
   test -x "$cache/python$1/bin/python" ||

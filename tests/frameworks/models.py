@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 
 import torch
 import transformers
@@ -50,6 +51,17 @@ def small(kind="mistral", peer="sdpa", auto=transformers.AutoModelForCausalLM, *
     return theirs, ours
 
 
+def switched(kind, auto, **options):
+    """With eager attention, and a copy after `use_oarlock`. Dropout is off, in training too."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **SIZES | options)
+    for name, value in config.to_dict().items():
+        if re.search("drop(out)?(_prob|_rate)?$", name) and value and name not in options:
+            setattr(config, name, 0.0)
+    theirs = auto.from_config(config, attn_implementation="eager").eval()
+    return theirs, oarlock.transformers.use_oarlock(copy.deepcopy(theirs))
+
+
 def padded(lengths, side):
     places = torch.arange(max(lengths))
     mask = (places.flip(0) if side == "left" else places) < torch.tensor(lengths)[:, None]
@@ -64,6 +76,15 @@ def assert_same_outputs(models, batch, tolerance=1e-3, **options):
     kept = batch["attention_mask"].bool() if "attention_mask" in batch else ...
     assert ours.isfinite().all()
     torch.testing.assert_close(ours[kept], theirs[kept], atol=tolerance, rtol=0)
+
+
+def assert_same_gradients(models, loss_of):
+    gradients = []
+    for model in models:
+        loss_of(model.train()).backward()
+        gradients.append({k: x.grad for k, x in model.named_parameters() if x.grad is not None})
+    largest = max(own.abs().max().item() for own in gradients[0].values())
+    torch.testing.assert_close(gradients[1], gradients[0], atol=1e-4 * largest, rtol=0)
 
 
 def greedy(model, batch, tokens=12, **options):

@@ -110,6 +110,14 @@ def test_cmake_builds_a_mixed_extension_from_the_python_package(work, run, sourc
     assert f"{gpu}: float32" in ops.leaky_relu.__doc__
 
 
+def test_cmake_says_that_the_python_package_has_no_library(work, run, source):
+    found = f"-Doarlock_DIR={ol.extension.get_cmake_dir()}"
+    with pytest.raises(
+        AssertionError, match=r"tour\s+links\s+oarlock::oarlock,\s+but\s+find_package"
+    ):
+        run("cmake", "-S", source / "examples/cpp", "-B", work / "no-library", "-G", "Ninja", found)
+
+
 def test_cmake_refuses_a_gpu_source_whose_path_a_shell_would_read(work, run, source):
     needs.gpu_toolkit("cuda")
     folder = project(work, source, "by cmake `touch ran`")

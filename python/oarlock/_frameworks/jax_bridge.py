@@ -166,6 +166,8 @@ def _is_on_gpu(array: Any) -> bool:
 
 
 def _abstract_outputs(*avals: Any, call: Call) -> list[Any]:
+    if any(jax.export.is_symbolic_dim(size) for aval in avals for size in aval.shape):
+        raise TypeError(f"{call}: an array has a symbolic size, but jax.export must fix them all")
     outputs = output_outlines(trace(call.with_arrays(map(outline_of, avals))))
     if any(output.is_open for output in outputs):
         raise TypeError(

@@ -3,6 +3,7 @@
 #include <oarlock/abi.h>
 #include <xla/ffi/api/c_api.h>
 
+#include <array>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -25,6 +26,11 @@ using RunPrepared = const char* (*)(uint64_t token, void* const* inputs, void* c
 
 using CountHolders = void (*)(uint64_t token, int32_t change);
 
+/// As in jax_ffi.py.
+using Restore = uint64_t (*)(const char* stored, size_t size, char* message);
+constexpr size_t kMessageBytes = 512;
+
+Restore restore = nullptr;
 RunPrepared run_prepared = nullptr;
 CountHolders count_holders = nullptr;
 
@@ -90,19 +96,34 @@ class Scratch {
   bool has_run_out_ = false;
 };
 
-/// It is the call's only attribute.
-uint64_t token_of(const XLA_FFI_CallFrame& frame) {
+XLA_FFI_Error* make_error(const XLA_FFI_CallFrame& frame, const char* message,
+                          XLA_FFI_Error_Code code = XLA_FFI_Error_Code_INVALID_ARGUMENT) {
+  XLA_FFI_Error_Create_Args error{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message, code};
+  return frame.api->XLA_FFI_Error_Create(&error);
+}
+
+/// The only attribute is a token or, in an exported program, the stored call. It gives a token
+/// with one more hold, or else 0 and a message.
+uint64_t hold_call(const XLA_FFI_CallFrame& frame, char* message) {
+  if (frame.attrs.types[0] == XLA_FFI_AttrType_STRING) {
+    const auto* stored = static_cast<const XLA_FFI_ByteSpan*>(frame.attrs.attrs[0]);
+    return restore(stored->ptr, stored->len, message);
+  }
   const void* value = static_cast<const XLA_FFI_Scalar*>(frame.attrs.attrs[0])->value;
-  return *static_cast<const uint64_t*>(value);
+  const uint64_t token = *static_cast<const uint64_t*>(value);
+  count_holders(token, 1);
+  return token;
 }
 
 /// XLA destroys it with the program, which it keeps for as long as a run is queued.
 class Hold {
  public:
-  explicit Hold(uint64_t token) : token_(token) { count_holders(token_, 1); }
+  explicit Hold(uint64_t token) : token_(token) {}
   Hold(const Hold&) = delete;
   Hold& operator=(const Hold&) = delete;
   ~Hold() { count_holders(token_, -1); }
+
+  [[nodiscard]] uint64_t token() const { return token_; }
 
  private:
   uint64_t token_;
@@ -110,8 +131,11 @@ class Hold {
 
 /// The plug-in for each kind of device has its own copy of XLA, and so its own numbers for types.
 template <int32_t kDeviceType>
+XLA_FFI_TypeId type_of_hold{};
+
+template <int32_t kDeviceType>
 XLA_FFI_Error* give_program_a_hold(const XLA_FFI_CallFrame& frame) {
-  static XLA_FFI_TypeId id{};
+  XLA_FFI_TypeId& id = type_of_hold<kDeviceType>;
   static std::mutex registering;
   if (const std::lock_guard lock(registering); id.type_id == 0) {
     static const std::string name = "oarlock_hold_" + std::to_string(kDeviceType);
@@ -121,7 +145,10 @@ XLA_FFI_Error* give_program_a_hold(const XLA_FFI_CallFrame& frame) {
         XLA_FFI_Type_Register_Args_STRUCT_SIZE, nullptr, {name.data(), name.size()}, &id, &info};
     if (XLA_FFI_Error* error = frame.api->XLA_FFI_Type_Register(&type)) return error;
   }
-  auto hold = std::make_unique<Hold>(token_of(frame));
+  std::array<char, kMessageBytes> message{};
+  const uint64_t token = hold_call(frame, message.data());
+  if (token == 0) return make_error(frame, message.data());
+  auto hold = std::make_unique<Hold>(token);
   XLA_FFI_State_Set_Args state{
       XLA_FFI_State_Set_Args_STRUCT_SIZE, nullptr, frame.ctx, frame.stage, &id, hold.get()};
   if (XLA_FFI_Error* error = frame.api->XLA_FFI_State_Set(&state)) return error;
@@ -129,17 +156,21 @@ XLA_FFI_Error* give_program_a_hold(const XLA_FFI_CallFrame& frame) {
   return nullptr;
 }
 
+template <int32_t kDeviceType>
 XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const ProgramPlace& place) {
-  const char* message =
-      run_prepared(token_of(frame), memory_of(frame.args.args, frame.args.size).data(),
-                   memory_of(frame.rets.rets, frame.rets.size).data(), &place);
+  XLA_FFI_State_Get_Args hold{
+      XLA_FFI_State_Get_Args_STRUCT_SIZE, nullptr, frame.ctx, XLA_FFI_ExecutionStage_INSTANTIATE,
+      &type_of_hold<kDeviceType>,         nullptr};
+  if (XLA_FFI_Error* error = frame.api->XLA_FFI_State_Get(&hold)) return error;
+  const char* message = run_prepared(static_cast<const Hold*>(hold.state)->token(),
+                                     memory_of(frame.args.args, frame.args.size).data(),
+                                     memory_of(frame.rets.rets, frame.rets.size).data(), &place);
   if (message == nullptr) return nullptr;
   const auto* scratch = static_cast<const Scratch*>(place.context);
   const auto code = scratch != nullptr && scratch->has_run_out()
                         ? XLA_FFI_Error_Code_RESOURCE_EXHAUSTED
                         : XLA_FFI_Error_Code_INVALID_ARGUMENT;
-  XLA_FFI_Error_Create_Args error{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message, code};
-  return frame.api->XLA_FFI_Error_Create(&error);
+  return make_error(frame, message, code);
 }
 
 template <int32_t kDeviceType>
@@ -148,20 +179,24 @@ XLA_FFI_Error* handle(const XLA_FFI_CallFrame& frame) {
   if (frame.stage == XLA_FFI_ExecutionStage_INSTANTIATE) {
     return give_program_a_hold<kDeviceType>(frame);
   }
-  if (kDeviceType == OARLOCK_CPU) return run(frame, {{OARLOCK_CPU, 0}, nullptr, nullptr, nullptr});
+  if (kDeviceType == OARLOCK_CPU) {
+    return run<kDeviceType>(frame, {{OARLOCK_CPU, 0}, nullptr, nullptr, nullptr});
+  }
   XLA_FFI_Stream_Get_Args queue{XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame.ctx, nullptr};
   if (XLA_FFI_Error* error = frame.api->XLA_FFI_Stream_Get(&queue)) return error;
   XLA_FFI_DeviceOrdinal_Get_Args where{XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, nullptr,
                                        frame.ctx, 0};
   if (XLA_FFI_Error* error = frame.api->XLA_FFI_DeviceOrdinal_Get(&where)) return error;
   Scratch scratch(frame);
-  return run(frame,
-             {{kDeviceType, where.device_ordinal}, queue.stream, Scratch::allocate, &scratch});
+  return run<kDeviceType>(
+      frame, {{kDeviceType, where.device_ordinal}, queue.stream, Scratch::allocate, &scratch});
 }
 
 }  // namespace
 
-extern "C" OARLOCK_ABI_EXPORT void oarlock_connect(RunPrepared runner, CountHolders counter) {
+extern "C" OARLOCK_ABI_EXPORT void oarlock_connect(RunPrepared runner, CountHolders counter,
+                                                   Restore restorer) {
+  restore = restorer;
   run_prepared = runner;
   count_holders = counter;
 }

@@ -23,6 +23,7 @@ from oarlock._frameworks.torch_kernels import (
     try_directly,
 )
 from oarlock._frameworks.torch_library import apply, guess_size
+from oarlock._frameworks.torch_tokens import exported_token
 from oarlock._libraries.loaded import has_tangent
 from oarlock._libraries.torch_private import is_functorch_wrapper, is_tracing, is_transformed
 from oarlock._libraries.untraced import untraced
@@ -110,7 +111,7 @@ def _read(definition: Definition, arguments: Sequence[Any], unwanted: tuple[str,
 
     read = Call.read(definition, [_pinned(value) for value in arguments], unwanted, read_array)
     read.require_one_device(lambda array: getattr(array, "device", None))
-    read.inputs = [_claim(x._ticket) if isinstance(x, OBJECTS) else x for x in read.inputs]
+    read.inputs = [_claim(x) if isinstance(x, OBJECTS) else x for x in read.inputs]
     return read
 
 
@@ -131,8 +132,10 @@ def _constant(array: NDArray[Any], is_saved: bool) -> torch.Tensor:
     return torch.from_numpy(array).expand(shape)
 
 
-def _claim(ticket: Ticket) -> Claim:
-    return Claim(claim_parts(ticket, torch.from_numpy(ticket.token)))
+def _claim(held: Any) -> Claim:
+    is_exported = torch.compiler.is_exporting()
+    token = exported_token(held) if is_exported else torch.from_numpy(held._ticket.token)
+    return Claim(claim_parts(held._ticket, token))
 
 
 def claim_parts(ticket: Ticket, token: torch.Tensor) -> list[torch.Tensor]:

@@ -19,16 +19,11 @@ from oarlock._calls.on_host import is_eager
 from oarlock._frameworks import torch_bridge
 from oarlock._frameworks.calls import Claim
 from oarlock._frameworks.torch_guards import draw_seeds, snapshot
+from oarlock._frameworks.torch_tokens import as_constant, exported_token
 from oarlock._libraries.torch_private import is_in_functorch
 from oarlock._prepared.tickets import give_tickets_tensors
 
-
-def _token_tensor(token: Any) -> torch.Tensor:
-    with torch.inference_mode(False):
-        return torch.from_dlpack(token)
-
-
-give_tickets_tensors(_token_tensor)
+give_tickets_tensors(as_constant)
 
 
 def has_tensor(values: Sequence[Any], requiring_grad: bool = False) -> bool:
@@ -54,7 +49,8 @@ def call(
 
 def _passable(value: Any, is_saved: bool) -> Any:
     if isinstance(value, OBJECTS):
-        return {"claim": torch_bridge.claim_parts(value._ticket, value._ticket.tensor)}
+        token = exported_token(value) if torch.compiler.is_exporting() else value._ticket.tensor
+        return {"claim": torch_bridge.claim_parts(value._ticket, token)}
     if isinstance(value, (list, tuple)):
         return [_passable(item, is_saved) for item in value]
     if not isinstance(value, np.ndarray):

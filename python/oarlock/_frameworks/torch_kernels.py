@@ -26,10 +26,10 @@ from oarlock._calls.definitions import Definition
 from oarlock._frameworks.calls import Call, Claim, flatten, map_value
 from oarlock._frameworks.owners import FIRST_PROCESS
 from oarlock._frameworks.torch_gpu import TorchGpu
+from oarlock._frameworks.torch_tokens import held_by
 from oarlock._libraries import torch_private as private
 from oarlock._libraries.loaded import is_torch_sparse
 from oarlock._libraries.torch_values import readable, refuse_freed, resolved
-from oarlock._prepared.tickets import redeem
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _WIDEST_ITEM = 16
@@ -143,7 +143,7 @@ def run_kernel(call: Call, out: Any = None) -> list[Any]:
     is_eager = on_host.is_eager(definition, call.inputs, out)
     read = _readable if is_eager and gpu is None else functools.partial(_export, gpu)
     inputs = [
-        redeem(definition.name, operand.name, value[0].item())
+        held_by(definition.name, operand.name, value[0])
         if type(value) is Claim
         else map_value(functools.partial(read, definition.name, operand.name), value)
         for operand, value in zip(definition.inputs, call.inputs, strict=True)

@@ -23,6 +23,7 @@ from oarlock._frameworks.torch_kernels import (
     has_memory,
     is_unobserved,
     run_kernel,
+    try_directly,
 )
 from oarlock._frameworks.torch_schema import (
     LIBRARY,
@@ -30,12 +31,13 @@ from oarlock._frameworks.torch_schema import (
     define,
     from_returned,
     from_schema,
+    places_of_tokens,
     schema,
     to_schema,
 )
+from oarlock._frameworks.torch_tokens import held_by
 from oarlock._libraries import torch_private as private
 from oarlock._libraries.loaded import has_tangent
-from oarlock._prepared.tickets import redeem
 
 # The contract's checks get this for a size that depends on data.
 _UNKNOWN_SIZE = 1024
@@ -183,6 +185,26 @@ def _register(definition: Definition) -> Any:
 
         return run
 
+    count, tokens = len(definition.names), places_of_tokens(definition)
+    most_values = count + sum(operand.is_packable for operand in definition.inputs)
+
+    def try_at_once(values: Sequence[Any]) -> Any:
+        """As an eager call would, since the general way costs more than a small kernel."""
+        if len(values) > most_values or not is_unobserved():
+            return None
+        arguments = [*values, *[None] * (most_values - len(values))]
+        for place, own in tokens:
+            if (token := arguments[own]) is not None:
+                if not has_memory(token):
+                    return None
+                arguments[place] = held_by(definition.name, definition.names[place], token)
+        outputs = try_directly(definition, arguments[:count])
+        return outputs[0] if outputs is not None and len(outputs) == 1 else outputs
+
+    def run_below_autograd(*values: Any) -> Any:
+        outputs = try_at_once(values)
+        return of_call(run_kernel)(*values) if outputs is None else outputs
+
     def differentiate(keys: Any, *values: Any) -> Any:
         """The kernel that `register_autograd` makes would drop tangents."""
         if private.is_transformed() and any(map(has_tangent, flatten(values))):
@@ -191,6 +213,8 @@ def _register(definition: Definition) -> Any:
             )
         if torch.is_grad_enabled() and private.any_requires_grad(*values):
             return of_call(apply)(*values)
+        if (outputs := try_at_once(values)) is not None:
+            return outputs
         with private.below_autograd():
             return operator.redispatch(keys & private.KEYS_AFTER_AUTOGRAD, *values)
 
@@ -199,7 +223,7 @@ def _register(definition: Definition) -> Any:
 
     # A kernel may wait for its stream, and a replayed graph would not see a new pattern's token.
     operator = define(
-        schema(definition), of_call(run_kernel), of_call(_fake_outputs), torch.Tag.cudagraph_unsafe
+        schema(definition), run_below_autograd, of_call(_fake_outputs), torch.Tag.cudagraph_unsafe
     )
     LIBRARY.impl(definition.key, differentiate, "Autograd", with_keyset=True)
     torch.library.register_vmap(operator, functools.partial(_map, definition), lib=LIBRARY)
@@ -216,7 +240,7 @@ def _trace(call: Call, outlined: Call | None = None) -> _core.Trace:
             (token,) = call.inputs[place]
             if (known := getattr(token, "constant", token)) is not None and has_memory(known):
                 with private.without_dispatch_modes():
-                    inputs[place] = redeem(str(call), operand.name, known.item())
+                    inputs[place] = held_by(str(call), operand.name, known)
     outlined = call.with_inputs(inputs)
     sizes = {guess_size(size, -1) for x in outlined.arrays() for size in getattr(x, "shape", ())}
     # A size that depends on data may have to equal another. The kernel's call will check that.

@@ -44,8 +44,10 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def packed(weight: torch.Tensor, compute: Compute, is_transposed: bool = True) -> Any:
-    """What `linear` takes as w."""
+def packed(
+    weight: torch.Tensor, compute: Compute, is_transposed: bool = True, holders: int = 1
+) -> Any:
+    """What `linear` takes as w. The `holders` are its layer, and maybe the dispatcher."""
     if torch.compiler.is_dynamo_compiling():
         token = torch.ops.oarlock.pack_parameter(weight, compute, is_transposed)
         shape = (weight.shape[1], weight.shape[0]) if is_transposed else weight.shape
@@ -55,7 +57,8 @@ def packed(weight: torch.Tensor, compute: Compute, is_transposed: bool = True) -
     if private.is_transformed() or private.count_dispatch_modes() or private.is_tracing():
         return mode.matrix(weight)
     with _marking:
-        return _current(weight).get(mode) or _keep_eagerly(weight, mode) or mode.matrix(weight)
+        packing = _current(weight).get(mode) or _keep_eagerly(weight, mode, holders)
+    return packing or mode.matrix(weight)
 
 
 def forget(weight: torch.Tensor) -> None:
@@ -85,13 +88,13 @@ def _current(weight: torch.Tensor) -> dict[_Mode, PackedWeight]:
     return {}
 
 
-def _keep_eagerly(weight: torch.Tensor, mode: _Mode) -> PackedWeight | None:
+def _keep_eagerly(weight: torch.Tensor, mode: _Mode, holders: int) -> PackedWeight | None:
     if not weight.requires_grad or weight.is_inference():
-        return _keep(weight, mode, holders=1)
+        return _keep(weight, mode, holders)
     # An old loss may still hold the weight through this node. Holding that too settles the count.
     with torch.inference_mode(False):
         _accumulator = torch.autograd.graph.get_gradient_edge(weight)
-    return _keep(weight, mode, holders=2)
+    return _keep(weight, mode, holders + 1)
 
 
 def _keep(weight: torch.Tensor, mode: _Mode, holders: int) -> PackedWeight | None:

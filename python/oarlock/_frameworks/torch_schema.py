@@ -43,6 +43,16 @@ def schema(definition: Definition) -> str:
     return f"{definition.key}({', '.join(spelled)}) -> ({outputs})"
 
 
+def places_of_tokens(definition: Definition) -> list[tuple[int, int]]:
+    """For each input that may be a pattern or packed, its place in the schema and its token's."""
+    later = itertools.count(len(definition.names))
+    return [
+        (place, place if operand.is_pattern else next(later))
+        for place, operand in enumerate(definition.inputs)
+        if operand.is_pattern or operand.is_packable
+    ]
+
+
 def to_schema(call: Call) -> list[Any]:
     inputs, tokens = [], []
     for operand, value in zip(call.definition.inputs, call.inputs, strict=True):

@@ -27,6 +27,7 @@ is_vmap_wrapper = _C._functorch.is_batchedtensor
 unwrap_functorch = _C._functorch.get_unwrapped
 DispatchMode = _python_dispatch.TorchDispatchMode
 writes_to_argument = operator.attrgetter("_schema.is_mutable")
+check_in_program = torch._check
 assert_in_program = torch._assert_async
 
 # Autograd.

@@ -1,6 +1,8 @@
 """Switching all the linear layers of a model, in place."""
 
+import contextlib
 import ctypes
+import importlib
 import itertools
 import logging
 import platform
@@ -13,8 +15,9 @@ import torch
 
 from oarlock._frameworks import torch_packing
 from oarlock._prepared.packed_weight import Compute, PackedWeight, pack_weight
+from oarlock.torch import _stored
 from oarlock.torch._linear import ActivatedLinear, Linear, TrainableLayer, require_choice
-from oarlock.torch._packed import PackedLinear
+from oarlock.torch._packed import PackedLinear, for_inputs_of, require_shape
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -46,6 +49,7 @@ def convert_linear(model: Model, compute: Compute = "float") -> Model:
         elif isinstance(module, (*counterparts, PackedLinear)):
             left[name] = _PACKED if isinstance(module, PackedLinear) else _UNKNOWN
     _log_left("convert_linear", left)
+    _let_transformers_save(model)
     return model
 
 
@@ -77,18 +81,42 @@ def pack_linear(
         _check(name, layer.weight, compute)
 
     before, after = _pack(model, chosen, compute)
-    # The mapping of a checkpoint's file stays in memory while any tensor is in it.
-    for parameter in model.parameters():
-        torch_packing.leave_checkpoint_file(parameter)
-    if platform.libc_ver()[0] == "glibc":
-        # It would keep the freed weights' memory, and the process would seem to have grown.
-        ctypes.CDLL(None).malloc_trim(0)
+    _free_memory(model)
+    _let_transformers_save(model)
     sizes = f"from {before / 2**20:.1f} MiB to {after / 2**20:.1f} MiB"
     _LOG.info(
         "%s: packed %d layers, %s: %s", who, len(chosen), sizes, ", ".join(map(_shown, chosen))
     )
     _log_left(who, left)
     return model
+
+
+def restore_packed(model: Any, shapes: dict[str, torch.Size], dtype: torch.dtype) -> None:
+    """These layers' weights are the stored bytes of packed ones, which had those shapes."""
+    for name, shape in shapes.items():
+        layer = model.get_submodule(name)
+        sizes = tuple(shape[::-1] if _is_transposed(layer) else shape)
+        key = f"{name}.weight"
+        packed = require_shape(key, _stored.from_tensor(key, layer.weight), sizes)
+        _make_packed(model, name, for_inputs_of(dtype, packed))
+    _free_memory(model)
+
+
+def _free_memory(model: Any) -> None:
+    # The mapping of a checkpoint's file stays in memory while any tensor is in it.
+    for parameter in model.parameters():
+        torch_packing.leave_checkpoint_file(parameter)
+    if platform.libc_ver()[0] == "glibc":
+        # It would keep the freed weights' memory, and the process would seem to have grown.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _let_transformers_save(model: Any) -> None:
+    """After that import, `save_pretrained` records the layers. It fails on an old transformers."""
+    theirs = sys.modules.get("transformers.modeling_utils")
+    if theirs and any(isinstance(own, theirs.PreTrainedModel) for own in model.modules()):
+        with contextlib.suppress(ImportError):
+            importlib.import_module("oarlock.transformers")
 
 
 def _require_module(who: str, model: Any) -> None:
@@ -197,15 +225,21 @@ def _pack(model: Any, chosen: dict[str, Any], compute: Compute | None) -> tuple[
         torch_packing.forget(layer.weight)
         if isinstance(layer, TrainableLayer):
             layer.forget_mode()
-        del layer.weight
-        # The object stays the same, so its hooks stay, and so does each parent that holds it.
-        layer.__class__ = PackedLinear
-        layer.adopt(packings[keys[name]], weight.device)
-        layer.requires_grad_(False)
-        layer.was_transposed = is_transposed
-        if name:
-            layer.origin = name, type(model.get_submodule(name.rpartition(".")[0])).__name__
+        _make_packed(model, name, packings[keys[name]])
     return before, sum(packed.nbytes for packed in packings.values())
+
+
+def _make_packed(model: Any, name: str, packed: PackedWeight) -> None:
+    """The object stays the same, so its hooks stay, and so does each parent that holds it."""
+    layer = model.get_submodule(name)
+    device, is_transposed = layer.weight.device, _is_transposed(layer)
+    del layer.weight
+    layer.__class__ = PackedLinear
+    layer.adopt(packed, device)
+    layer.requires_grad_(False)
+    layer.was_transposed = is_transposed
+    if name:
+        layer.origin = name, type(model.get_submodule(name.rpartition(".")[0])).__name__
 
 
 def _is_transposed(layer: Any) -> bool:

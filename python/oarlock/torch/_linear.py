@@ -1,6 +1,7 @@
 """Linear layers that keep their float weights, and can be trained."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -8,6 +9,7 @@ import torch
 
 import oarlock as ol
 from oarlock._frameworks import torch_packing
+from oarlock._frameworks.torch_schema import LIBRARY
 from oarlock._libraries.torch_private import NAME_METHOD, PRE_HOOKS
 from oarlock._ops.linear import Activation
 from oarlock._prepared.packed_weight import Compute
@@ -27,15 +29,10 @@ class TrainableLayer(torch.nn.Module):  # type: ignore[misc]
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if getattr(input, "is_nested", False):
             return on_nested(self.forward, input)
-        weight = self.weight
-        learns = self.training or (weight.requires_grad and torch.is_grad_enabled())
-        # Any other type is a stand-in, or is made afresh for each call.
-        packs = not learns and type(weight) is torch.nn.Parameter and weight.is_cpu
-        if packs:
-            w = torch_packing.packed(weight, self.compute, self.is_transposed)
-        else:
-            w = weight.T if self.is_transposed else weight
-        return ol.linear(input, w, self.bias, activation=self.activation, compute=self.compute)
+        arguments = input, self.weight, self.bias, self.compute, self.activation, self.is_transposed
+        if not self.training and torch.compiler.is_exporting():
+            return torch.ops.oarlock.evaluated_layer(*arguments)
+        return _layer(*arguments, is_training=self.training)
 
     def train(self, mode: bool = True) -> Any:
         if mode:
@@ -124,6 +121,33 @@ class ActivatedLinear(TrainableLayer):
 
 
 setattr(ActivatedLinear, NAME_METHOD, lambda _: "Linear")
+
+
+def _layer(
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    compute: Compute,
+    activation: Activation | None,
+    is_transposed: bool,
+    is_training: bool = False,
+    holders: int = 1,
+) -> torch.Tensor:
+    learns = is_training or (weight.requires_grad and torch.is_grad_enabled())
+    # Any other type is a stand-in, or is made afresh for each call.
+    if not learns and type(weight) is torch.nn.Parameter and weight.is_cpu:
+        w = torch_packing.packed(weight, compute, is_transposed, holders)
+    else:
+        w = weight.T if is_transposed else weight
+    return ol.linear(input, w, bias, activation=activation, compute=compute)
+
+
+# An exported program keeps this whole, and finds out as it runs whether the weight can be packed.
+LIBRARY.define(
+    "evaluated_layer(Tensor input, Tensor weight, Tensor? bias, str compute, str? activation, "
+    "bool is_transposed) -> Tensor"
+)
+LIBRARY.impl("evaluated_layer", functools.partial(_layer, holders=2), "CompositeImplicitAutograd")
 
 
 def _do_nothing(module: torch.nn.Module, inputs: Any) -> None:

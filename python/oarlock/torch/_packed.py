@@ -118,19 +118,15 @@ class PackedLinear(torch.nn.Module):  # type: ignore[misc]
             matrix = stored.detach().cpu()
             packed = pack_weight(matrix.T if self.was_transposed else matrix, self.compute)
         else:
-            packed = _stored.from_tensor(stored)
-        if packed.shape != self.packed.shape:
-            raise ValueError(
-                f"PackedLinear: the stored {key} has [inputs, outputs] of {list(packed.shape)}, "
-                f"but the layer has {list(self.packed.shape)}"
-            )
+            packed = _stored.from_tensor(key, stored)
+        require_shape(key, packed, self.packed.shape)
         if not notes.get(private.IS_ASSIGNING):
-            packed = _for_inputs_of(self.anchor.dtype, packed)
+            packed = for_inputs_of(self.anchor.dtype, packed)
         self.adopt(packed, self.anchor.device)
 
     def _convert(self, change: Any, *args: Any, **kwargs: Any) -> Any:
         """What `to`, `half` and the like do."""
-        self.packed = _for_inputs_of(change(self.anchor).dtype, self.packed)
+        self.packed = for_inputs_of(change(self.anchor).dtype, self.packed)
         return getattr(torch.nn.Module, private.CONVERSION_METHOD)(self, change, *args, **kwargs)
 
 
@@ -139,7 +135,16 @@ setattr(PackedLinear, private.LOADING_METHOD, PackedLinear._load)
 setattr(PackedLinear, private.CONVERSION_METHOD, PackedLinear._convert)
 
 
-def _for_inputs_of(dtype: torch.dtype, packed: PackedWeight) -> PackedWeight:
+def require_shape(key: str, packed: PackedWeight, shape: tuple[int, ...]) -> PackedWeight:
+    if packed.shape != shape:
+        raise ValueError(
+            f"PackedLinear: the stored {key} has [inputs, outputs] of {list(packed.shape)}, "
+            f"but the layer has {list(shape)}"
+        )
+    return packed
+
+
+def for_inputs_of(dtype: torch.dtype, packed: PackedWeight) -> PackedWeight:
     name = str(dtype).removeprefix("torch.")
     if name == str(packed.dtype):
         return packed

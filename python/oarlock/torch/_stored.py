@@ -30,7 +30,7 @@ def to_tensor(packed: PackedWeight) -> torch.Tensor:
     return torch.from_numpy(np.concatenate([x.reshape(-1).view(np.uint8) for x in parts]))
 
 
-def from_tensor(stored: Any) -> PackedWeight:
+def from_tensor(key: str, stored: Any) -> PackedWeight:
     try:
         data = stored.cpu().contiguous().numpy().data
         end = 8 + int(np.frombuffer(data, "<u8", 1)[0])
@@ -41,7 +41,7 @@ def from_tensor(stored: Any) -> PackedWeight:
         of_blocks = np.frombuffer(data[end + values.nbytes + of_columns.nbytes :], "<f4")
         scales = np.concatenate([of_columns, of_blocks]).reshape(shape_of_scales)
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"PackedLinear: the stored weight is damaged: {error}") from error
+        raise ValueError(f"PackedLinear: the stored {key} is damaged: {error}") from error
     packed = object.__new__(PackedWeight)
     packed.__setstate__(state | {"values": values, "scales": scales})
     return packed

@@ -7,13 +7,15 @@ from transformers.utils.output_capturing import _active_collector
 
 from oarlock._ops.attention import sparse_attention
 from oarlock._ops.selected import selected_attention
-from oarlock.transformers._by_pattern import attend_by_pattern
+from oarlock.transformers._by_pattern import attend_by_pattern, read_sight
 from oarlock.transformers._chosen import TOKEN_COUNTS, block_size_of, kept_by_mask, real_keys
-from oarlock.transformers._guards import CHOICE
+from oarlock.transformers._guards import CHOICE, window_of
 from oarlock.transformers._masks import Mask, MaskStandIn
-from oarlock.transformers._pairs import FAR, WHO
+from oarlock.transformers._padding import PACKING, Packing
+from oarlock.transformers._pairs import CALL_PATTERN, FAR, WHO
 from oarlock.transformers._ranges import ranges_of_texts, up_to, within_both
 from oarlock.transformers._rules import Rule
+from oarlock.transformers._window import Results
 
 _REFUSED = {
     "output_attentions": "no weights are stored",
@@ -46,12 +48,23 @@ def attend(
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
     """[B, H, Lq, D] and [B, Hkv, Lk, D] -> [B, Lq, H, D]. A layer's window comes in its mask."""
-    _refuse_arguments(others)
+    refuse_arguments(others)
+    window, given = window_of(module), others.get(CALL_PATTERN)
+    # With getattr, a compiled program notices a pattern that comes later.
+    has_pattern = getattr(module, CHOICE, None) is not None or given is not None
+    needs_pattern = has_pattern or position_bias is not None
+    packing: Packing | None = others.get(PACKING)
+    if packing is not None:
+        attention_mask = packing.mask(others.get("sliding_window"), window is not None)
+        if needs_pattern:  # Its positions are those of the padded batch.
+            query, key, value = (
+                packing.unpack(own.transpose(1, 2)).transpose(1, 2) for own in (query, key, value)
+            )
     (batch, _, queries, _), (key_batch, _, keys, _) = query.shape, key.shape
     if batch == 1 != key_batch:  # Learned queries serve the whole batch.
         query = query.expand(key_batch, -1, -1, -1)
     mask, tensors = attention_mask, (query, key, value)
-    is_ranges = mask is None or _check_mask(mask, queries, keys)
+    is_ranges = mask is None or packing is not None or _check_mask(mask, queries, keys)
     if is_causal is None:
         # As in eager attention, a layer with no mask and no such flag sees every key.
         is_causal = mask is None and getattr(module, "is_causal", False)
@@ -59,20 +72,29 @@ def attend(
         "scale": scaling,
         "softcap": softcap,
         "dropout": dropout,
-        "compute": _compute_for(query),
+        "compute": compute_for(query),
     }
+    sight = getattr(mask, "sight", None)
     if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
         rule = _rule_within_texts(mask, is_causal, others.get("sliding_window"))
         ends, shape = (cu_seq_lens_q, cu_seq_lens_k), (key_batch, queries, keys)
-        options["key_range"], is_causal = ranges_of_texts(ends, shape, rule, query.device), False
+        options["key_range"], sight = ranges_of_texts(ends, shape, rule, query.device)
+        is_causal = False
 
-    # With getattr, a compiled program notices a pattern that comes later.
-    needs_pattern = position_bias is not None or getattr(module, CHOICE, None) is not None
+    def attend_within(key_range: torch.Tensor | None) -> Results:
+        own = {**options, "key_range": within_both(key_range, options.get("key_range"))}
+        if is_ranges and not needs_pattern:
+            return _attend_by_ranges(tensors, mask, is_causal, packing, own)
+        results: Results = attend_by_pattern(
+            module, tensors, mask, is_causal, position_bias, cu_seq_lens_k, given, own
+        )
+        return results
+
     if indices is not None or block_indices is not None:
-        if needs_pattern:
+        if needs_pattern or window is not None:
             raise NotImplementedError(
                 f"{WHO}: {type(module).__name__} chooses its own keys, so it takes neither a "
-                "pattern nor a position bias"
+                "pattern, a window nor a position bias"
             )
         if is_ranges and mask is not None:
             _add_ranges(options, mask, query.device)
@@ -80,26 +102,24 @@ def attend(
             out, lse = _attend_to_keys(tensors, indices, mask, is_ranges, is_causal, options)
         else:
             out, lse = _attend_to_blocks(module, tensors, block_indices, mask, others, options)
-    # A GPU has tensor-core kernels only for patterns.
-    elif is_ranges and not needs_pattern and (query.is_cpu or torch.compiler.is_exporting()):
-        if mask is not None:
-            _add_ranges(options, mask, query.device)
-        elif is_causal and queries > 1:
-            options["key_range"] = up_to(torch.arange(queries, device=query.device))
-        out, lse = sparse_attention(query, key, value, None, return_lse=True, **options)
+    elif window is None:
+        out, lse = attend_within(None)
     else:
-        out, lse = attend_by_pattern(
-            module, tensors, mask, is_causal, position_bias, cu_seq_lens_k, options
-        )
+        if sight is None and mask is None and queries == keys:
+            sight = torch.arange(queries)[:, None] * torch.tensor([1, 0])
+        elif sight is None or (packing is None and sight.shape[-2] != queries):
+            sight = read_sight(module, query, key, mask, is_causal)
+        out, lse = window.attend(attend_within, sight.to(query.device))
 
     if (sinks := sinks if s_aux is None else s_aux.flatten()) is not None:
         # A sink, which broadcasts to [B, H, Lq, 1], is one more score whose value is zero.
         sinks = sinks.reshape(-1, 1, 1) if sinks.ndim == 1 else sinks
         out = (out * torch.sigmoid(lse[..., None] - sinks)).to(out.dtype)
-    return out.transpose(1, 2).contiguous(), None
+    out = out.transpose(1, 2)
+    return packing.pack(out) if packing is not None and needs_pattern else out.contiguous(), None
 
 
-def _refuse_arguments(others: dict[str, Any]) -> None:
+def refuse_arguments(others: dict[str, Any]) -> None:
     # Some models keep this argument from their layers, and collect the weights by hooks.
     if "attentions" in (_active_collector.get() or ()):
         others["output_attentions"] = True
@@ -119,6 +139,22 @@ def _check_mask(mask: Any, queries: int, keys: int) -> bool:
             f"{WHO}: attention_mask is {list(shape)}, but must be [B, H, {queries}, {keys}]"
         )
     return bool(is_ours and mask.is_ranges and (shape[2] == queries or mask.key_range is None))
+
+
+def _attend_by_ranges(
+    tensors: Tensors, mask: Any, is_causal: bool, packing: Packing | None, options: dict[str, Any]
+) -> Results:
+    queries, device = tensors[0].shape[2], tensors[0].device
+    if packing is not None:
+        ranges = packing.ranges(within_both(mask.key_range, options["key_range"]))
+        options["key_range"] = ranges.to(device)
+    elif mask is not None:
+        _add_ranges(options, mask, device)
+    elif is_causal and queries > 1:
+        causal = up_to(torch.arange(queries, device=device))
+        options["key_range"] = within_both(causal, options["key_range"])
+    results: Results = sparse_attention(*tensors, None, return_lse=True, **options)
+    return results
 
 
 def _add_ranges(options: dict[str, Any], mask: Any, device: torch.device) -> None:
@@ -152,12 +188,12 @@ def _attend_to_keys(
     is_ranges: bool,
     is_causal: bool,
     options: dict[str, Any],
-) -> tuple[torch.Tensor, torch.Tensor]:
+) -> Results:
     lists = indices[:, None] if indices.ndim == 3 else indices
     if not is_ranges:
         lists = kept_by_mask(lists, mask)
     causal = is_causal and mask is None
-    results: tuple[torch.Tensor, torch.Tensor] = selected_attention(
+    results: Results = selected_attention(
         *tensors, lists, causal=causal, return_lse=True, **options
     )
     return results
@@ -170,7 +206,7 @@ def _attend_to_blocks(
     mask: Any,
     others: dict[str, Any],
     options: dict[str, Any],
-) -> tuple[torch.Tensor, torch.Tensor]:
+) -> Results:
     if mask is None:
         if "key_range" in options:
             raise NotImplementedError(
@@ -184,7 +220,7 @@ def _attend_to_blocks(
         raise NotImplementedError(
             f"{WHO}: {type(layer).__name__} passes block_indices with a mask of [B, H, Lq, Lk]"
         )
-    results: tuple[torch.Tensor, torch.Tensor] = selected_attention(
+    results: Results = selected_attention(
         *tensors,
         blocks,
         block_size=block_size_of(layer),
@@ -195,7 +231,7 @@ def _attend_to_blocks(
     return results
 
 
-def _compute_for(query: torch.Tensor) -> str | None:
+def compute_for(query: torch.Tensor) -> str | None:
     """As in `sdpa`, a 16-bit model's products take its own type, or else autocast's."""
     if query.dtype not in _COMPUTES:
         return None

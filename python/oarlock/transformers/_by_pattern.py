@@ -1,4 +1,4 @@
-"""Attention for a layer that has a pattern, a bias or a dense mask, or is on a GPU."""
+"""Attention for a layer that has a pattern, a bias or a dense mask."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,9 +7,9 @@ import torch
 
 from oarlock._ops.attention import sparse_attention
 from oarlock.transformers._dense import read_dense
-from oarlock.transformers._guards import pattern_for
+from oarlock.transformers._guards import pattern_for, sight_for
 from oarlock.transformers._masks import Mask, MaskStandIn
-from oarlock.transformers._pairs import FAR, WHO, Pairs, band
+from oarlock.transformers._pairs import CALL_PATTERN, FAR, WHO, CallPattern, Pairs, band
 from oarlock.transformers._texts import Starts, starts_of_ends
 from oarlock.transformers._values import values_of
 
@@ -32,15 +32,21 @@ def attend_by_pattern(
     is_causal: bool,
     position_bias: torch.Tensor | None,
     key_ends: torch.Tensor | None,
+    given: Any,
     options: dict[str, Any],
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`key_ends` is `cu_seq_lens_k`, whose ranges are among the options."""
+    if not isinstance(given, CallPattern | None):
+        raise NotImplementedError(
+            f"{WHO}: {CALL_PATTERN} must be given to a model that is on Oarlock, not to one of "
+            "its layers: call use_oarlock on the model"
+        )
     query, key, value = tensors
     pairs = _read_mask(mask, query.shape[-2], key.shape[-2], is_causal)
     if key_ends is not None:
         starts = starts_of_ends(values_of("cu_seq_lens_k", key_ends), key.shape[0], key.shape[-2])
         pairs = replace(pairs, find_starts=_GivenStarts(starts))
-    pattern = pattern_for(layer, pairs)
+    pattern = pattern_for(layer, pairs, given)
     if (keys := pattern.shape[-1]) != key.shape[-2]:
         key, value = key[..., :keys, :], value[..., :keys, :]
     key_mask = pairs.key_mask
@@ -55,6 +61,14 @@ def attend_by_pattern(
         query, key, value, pattern, key_mask=key_mask, bias=bias, return_lse=True, **options
     )
     return results
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def read_sight(
+    layer: torch.nn.Module, query: torch.Tensor, key: torch.Tensor, mask: Any, is_causal: bool
+) -> torch.Tensor:
+    pairs = _read_mask(mask, query.shape[-2], key.shape[-2], is_causal)
+    return sight_for(layer, pairs, query.device)
 
 
 def _read_mask(mask: Any, queries: int, keys: int, is_causal: bool) -> Pairs:

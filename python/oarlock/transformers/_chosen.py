@@ -1,10 +1,8 @@
 """Layers whose own indexer chooses their keys, and passes `indices` or `block_indices`."""
 
-import functools
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel
 
 from oarlock.transformers._dense import HIDING_ADDEND
 from oarlock.transformers._pairs import NAME, WHO
@@ -60,24 +58,7 @@ def real_keys(layer: torch.nn.Module, counts: Any, keys: int) -> torch.Tensor:
     return counts.gather(1, places + 1) > counts.gather(1, places)
 
 
-def watch_switching() -> None:
-    """transformers has no hook for when a model is given its attention."""
-    finish, switch = PreTrainedModel.post_init, PreTrainedModel.set_attn_implementation
-
-    def then_watch(method: Any) -> Any:
-        @functools.wraps(method)
-        def run(self: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
-            result = method(self, *args, **kwargs)
-            _watch_padding(self)
-            return result
-
-        return run
-
-    PreTrainedModel.post_init = then_watch(finish)
-    PreTrainedModel.set_attn_implementation = then_watch(switch)
-
-
-def _watch_padding(model: torch.nn.Module) -> None:
+def watch_padding(model: torch.nn.Module) -> None:
     """Hooks the layers that run on Oarlock and choose blocks, and unhooks those that have left."""
     for layer in model.modules():
         if "indexer" not in layer._modules or _block_size_if_any(layer) is None:

@@ -14,15 +14,13 @@ Layers: TypeAlias = dict[str, torch.nn.Module]
 _OTHER_CLASSES = re.compile(r"Cross(Modal)?Att|Pooling|AttentionMap|AttentionResidual|Compressor")
 _OTHER_PLACES = re.compile(r"cross_?att|encoder_att|encdec|\bx_attn|_to_(image|token)", re.I)
 # The arguments by which a layer takes the states that its keys are made from.
-_SOURCES_OF_KEYS = frozenset(
-    [
-        "context",
-        "cross_attention_states",
-        "encoder_hidden_states",
-        "key_value_states",
-        "kv",
-        "memory",
-    ]
+_SOURCES_OF_KEYS = (
+    "context",
+    "cross_attention_states",
+    "encoder_hidden_states",
+    "key_value_states",
+    "kv",
+    "memory",
 )
 # A layer that takes queries and keys apart is self-attention when they are the same.
 _QUERIES_AND_KEYS = {"query": "key", "queries": "keys", "query_tensor": "key_tensor", "q": "k"}
@@ -49,18 +47,27 @@ def find_self_attention(model: torch.nn.Module) -> tuple[Layers, Layers]:
     return reachable, out_of_reach
 
 
+def find_own_attention(model: torch.nn.Module) -> Layers:
+    """The layers, of self-attention or not, that never call transformers' interface."""
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if not _calls_interface(module) and _attends_by_itself(module)
+    }
+
+
 def models_in(module: torch.nn.Module) -> list[PreTrainedModel]:
     return [own for own in module.modules() if isinstance(own, PreTrainedModel)]
 
 
 def name_arguments(layer: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    return dict(zip(_parameters(layer.__class__), args, strict=False)) | kwargs
+    return {**dict(zip(_parameter_names(layer.__class__), args, strict=False)), **kwargs}
 
 
 def attends_to_itself(layer: torch.nn.Module, arguments: dict[str, Any]) -> bool:
     """Many models have one class for both kinds of attention, which only the call tells apart."""
-    parameters = _parameters(layer.__class__)
-    pairs = [(next(iter(parameters), ""), source) for source in _SOURCES_OF_KEYS]
+    parameters = _parameter_names(layer.__class__)
+    pairs = [(parameters[0] if parameters else "", source) for source in _SOURCES_OF_KEYS]
     for queries_name, keys_name in [*pairs, *_QUERIES_AND_KEYS.items()]:
         if keys_name not in parameters:
             continue
@@ -120,6 +127,11 @@ def _names_used(kind: type) -> frozenset[str]:
     methods = (own for base in bases for own in vars(base).values() if inspect.isfunction(own))
     codes = (getattr(inspect.unwrap(method), "__code__", None) for method in methods)
     return frozenset(name for code in codes if code is not None for name in code.co_names)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _parameter_names(kind: Any) -> tuple[str, ...]:
+    return tuple(_parameters(kind))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,14 +12,15 @@ from transformers import masking_utils
 
 from oarlock._libraries import torch_private as private
 from oarlock.transformers._pairs import WHO, Pairs
-from oarlock.transformers._ranges import hides_none, ranges_of
+from oarlock.transformers._ranges import hides_none, ranges_of, sight_of
 from oarlock.transformers._rule_patterns import Recipe, pairs_of
 from oarlock.transformers._rules import Frame, MaskFunction, read_rule
 from oarlock.transformers._values import has_values, is_traced
+from oarlock.transformers._window import WINDOW
 
 _aten = torch.ops.aten
 _COPIES = _aten.alias, _aten.clone, _aten.detach, private.COPY_OPERATOR
-_PARTS = "key_range", "key_mask", "number"
+_PARTS = "key_range", "key_mask", "sight", "number"
 
 
 @dataclass(eq=False)
@@ -32,6 +33,8 @@ class Mask:
     is_ranges: bool
     key_range: torch.Tensor | None
     key_mask: torch.Tensor | None
+    # What a window needs, if the model has one.
+    sight: torch.Tensor | None = None
     # A compiler takes a stand-in apart into tensors. The copy that it puts together has no recipe,
     # but finds that of the original by this number.
     number: torch.Tensor | None = None
@@ -95,6 +98,7 @@ class Mask:
             self,
             shape=(*self.shape[:2], length - first, self.shape[3]),
             key_range=None if self.key_range is None else self.key_range[..., first:, :],
+            sight=None if self.sight is None else self.sight[..., first:, :],
             recipe=None if self.recipe is None else self.recipe.from_row(first),
             made_pairs=None,
         )
@@ -119,7 +123,7 @@ class MaskStandIn(torch.Tensor):  # type: ignore[misc]
     def __init__(self, mask: Mask) -> None:
         self.mask = mask
         self.is_ranges, self.number = mask.is_ranges, mask.number
-        self.key_range, self.key_mask = mask.key_range, mask.key_mask
+        self.key_range, self.key_mask, self.sight = mask.key_range, mask.key_mask, mask.sight
 
     @property
     def pairs(self) -> Pairs:
@@ -131,8 +135,8 @@ class MaskStandIn(torch.Tensor):  # type: ignore[misc]
     @staticmethod
     def __tensor_unflatten__(parts: dict[str, Any], is_ranges: bool, shape: Any, _: Any) -> Any:
         device = next((own.device for own in parts.values()), "cpu")
-        key_range, key_mask, number = (parts.get(name) for name in _PARTS)
-        return MaskStandIn(Mask(tuple(shape), device, is_ranges, key_range, key_mask, number))
+        tensors: Any = (parts.get(name) for name in _PARTS)
+        return MaskStandIn(Mask(tuple(shape), device, is_ranges, *tensors))
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -160,6 +164,7 @@ def make_mask(
     attention_mask: Any = None,
     use_vmap: bool = False,
     device: Any = "cpu",
+    config: Any = None,
     **_: Any,
 ) -> Any:
     if isinstance(attention_mask, Mask):  # An outer model has made it.
@@ -179,23 +184,30 @@ def make_mask(
     is_real = _real_tokens(attention_mask, frame)
     tokens = None if attention_mask is None else attention_mask.shape[1]
     function = mask_function if rule is None else None
+    recipe = Recipe(frame, rule, function, use_vmap, device, is_real, tokens)
     # The steps of a static cache must all look alike to a compiler.
     is_free = not traced and not isinstance(q_offset, torch.Tensor)
-    sees_all = is_free and rule is not None and hides_none(rule, frame)
-    mask = Mask(
-        (batch_size, 1, q_length, kv_length),
-        device,
-        rule is not None,
-        None if rule is None or sees_all else ranges_of(rule, frame, device),
-        None if is_real is None else is_real.narrow(1, frame.first_key, kv_length),
-        recipe=Recipe(frame, rule, function, use_vmap, device, is_real, tokens),
-    )
+    mask = mask_of(recipe, getattr(config, WINDOW, None) is not None, is_free)
     if traced:
         return mask
     number = next(_NUMBERS)
     mask.number = torch.full((), number, device=device)
     _ORIGINALS[number] = mask
     return MaskStandIn(mask)
+
+
+def mask_of(recipe: Recipe, with_sight: bool, may_skip_ranges: bool = False) -> Mask:
+    frame, rule, is_real, device = recipe.frame, recipe.rule, recipe.is_real, recipe.device
+    sees_all = may_skip_ranges and rule is not None and hides_none(rule, frame)
+    return Mask(
+        (frame.batch, 1, frame.queries, frame.keys),
+        device,
+        rule is not None,
+        None if rule is None or sees_all else ranges_of(rule, frame, device),
+        None if is_real is None else is_real.narrow(1, frame.first_key, frame.keys),
+        sight_of(rule, frame, is_real, device) if with_sight and rule is not None else None,
+        recipe=recipe,
+    )
 
 
 def _real_tokens(padding_mask: torch.Tensor | None, frame: Frame) -> torch.Tensor | None:

@@ -21,6 +21,8 @@ from oarlock.transformers._texts import ONE_TEXT, Starts, count_from_starts
 
 NAME = "oarlock"
 WHO = f'attn_implementation="{NAME}"'
+# The argument that gives one call a pattern.
+CALL_PATTERN = "attention_pattern"
 # Further than any key can be from a query.
 FAR = 2**40
 _KINDS_OF_LAYER = 4
@@ -61,11 +63,6 @@ class Choice:
         return Choice, (self.make_pattern,)
 
     def narrow(self, pairs: Pairs, current: Pass) -> Pattern:
-        if pairs.hides_positions:
-            raise NotImplementedError(
-                "use_pattern: attention_mask is [B, H, Lq, Lk] and hides its last keys, so it does "
-                "not tell where the queries stand in the cache: pass a mask of [B, Lk]"
-            )
         mask = self, pairs.pattern, pairs.first_key, pairs.find_starts
         both: Pattern | None = current.narrowed.get(mask)
         if both is None:
@@ -92,14 +89,9 @@ class Choice:
 
         if len(whole.shape) < 4 and (starts := pairs.find_starts()) != ONE_TEXT:
             chosen = count_from_starts(whole, starts, pattern_of)
-        if pairs.guesses_starts and chosen is not whole:
-            raise NotImplementedError(
-                "use_pattern: attention_mask is [B, H, Lq, Lk] and hides the first keys in the "
-                "cache, so it does not tell where the text starts: pass a mask of [B, Lk]"
-            )
-        if pairs.first_key == 0:
-            return chosen
-        return chosen.select(np.arange(queries), np.arange(pairs.first_key, shape[1]))
+        if chosen is not whole:
+            pairs.require_starts()
+        return _from_key(chosen, pairs.first_key)
 
     def _made(self, shape: Shape, current: Pass) -> Pattern:
         """`make_pattern`'s result, which is asked for once in a pass."""
@@ -136,6 +128,35 @@ class Choice:
         self._eras[shape] = digest, era
 
 
+class CallPattern:
+    """`attention_pattern`, on its way to the layers."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern = pattern
+        self.was_used = False
+
+    def narrow(self, pairs: Pairs) -> Pattern:
+        queries, keys = pairs.pattern.shape[-2:]
+        if self.pattern.shape[-2:] != (queries, pairs.first_key + keys):
+            raise ValueError(
+                f"{WHO}: {CALL_PATTERN} is {list(self.pattern.shape)}, but must be "
+                f"[..., {queries}, {pairs.first_key + keys}], for the new tokens and all so far"
+            )
+        self.was_used = True
+        return _within_both(pairs.pattern, self.pattern, pairs.first_key)
+
+
+@functools.lru_cache(maxsize=_KINDS_OF_LAYER)
+def _within_both(of_mask: Pattern, given: Pattern, first_key: int) -> Pattern:
+    """It is kept, with its plan, for the other layers and the next call."""
+    return of_mask & _from_key(given, first_key)
+
+
+def _from_key(pattern: Pattern, first_key: int) -> Pattern:
+    queries, keys = pattern.shape[-2:]
+    return pattern.select(np.arange(queries), np.arange(first_key, keys)) if first_key else pattern
+
+
 def _require_shape(made: Pattern, shape: tuple[int, ...], heads: tuple[int, ...]) -> Pattern:
     if made.shape != (*heads, *shape):
         needed = [*heads, *shape] if made.shape[-2:] == shape else ["...", *shape]
@@ -168,6 +189,13 @@ class Pairs:
     find_starts: Callable[[], Any] = one_text
     guesses_starts: bool = False
     _places: dict[tuple[Pattern, int], NDArray[np.int64]] = field(default_factory=dict)
+
+    def require_starts(self) -> None:
+        if self.guesses_starts:
+            raise NotImplementedError(
+                f"{WHO}: attention_mask is [B, H, Lq, Lk] and hides the first keys in the "
+                "cache, so it does not tell where the text starts: pass a mask of [B, Lk]"
+            )
 
     def gather(self, pattern: Pattern, dense: torch.Tensor) -> torch.Tensor:
         """From [B, H, Lq, Lk], or what broadcasts to it, a value for each of `pattern`'s pairs."""

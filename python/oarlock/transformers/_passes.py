@@ -29,8 +29,8 @@ class Pass:
 class Era:
     """The passes for which something has stayed the same."""
 
-    def __init__(self) -> None:
-        self._first_node: int | None = None
+    def __init__(self, first_node: int | None = None) -> None:
+        self._first_node = first_node
 
     def __reduce__(self) -> tuple[object, ...]:
         return Era, ()

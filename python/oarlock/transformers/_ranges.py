@@ -35,6 +35,18 @@ def ranges_of(rule: Rule, frame: Frame, device: Any) -> torch.Tensor | None:
     return torch.stack([start, stop], -1) - frame.first_key
 
 
+def sight_of(rule: Rule, frame: Frame, is_real: torch.Tensor | None, device: Any) -> torch.Tensor:
+    """[Lq, 2] or [B, Lq, 2]: among the keys, each query's place and its text's first."""
+    places = torch.arange(frame.queries, device=device) + frame.first_query
+    starts = torch.zeros_like(places)
+    if rule.texts is not None:
+        texts = rule.texts.contiguous()
+        starts = torch.searchsorted(texts, texts.index_select(1, places))
+    if is_real is not None:
+        starts = starts.maximum(is_real.int().argmax(1, keepdim=True))
+    return torch.stack([places.expand_as(starts), starts], -1) - frame.first_key
+
+
 def hides_none(rule: Rule, frame: Frame) -> bool:
     """As in a step of causal decoding, which is then spared the ranges."""
     is_plain = rule.left == FAR and rule.texts is None and rule.chunks is None
@@ -54,8 +66,8 @@ def within_both(one: torch.Tensor | None, other: torch.Tensor | None) -> torch.T
 
 def ranges_of_texts(
     ends: tuple[Any, Any], shape: tuple[int, int, int], rule: Rule, device: Any
-) -> torch.Tensor:
-    """From `cu_seq_lens_q` and `cu_seq_lens_k`, which count through a batch of (B, Lq, Lk).
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """With their sight, from `cu_seq_lens_q` and `_k`, which count through a batch of (B, Lq, Lk).
 
     For the rule's window, each text's last query lines up with its last key.
     """
@@ -67,7 +79,8 @@ def ranges_of_texts(
     start, stop = key_ends[text], key_ends[text + 1]
     own = places + (stop - query_ends[text + 1])
     ranges = torch.stack([start.maximum(own - rule.left), stop.minimum(own + rule.right + 1)], -1)
-    return (ranges - (places // queries * keys)[:, None]).view(batch, queries, 2)
+    sight, rows = torch.stack([own, start], -1), (places // queries * keys)[:, None]
+    return (ranges - rows).view(batch, queries, 2), (sight - rows).view(batch, queries, 2)
 
 
 def _check_ends(ends: tuple[Any, Any], shape: tuple[int, int, int]) -> None:
