@@ -32,9 +32,9 @@ PACKAGE_SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src 
 CXX_SOURCES := $(shell find bench examples include python src tests -name '*.c' -o -name '*.cc' -o -name '*.cpp' -o -name '*.cu' -o -name '*.h')
 
 .PHONY: help demo test test-cpp test-python test-frameworks test-versions test-portability test-installs fuzz
-.PHONY: test-platforms test-gpu test-gpu-emulated bench-gpu emulators frameworks
+.PHONY: test-architectures test-platforms test-gpu test-gpu-emulated bench-gpu emulators frameworks
 .PHONY: lint lint-workflows format bench bench-race bench-frameworks bench-models bench-extension
-.PHONY: bench-graph-memory
+.PHONY: bench-graph-memory bench-longformer docs
 .PHONY: bench-masks bench-kernels bench-sweeps bench-quality bench-instructions peers clean
 .PRECIOUS: .venv/has-%
 
@@ -65,6 +65,10 @@ frameworks: .venv/has-installer
 
 test-frameworks: frameworks ## Run the tests in PyTorch, JAX and Paddle, installed in PEERS
 	$(IN_FRAMEWORKS) $(TESTS) $(ARGS)
+
+test-architectures: frameworks ## Try each architecture of transformers, and write docs/supported-models.md
+	HF_HUB_OFFLINE=1 PYTHONPATH="$(CURDIR)/$(PEERS_BUILD)/site" \
+	  "$(PEERS)/bin/python" tests/frameworks/architectures.py $(ARGS)
 
 test-versions: .venv/has-installer ## Run those on the newest and the oldest versions (needs micromamba)
 	tests/versions.sh $(ARGS)
@@ -122,6 +126,9 @@ lint: .venv/has-build .venv/has-lint ## Run the linters (needs clang-format and 
 	  clang-tidy --quiet -p build/lint --extra-arg=-fno-caret-diagnostics \
 	  --extra-arg=-Wno-unknown-warning-option
 
+docs: .venv/has-docs .venv/has-lint ## Build the manual as a site, in build/site
+	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build --config-file docs/site/mkdocs.yml
+
 compile_commands.json: .venv/has-build ## Describe the build, for editors
 	.venv/bin/cmake --preset editor --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python"
 	ln -sf build/editor/compile_commands.json .
@@ -155,6 +162,7 @@ bench: ## Run all the benchmarks, one after another
 	@$(MAKE) --no-print-directory bench-frameworks
 	@$(MAKE) --no-print-directory bench-masks
 	@$(MAKE) --no-print-directory bench-models
+	@$(MAKE) --no-print-directory bench-longformer
 	@$(MAKE) --no-print-directory bench-quality
 	@$(MAKE) --no-print-directory bench-extension
 
@@ -189,6 +197,9 @@ bench-masks: peers ## Time making a mask from a rule, beside PyTorch's FlexAtten
 
 bench-models: peers ## Time whole models of transformers, beside PyTorch's attention
 	"$(PEERS)/bin/python" bench/model_race.py $(ARGS)
+
+bench-longformer: peers ## Time the attention layers of Longformer and LED, beside their own code
+	"$(PEERS)/bin/python" bench/longformer_layers.py
 
 bench-quality: peers ## Measure what each mode of linear does to two models' perplexity
 	"$(PEERS)/bin/python" bench/linear_quality.py $(or $(ARGS),LICENSE)

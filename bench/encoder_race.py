@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from attention_contenders import Timed
+Timed = Callable[[], Any] | None
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"

@@ -116,7 +116,7 @@ def measure(case: Case, seconds: float) -> tuple[float, float, float]:
     model, length = make_model(case.model), max(case.lengths)
     ids = torch.randint(1000, (len(case.lengths), length))
     mask = (torch.arange(length).flip(0) < torch.tensor(case.lengths)[:, None]).long()
-    switched = copy.deepcopy(model)
+    switched = oarlock.transformers.use_oarlock(copy.deepcopy(model))
     if case.model == "SmolLM2":
         oarlock.torch.pack_linear(switched, "int8_blocks")
     models = {"sdpa": model, "oarlock": switched}
@@ -124,7 +124,6 @@ def measure(case: Case, seconds: float) -> tuple[float, float, float]:
     deadline = time.perf_counter() + seconds
     while len(times["sdpa"]) < 3 or time.perf_counter() < deadline:
         for attention, own in times.items():
-            models[attention].set_attn_implementation(attention)
             own.append(case.task(models[attention], ids, mask))
     theirs, ours = times.values()
     return median(theirs), median(ours), median(map(operator.truediv, theirs, ours))

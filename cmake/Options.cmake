@@ -8,6 +8,8 @@ function(oarlock_set_options target)
   else()
     target_compile_options(${target} PRIVATE -Wall -Wextra -ffp-contract=off)
   endif()
+  # A project that adds our sources may have no build type, where nothing would be optimised.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>)
   if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC spills vectors as if the stack were aligned for them, which on Windows it is not.
     target_compile_options(${target} PRIVATE -Wa,-muse-unaligned-vector-move)

@@ -1,28 +1,15 @@
 """What a window does to a language model that was not trained with one. It needs transformers."""
 
 import argparse
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 import transformers
 
-import oarlock as ol
-from oarlock.transformers import use_pattern
+from oarlock.transformers import use_oarlock
 from text_files import read_text, stop
 
 MODEL = "distilbert/distilgpt2"
-
-
-def window(size: int, first: int) -> Callable[[int, int], ol.Pattern]:
-    """Each token sees `size` tokens up to itself, and the `first` tokens of the text."""
-
-    def make_pattern(queries: int, keys: int) -> ol.Pattern:
-        shape = queries, keys
-        starts = ol.Pattern.global_tokens(shape, range(min(first, keys)))
-        return ol.Pattern.window(shape, left=size - 1) | starts
-
-    return make_pattern
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
@@ -37,11 +24,11 @@ def compare(text: str, name: str, sizes: list[int]) -> dict[str, float]:
     tokens = torch.tensor(tokenizer(text, verbose=False).input_ids)
     if len(tokens) < 2:
         stop(f"the text has {len(tokens)} tokens, but perplexity needs at least 2")
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, attn_implementation="oarlock")
+    model = use_oarlock(transformers.AutoModelForCausalLM.from_pretrained(name))
     results = {"its own mask": perplexity(model, tokens)}
     for size in sizes:
         for first in (0, 4):
-            use_pattern(model, window(size, first))
+            use_oarlock(model, window=size - 1, first_tokens=first)
             results[f"window of {size}, and the first {first}"] = perplexity(model, tokens)
     return results
 
@@ -59,6 +46,8 @@ def main(arguments: list[str] | None = None) -> None:
         results = compare(text, options.model, options.windows)
     except OSError as error:
         stop(f"cannot load {options.model}: {error}")
+    except NotImplementedError as error:
+        stop(str(error))
     for name, value in results.items():
         print(f"{name:36} {value:8.2f}")
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
+import needs
 import search
 from oarlock.torch import pack_linear
 from oarlock.transformers import use_oarlock
@@ -14,6 +15,11 @@ from oarlock.transformers import use_oarlock
 LICENSE = Path(__file__).parents[2] / "LICENSE"
 TEXTS = search.paragraphs_of(LICENSE.read_text(encoding="utf-8"))[:10]
 QUERY = "May I use the trademarks?"
+
+
+@pytest.fixture(autouse=True)
+def _have_the_models():
+    needs.models(search.EMBEDDER, search.RERANKER)
 
 
 @pytest.mark.parametrize(

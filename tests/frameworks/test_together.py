@@ -17,6 +17,7 @@ import oarlock.distributed
 import oarlock.torch
 import oarlock.transformers
 from conftest import ROOT
+from manual import FRAMEWORK_PAGES, blocks
 
 MAKERS = {"PyTorch": torch.ones, "JAX": jnp.ones, "Paddle": paddle.ones}
 
@@ -62,25 +63,13 @@ def test_the_docstrings_examples_hold(module):
     assert (results.failed, results.attempted >= len(module.__all__)) == (0, True)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "frameworks.md",
-        "flex.md",
-        "graphs.md",
-        "grids.md",
-        "models.md",
-        "solve.md",
-        "distributed.md",
-    ],
-)
-def test_the_manuals_examples_hold(monkeypatch, name):
-    if name == "models.md":
-        needs.models("distilbert/distilgpt2")
+@pytest.mark.parametrize("page", FRAMEWORK_PAGES, ids=lambda page: page.name)
+def test_the_manuals_examples_hold(monkeypatch, page):
+    text = "\n".join(blocks(page, "pycon"))
+    if names := re.findall(r'"([\w-]+/[\w.-]+)"', text):
+        needs.models(*names)
     monkeypatch.chdir(ROOT)
-    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
-    text = "\n".join(re.findall(r"(?s)```pycon\n(.*?)```", page))
-    example = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
+    example = doctest.DocTestParser().get_doctest(text, {}, page.name, None, 0)
     results = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example)
     assert (results.failed, results.attempted > 0) == (0, True)
 

@@ -100,6 +100,15 @@ def test_a_shared_library_exports_just_what_the_headers_declare(work, run, sourc
     assert declared - names == set()
 
 
+def test_the_kernels_are_optimised_in_a_project_with_no_build_type(run, source, tmp_path):
+    options = f"-DOARLOCK_SOURCE={source}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
+    run("cmake", "-S", source / "examples/cpp", "-B", tmp_path, "-G", "Ninja", *options)
+    commands = re.findall(r'"command": .*', (tmp_path / "compile_commands.json").read_text())
+    kernels = [command for command in commands if "micro_kernels" in command]
+    assert kernels
+    assert all(" -O2 " in command for command in kernels)
+
+
 def test_add_subdirectory(work, run, source):
     build(run, source / "examples/cpp", source / "build/embedded", f"-DOARLOCK_SOURCE={source}")
     assert "works, with" in run(source / "build/embedded/tour")

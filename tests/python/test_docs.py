@@ -8,29 +8,15 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
+import draw_patterns
 import needs
 import oarlock as ol
+from manual import FRAMEWORK_PAGES, PAGES, blocks
 from oarlock import _core
 from sources import ROOT, write
 
 NEEDS = {"devices.md": needs.opencl, "extensions.md": lambda: needs.gpu_toolkit("cuda")}
-# By the tests that have the frameworks, or a GPU.
-RUN_ELSEWHERE = (
-    "frameworks.md",
-    "flex.md",
-    "graphs.md",
-    "grids.md",
-    "models.md",
-    "solve.md",
-    "distributed.md",
-    "gpu.md",
-)
 BUILT = ".cc", ".cu", ".h", ".py", ".txt"
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def without_blocks(page):
@@ -99,7 +85,8 @@ def test_a_pages_examples_run(page):
     namespace = {}
     for code in blocks(page, "python"):
         exec(code, namespace)
-    if page.name not in RUN_ELSEWHERE:
+    # The tests that have the frameworks, or a GPU, run the others.
+    if page not in FRAMEWORK_PAGES and page.name != "gpu.md":
         run_doctest("\n".join(blocks(page, "pycon")), page.name, namespace)
 
 
@@ -125,6 +112,19 @@ def test_links_to_missing_files_and_sections_are_found(tmp_path):
     links = [f"[text]({target})" for target in (*good, *bad)]
     page = write(tmp_path / "a.md", "\n".join(["# Own", *links, "[name]: b.md#gone"]))
     assert broken_links(page) == [*bad, "b.md#gone"]
+
+
+def test_the_picture_of_patterns_shows_each_way_to_make_one(tmp_path):
+    makers = {
+        name
+        for name, own in vars(ol.Pattern).items()
+        if isinstance(own, classmethod | staticmethod)
+    }
+    assert {name for name in makers if name[0] != "_"} - draw_patterns.patterns().keys() == {
+        "stack"
+    }
+    draw_patterns.main([str(tmp_path / "patterns.png")])
+    assert pyplot.imread(tmp_path / "patterns.png").std() > 0
 
 
 def test_the_reference_names_all_that_is_public_with_its_true_arguments():

@@ -93,6 +93,53 @@ def write_model(folder):
         torch.save((model.eval(), ids, model(ids).last_hidden_state), folder / "model.pt")
 
 
+def write_shipped(name):
+    """A checkpoint and two exported programs, with windows, patterns and packed layers."""
+    import jax
+    import torch
+    import transformers
+
+    import oarlock.jax
+    import oarlock.torch
+    from oarlock.transformers import use_oarlock, use_pattern
+
+    folder = Path(name)
+    folder.mkdir()
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 16, "n_positions": 16, "n_layer": 1, "n_head": 2, "n_embd": 8}
+    config = transformers.GPT2Config(
+        **sizes, initializer_range=0.5, bos_token_id=0, eos_token_id=0, use_cache=False
+    )
+    model = use_oarlock(transformers.GPT2Model(config).eval(), window=3, first_tokens=1)
+    oarlock.torch.pack_linear(model.h[0].attn, "int8_blocks")
+    oarlock.torch.convert_linear(model.h[0].mlp, "int8")
+    ids = torch.randint(16, (2, 12))
+    with torch.no_grad():
+        arrays = {"ids": ids, "checkpoint": model(ids).last_hidden_state}
+        model.save_pretrained(folder / "checkpoint")
+        arrays["marked"] = use_pattern(model, window_and_first)(ids).last_hidden_state
+        model.save_pretrained(folder / "marked")
+
+    x, w = np.split(np.random.default_rng(0).standard_normal((20, 8), np.float32), [12])
+    packed, pattern = ol.pack_weight(w, "int8"), window_and_first(12, 12)
+
+    def block(x):
+        return ol.sparse_attention(
+            ol.linear(x, packed, activation="relu"), x, x, pattern, scale=0.3
+        )
+
+    # JAX would store the paths of this machine's files.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    exported = jax.export.export(jax.jit(block), disabled_checks=oarlock.jax.DISABLED_CHECKS)(x)
+    (folder / "block.jax").write_bytes(exported.serialize())
+    module = type("Block", (torch.nn.Module,), {"forward": lambda _, x: block(x)})()
+    program = torch.export.export(module, (torch.tensor(x),))
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+    torch.export.save(program, folder / "block.pt2")
+    np.savez(folder / "arrays.npz", x=x, block=block(x), **arrays)
+
+
 def write(name):
     folder = Path(name)
     folder.mkdir()

@@ -99,7 +99,7 @@ def _from_stored(text: bytes) -> tuple[Call, list[str]]:
     return call.map(lambda x: Outline(x["dtype"], tuple(x["shape"]))), content["dtypes"]
 
 
-@ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
+@ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)  # type: ignore[untyped-decorator]
 def _restore(text: int, size: int, message: int) -> int:
     """XLA calls it as it compiles an exported program. It gives a token with one hold, or 0."""
     try:

@@ -1,6 +1,6 @@
 """A packed weight as one tensor of bytes, which `weights_only` and safetensors take.
 
-docs/frameworks.md has the format.
+docs/saving.md has the format.
 """
 
 import json

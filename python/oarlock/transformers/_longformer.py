@@ -55,8 +55,9 @@ class _WindowAndGlobalTokens(torch.nn.Module):  # type: ignore[misc]
 
     def _attend(self, tensors: Any, pattern: Pattern | None, **options: Any) -> Any:
         dropout = self.dropout if self.training else 0.0
-        compute = compute_for(tensors[0])
-        return sparse_attention(*tensors, pattern, dropout=dropout, compute=compute, **options)
+        q, k, v = tensors
+        options |= {"dropout": dropout, "compute": compute_for(q)}
+        return sparse_attention(q, k, v, pattern, **options)
 
     def _attend_globally(
         self, chosen: torch.Tensor, states: torch.Tensor, is_real: torch.Tensor

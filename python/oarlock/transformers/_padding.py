@@ -79,7 +79,7 @@ class Packing:
 
 def run_without_padding(model: Any, forward: Callable[..., Any], given: dict[str, Any]) -> Any:
     """`given` has all the arguments by name."""
-    mask = given.get("attention_mask")
+    mask: Any = given.get("attention_mask")
     if not _is_padded_batch(model, given) or (has_values(mask) and mask.all()):
         return forward(model, **given)
     is_real = mask.to(_tokens(given).device, torch.bool)
@@ -115,7 +115,8 @@ def _tokens(given: dict[str, Any]) -> Any:
 
 def _is_padded_batch(model: Any, given: dict[str, Any]) -> bool:
     """If an argument does not fit, the model itself will say so."""
-    mask, tokens = given.get("attention_mask"), _tokens(given)
+    mask: Any = given.get("attention_mask")
+    tokens = _tokens(given)
     if getattr(model.config, "is_decoder", False) or not torch.is_tensor(mask):
         return False
     return bool(torch.is_tensor(tokens) and mask.ndim == 2 and tokens.shape[:2] == mask.shape)
