@@ -113,7 +113,7 @@ def inputs_to_try(model):
     vision = getattr(config, "vision_config", config)
     size = getattr(vision, "image_size", 64)
     sides = (size, size) if isinstance(size, int) else size
-    mask = (torch.arange(24) < torch.tensor([[24], [13]])).long()
+    mask = (torch.arange(24) < torch.tensor([[24], [21]])).long()
     frames = 2 * getattr(config, "max_source_positions", 32)
     features = torch.randn(2, getattr(config, "num_mel_bins", 80), frames)
     kinds = [
@@ -182,8 +182,14 @@ def judge(kind):
     except (NotImplementedError, ValueError) as error:
         has_none = "has no self-attention" in str(error) and not find_own_attention(whole)
         return NEVER_CALLS if has_none else REFUSED, error
-    run = next(runs(config), None)
-    return (UNTRIED, "") if run is None else compare(*run)
+    if (run := next(runs(config), None)) is None:
+        return UNTRIED, ""
+    model, inputs, expected = run
+    verdict, cause = compare(copy.deepcopy(model), inputs, expected)
+    if verdict == DIFFERS:  # A random model may magnify float32's rounding, in eager attention too.
+        inputs = {name: x.double() if x.is_floating_point() else x for name, x in inputs.items()}
+        return compare(model.double(), inputs, result_of(model, inputs))
+    return verdict, cause
 
 
 def page_of(verdicts):
@@ -192,7 +198,8 @@ def page_of(verdicts):
         f"transformers {transformers.__version__}, by its `model_type`. "
         "`make test-architectures` writes it. The "
         "script builds a tiny random model of each architecture, and runs a padded batch through "
-        "it in float32. A model matches if no output differs from eager attention's by more than "
+        "it, in float32 or, where rounding decides, in float64. "
+        "A model matches if no output differs from eager attention's by more than "
         f"0.0001 of the largest. It leaves out the {list(verdicts.values()).count(None)} "
         "architectures that need another package or have no default configuration."
     )

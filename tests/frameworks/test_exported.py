@@ -11,10 +11,10 @@ import transformers
 import oarlock as ol
 import oarlock.jax
 import oarlock.torch
-from models import padded, switched
+from models import padded, switched, window
 from oarlock._frameworks import torch_packing, torch_tokens
 from oarlock._prepared import exported
-from oarlock.transformers import use_oarlock
+from oarlock.transformers import use_oarlock, use_pattern
 
 PATTERN = ol.Pattern.window(12, 2) | ol.Pattern.global_tokens(12, [0])
 
@@ -80,6 +80,13 @@ def test_a_model_keeps_its_window_and_its_packed_layers(kind, tmp_path):
     )
     loaded, kept = torch.export.load(tmp_path / "m.pt2").module(), other["attention_mask"].bool()
     torch.testing.assert_close(loaded(**other)[0][kept], model(**other)[0][kept], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["bert", "llama"])
+def test_a_pattern_that_depends_on_the_padding_is_not_exported(kind):
+    model = use_pattern(switched(kind, transformers.AutoModel, use_cache=False)[1], window)
+    with pytest.raises(NotImplementedError, match="attention_mask, so this model cannot be export"):
+        torch.export.export(model, (), padded([9, 4], "right"))
 
 
 def test_each_constant_is_read_once_and_goes_with_its_program(monkeypatch, tmp_path):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.base.modules import Dense
 
 import needs
 import search
@@ -40,6 +41,15 @@ def test_the_results_stay_and_the_padding_goes(kind, name, run, tmp_path):
     expected = run(pack_linear(use_oarlock(model, window=8), "int8_blocks"))
     model.save(str(tmp_path))
     np.testing.assert_array_equal(run(kind(str(tmp_path), device="cpu")), expected)
+
+
+def test_a_packed_model_with_a_dense_module_loads_again(tmp_path):
+    model = SentenceTransformer(search.EMBEDDER, device="cpu")
+    model.append(Dense(384, 8))
+    expected = pack_linear(use_oarlock(model), "int8").encode(TEXTS)
+    model.save(str(tmp_path))
+    loaded = SentenceTransformer(str(tmp_path), device="cpu")
+    np.testing.assert_array_equal(loaded.encode(TEXTS), expected)
 
 
 def test_the_example_finds_the_paragraph_and_prints_both_speeds(tmp_path, capsys):

@@ -187,8 +187,7 @@ def test_a_packed_checkpoint_never_loads_as_another_model(tmp_path, part):
     with pytest.raises(RuntimeError, match="size mismatch"):
         gpt2().load_state_dict(model.state_dict(), strict=False)
     model.save_pretrained(tmp_path)
-    with pytest.raises(RuntimeError, match="mismatch"):
-        type(model).from_pretrained(tmp_path)
+    assert torch.equal(type(model).from_pretrained(tmp_path)(IDS).logits, model(IDS).logits)
 
 
 def test_the_children_that_peft_trains_are_left():

@@ -83,6 +83,12 @@ def test_a_packed_checkpoint_takes_another_head_and_another_type(tmp_path):
     assert output_of(bare).dtype is torch.bfloat16
 
 
+def test_a_packed_head_gives_way_to_one_of_the_same_name(tmp_path):
+    model = pack_linear(switched("roberta", transformers.AutoModelForTokenClassification)[1])
+    other = reloaded(model, tmp_path, transformers.AutoModelForSequenceClassification)
+    assert torch.equal(output_of(other.roberta), output_of(model.roberta))
+
+
 def test_a_model_that_was_only_switched_is_a_stock_checkpoint(tmp_path):
     use_oarlock(model_of("bert", window=3)).save_pretrained(tmp_path)
     assert "oarlock" not in (tmp_path / "config.json").read_text()

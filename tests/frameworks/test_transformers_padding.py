@@ -65,12 +65,14 @@ def test_only_the_real_tokens_are_computed(kind, gaps):
     (theirs, ours), batch = encoders(kind), batch_with(gaps)
     rows = rows_of_linear_layers(ours)
     wanted, got = (model(**batch, output_hidden_states=True) for model in (theirs, ours))
-    assert rows == {batch["attention_mask"].sum().item()}
+    # A pooler reads the first position, even if that is padding.
+    firsts = (batch["attention_mask"][:, 0] == 0).sum() * ("pooler_output" in wanted)
+    assert rows == {(batch["attention_mask"].sum() + firsts).item()}
     assert (type(got), list(got)) == (type(wanted), list(wanted))
     assert_same_states(got.last_hidden_state, wanted.last_hidden_state, batch)
     for states in zip(got.hidden_states, wanted.hidden_states, strict=True):
         assert_same_states(*states, batch)
-    if "pooler_output" in wanted and gaps != "left":
+    if "pooler_output" in wanted:
         torch.testing.assert_close(got.pooler_output, wanted.pooler_output, atol=1e-4, rtol=0)
 
 
@@ -83,6 +85,32 @@ def test_each_head_trains_as_the_stock_one_does(kind, head):
     batch["labels"] = labels[:, 0] if head == "SequenceClassification" else labels
     models[1].gradient_checkpointing_enable({"use_reentrant": head == "MaskedLM"})
     assert_same_gradients(models, lambda model: model(**batch).loss)
+
+
+@pytest.mark.parametrize("kind", MAIN_KINDS)
+@pytest.mark.parametrize("head", ["SequenceClassification", "MultipleChoice"])
+def test_a_classifier_reads_the_first_position_even_if_it_is_padding(kind, head):
+    models = encoders(kind, getattr(transformers, f"AutoModelFor{head}"))
+    batch = padded([20, 18, 19, 20], "left")
+    if head == "MultipleChoice":
+        batch = {name: own.unflatten(0, (2, 2)) for name, own in batch.items()}
+    torch.testing.assert_close(*(model(**batch).logits for model in models), atol=1e-4, rtol=0)
+    labels = torch.arange(len(batch["input_ids"])) % 2
+    assert_same_gradients(models, lambda model: model(**batch, labels=labels).loss)
+
+
+@pytest.mark.parametrize("kind", MAIN_KINDS)
+def test_answers_are_those_of_each_text_alone(kind):
+    theirs, ours = encoders(kind, transformers.AutoModelForQuestionAnswering)
+    batch, places = batch_with("right"), torch.tensor([7, 2, 0, 5])  # The last is past its text.
+    got = ours(**batch, start_positions=places, end_positions=places)
+    alone = [
+        theirs(ids[None, :length], start_positions=place[None], end_positions=place[None])
+        for ids, length, place in zip(batch["input_ids"], LENGTHS, places, strict=True)
+    ]
+    torch.testing.assert_close(got.loss, sum(own.loss for own in alone[:3]) / 3, atol=1e-4, rtol=0)
+    assert got.end_logits.argmax(1).tolist() == [own.end_logits.argmax() for own in alone]
+    assert torch.equal(ours(**batch, return_dict=False)[0], got.start_logits)
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta"])
@@ -113,7 +141,7 @@ def test_a_pattern_keeps_the_positions_of_the_padded_batch(kind, gaps):
     (theirs, ours), batch = encoders(kind), batch_with(gaps)
     rows = rows_of_linear_layers(use_pattern(ours, window))
     assert_same_states(ours(**batch)[0], use_pattern(theirs, window)(**batch)[0], batch)
-    assert rows == {batch["attention_mask"].sum().item()}
+    assert max(rows) < batch["attention_mask"].sum() + len(LENGTHS)
 
 
 def test_padding_is_zeros_where_it_cannot_be_removed():

@@ -23,6 +23,7 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 _LOG = logging.getLogger("oarlock")
 _SKIPPED, _ADAPTER, _PACKED = "in skip", "an adapter's", "packed already"
+_SAVED_APART = "saved by sentence-transformers itself"
 _UNKNOWN = "with code of its own, or read by its parent"
 # Their large parameters are no matrices of a product.
 _NOT_PRODUCTS = torch.nn.Embedding, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d
@@ -169,6 +170,13 @@ def _choose(model: Any, patterns: list[str]) -> tuple[dict[str, Any], dict[str, 
         if name in getattr(type(module), "adapter_layer_names", ())
         for inner in child.modules()
     }
+    # sentence-transformers loads these into float layers of its own making.
+    saved_apart = {
+        id(child)
+        for module in named.values()
+        if type(module).__module__.startswith("sentence_transformers.")
+        for child in module.children()
+    }
     known: Any = tuple(_counterparts())
     chosen, left = {}, {}
     for name, module in model.named_modules():
@@ -180,6 +188,8 @@ def _choose(model: Any, patterns: list[str]) -> tuple[dict[str, Any], dict[str, 
             left[name] = _SKIPPED
         elif id(module) in adapters:
             left[name] = _ADAPTER
+        elif id(module) in saved_apart:
+            left[name] = _SAVED_APART
         elif type(module) not in known or "forward" in vars(module):
             left[name] = _UNKNOWN
         elif "bias" in vars(module) or type(module.weight) is not torch.nn.Parameter:
@@ -248,7 +258,7 @@ def _is_transposed(layer: Any) -> bool:
 
 def _log_left(who: str, left: dict[str, str]) -> None:
     if left:
-        is_expected = set(left.values()) <= {_SKIPPED, _ADAPTER, _PACKED}
+        is_expected = set(left.values()) <= {_SKIPPED, _ADAPTER, _PACKED, _SAVED_APART}
         level = logging.INFO if is_expected else logging.WARNING
         _LOG.log(level, "%s: left %s", who, _with_reasons(left))
 

@@ -15,8 +15,8 @@ from transformers import PreTrainedModel
 
 from oarlock._prepared.pattern import require_pattern
 from oarlock.transformers._guards import keep_guarded, running_with
+from oarlock.transformers._heads import runner_for
 from oarlock.transformers._layers import find_self_attention, models_in, name_some
-from oarlock.transformers._padding import ENCODERS, run_without_padding
 from oarlock.transformers._pairs import CALL_PATTERN, NAME, CallPattern
 
 # The attribute of a model that `use_oarlock` has switched.
@@ -41,7 +41,7 @@ def watch_class(kind: type) -> None:
 
 
 def _wrapped(kind: type, forward: Any) -> Callable[..., Any]:
-    is_encoder = kind.__name__ in ENCODERS and kind.__module__.startswith("transformers.models.")
+    runner = runner_for(kind)
     names = tuple(inspect.signature(forward).parameters)[1:-1]
 
     @functools.wraps(forward)
@@ -49,10 +49,10 @@ def _wrapped(kind: type, forward: Any) -> Callable[..., Any]:
         pattern = kwargs.get(CALL_PATTERN)
         if pattern is not None and not isinstance(pattern, CallPattern):
             return _run_with_pattern(self, run, args, kwargs)
-        if is_encoder and getattr(self, SWITCHED, False) and len(args) <= len(names):
+        if runner is not None and getattr(self, SWITCHED, False) and len(args) <= len(names):
             given = dict(zip(names[: len(args)], args, strict=True))
             if self.config._attn_implementation == NAME and all(x not in kwargs for x in given):
-                return run_without_padding(self, forward, {**given, **kwargs})
+                return runner(self, forward, {**given, **kwargs})
         return forward(self, *args, **kwargs)
 
     setattr(run, _IS_WRAPPED, kind)

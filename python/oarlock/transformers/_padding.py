@@ -17,6 +17,8 @@ from oarlock.transformers._values import has_values, is_mapped, is_traced
 
 # The argument by which the layers get the Packing.
 PACKING = "oarlock_packing"
+# The argument by which a head asks for the first position's states, even if that is padding.
+READS_FIRST = "oarlock_reads_first"
 # Their layers mix tokens in attention alone, and hand it their `sliding_window`.
 ENCODERS = frozenset(
     [
@@ -37,19 +39,24 @@ _OF_EACH_TOKEN = "input_ids", "inputs_embeds", "position_ids", "task_type_ids", 
 
 
 class Packing:
-    """Between the batch's [B, L] places and the [1, T] real tokens."""
+    """Between the batch's [B, L] places and the [1, T] real tokens.
 
-    def __init__(self, is_real: torch.Tensor) -> None:
+    With `keeps_first`, each row's first place is among those. If it is padding, it is no key.
+    """
+
+    def __init__(self, is_real: torch.Tensor, keeps_first: bool) -> None:
         self.is_real = is_real
         batch, length = is_real.shape
-        self.places = is_real.flatten().nonzero()[:, 0]
+        is_kept = (_with_first(is_real) if keeps_first else is_real).flatten()
+        self.places = is_kept.nonzero()[:, 0]
         if is_traced():
             private.check_in_program(self.places.shape[0] > 0)
-        # For each place, and the end, the number of real tokens before it.
-        self.before = torch.nn.functional.pad(is_real.flatten().cumsum(0), (1, 0))
-        self.rows = (self.places // length * length)[:, None]
+        # For each place, and the end, the number of tokens before it.
+        self.before = torch.nn.functional.pad(is_kept.cumsum(0), (1, 0))
+        items = self.places // length
+        self.rows, self.first_keys = (items * length)[:, None], (~is_real[items, :1]).long()
         self.frame = Frame(batch, length, length, 0, 0)
-        self.texts = self.before[self.rows + torch.arange(2, device=is_real.device) * length]
+        self.texts = self._packed_keys(torch.arange(2, device=is_real.device) * length)
         self._masks: dict[tuple[int | None, bool], Any] = {}
 
     def pack(self, padded: torch.Tensor) -> torch.Tensor:
@@ -73,38 +80,43 @@ class Packing:
         """The same keys as the padded batch's `key_range` and padding leave."""
         if padded is None:
             return self.texts
-        own = self.pack(padded if padded.ndim == 3 else padded[None])[0]
-        return self.before[self.rows + own.clamp(0, self.frame.keys)]
+        return self._packed_keys(self.pack(padded if padded.ndim == 3 else padded[None])[0])
+
+    def _packed_keys(self, ranges: torch.Tensor) -> torch.Tensor:
+        return self.before[self.rows + ranges.clamp(max=self.frame.keys).maximum(self.first_keys)]
 
 
 def run_without_padding(model: Any, forward: Callable[..., Any], given: dict[str, Any]) -> Any:
     """`given` has all the arguments by name."""
-    mask: Any = given.get("attention_mask")
-    if not _is_padded_batch(model, given) or (has_values(mask) and mask.all()):
+    shows_first = given.pop(READS_FIRST, False)
+    if (is_real := real_tokens(model, given)) is None:
         return forward(model, **given)
-    is_real = mask.to(_tokens(given).device, torch.bool)
-    as_tuple = not given.get("return_dict", True) or (
-        "return_dict" not in given and not model.config.return_dict
-    )
+    as_tuple = wants_tuple(model, given)
     given = given | {"return_dict": True}
+    has_pooler = getattr(model, "pooler", None) is not None
+    packing = None
     if _can_pack(model, is_real, given):
-        packing = Packing(is_real)
-        restore: Callable[[torch.Tensor], torch.Tensor] = packing.unpack
-        outputs = forward(model, **_packed_arguments(model, given, packing))
-    else:
-        outputs = forward(model, **given)
+        packing = Packing(is_real, shows_first or has_pooler)
+        given = _packed_arguments(model, given, packing)
+    outputs = forward(model, **given)
+    is_hidden = ~(_with_first(is_real) if shows_first else is_real)[..., None]
 
-        def restore(states: torch.Tensor) -> torch.Tensor:
-            return states.where(is_real[..., None], 0)
+    def restore(states: torch.Tensor) -> torch.Tensor:
+        if packing is None:
+            return states.masked_fill(is_hidden, 0)
+        padded = packing.unpack(states)
+        padded[:, :1].masked_fill_(is_hidden[:, :1], 0)
+        return padded
 
     fields = dict(outputs)
-    fields["last_hidden_state"] = last = restore(outputs.last_hidden_state)
+    fields["last_hidden_state"] = restore(outputs.last_hidden_state)
     if "hidden_states" in fields:
         fields["hidden_states"] = tuple(
             None if own is None else restore(own) for own in outputs.hidden_states
         )
-    if "pooler_output" in fields:
-        fields["pooler_output"] = model.pooler(last)
+    if has_pooler and packing is not None:
+        firsts = packing.before[: -1 : is_real.shape[1]]
+        fields["pooler_output"] = model.pooler(outputs.last_hidden_state[0, firsts, None])
     outputs = type(outputs)(**fields)
     return outputs.to_tuple() if as_tuple else outputs
 
@@ -113,13 +125,24 @@ def _tokens(given: dict[str, Any]) -> Any:
     return given.get("inputs_embeds") if given.get("input_ids") is None else given["input_ids"]
 
 
-def _is_padded_batch(model: Any, given: dict[str, Any]) -> bool:
-    """If an argument does not fit, the model itself will say so."""
+def real_tokens(model: Any, given: dict[str, Any]) -> torch.Tensor | None:
+    """None if there is no padding to remove. If an argument does not fit, the model will say so."""
     mask: Any = given.get("attention_mask")
     tokens = _tokens(given)
     if getattr(model.config, "is_decoder", False) or not torch.is_tensor(mask):
-        return False
-    return bool(torch.is_tensor(tokens) and mask.ndim == 2 and tokens.shape[:2] == mask.shape)
+        return None
+    if not (torch.is_tensor(tokens) and mask.ndim == 2 and tokens.shape[:2] == mask.shape):
+        return None
+    return None if has_values(mask) and mask.all() else mask.to(tokens.device, torch.bool)
+
+
+def wants_tuple(model: Any, given: dict[str, Any]) -> bool:
+    asked = given.get("return_dict")
+    return not (model.config.return_dict if asked is None else asked)
+
+
+def _with_first(is_real: torch.Tensor) -> torch.Tensor:
+    return is_real | (torch.arange(is_real.shape[1], device=is_real.device) == 0)
 
 
 def _can_pack(model: Any, is_real: Any, given: dict[str, Any]) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
@@ -99,6 +100,9 @@ class _Loader(HfQuantizer):  # type: ignore[misc]
 
     @staticmethod
     def _find(model: Any, names: Any) -> dict[str, Any]:
+        """Under another head, a name may be that of a module which is no linear layer."""
         return {
-            name: own for name, own in model.named_modules() if _within_base(model, name) in names
+            name: own
+            for name, own in model.named_modules()
+            if _within_base(model, name) in names and isinstance(own, torch.nn.Linear | Conv1D)
         }

@@ -19,7 +19,7 @@ from oarlock.transformers._pairs import Pairs, band
 from oarlock.transformers._ranges import ranges_of
 from oarlock.transformers._rules import Frame, MaskFunction, Rule, is_causal, packed_numbers
 from oarlock.transformers._texts import ONE_TEXT, Starts, starts_after_padding, starts_of_packed
-from oarlock.transformers._values import is_mapped, values_of
+from oarlock.transformers._values import has_values, values_of
 
 _CELLS_AT_A_TIME = 1 << 22
 
@@ -60,7 +60,7 @@ def pairs_of(recipe: Recipe) -> Pairs:
     keys = pattern.shape[-1]
     pairs = Pairs(pattern, first_key=frame.first_key, lines_up=reached == keys)
     is_real = None if recipe.is_real is None else recipe.is_real[:, : frame.first_key + keys]
-    if is_real is not None and not is_mapped(is_real) and is_real.all():
+    if is_real is not None and has_values(is_real) and is_real.all():
         is_real = None
     if is_real is not None:
         pairs.key_mask = is_real[:, frame.first_key :]
