@@ -113,7 +113,7 @@ def test_cmake_builds_a_mixed_extension_from_the_python_package(work, run, sourc
 def test_cmake_says_that_the_python_package_has_no_library(work, run, source):
     found = f"-Doarlock_DIR={ol.extension.get_cmake_dir()}"
     with pytest.raises(
-        AssertionError, match=r"tour\s+links\s+oarlock::oarlock,\s+but\s+find_package"
+        AssertionError, match=r"attention\s+links\s+oarlock::oarlock,\s+but\s+find_package"
     ):
         run("cmake", "-S", source / "examples/cpp", "-B", work / "no-library", "-G", "Ninja", found)
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <vector>
 
 #include "backends/cpu/factors/blocked_factors.h"
 
@@ -58,9 +59,17 @@ class BlockedLu : public BlockedFactors<Real> {
 
   [[nodiscard]] factors::Determinant determinant() const {
     factors::Determinant product;
-    for (int k = 0; k < n_; ++k) {
-      const double sign = matrix_.pivots[k] == k ? 1 : -1;
-      product.multiply(sign * column(k)[k], sign * imaginary_pivot(k));
+    // A double holds the product of four floats, which leaves a shorter chain of products.
+    const int group = parts_ == 1 && sizeof(Real) == sizeof(float) ? 4 : 1;
+    for (int first = 0; first < n_; first += group) {
+      double real = 1;
+      int swaps = 0;
+      for (int k = first; k < std::min(first + group, n_); ++k) {
+        real *= column(k)[k];
+        swaps += matrix_.pivots[k] != k ? 1 : 0;
+      }
+      const double sign = 1 - 2 * (swaps % 2);
+      product.multiply(sign * real, sign * imaginary_pivot(first));
     }
     return product;
   }
@@ -84,17 +93,12 @@ class BlockedLu : public BlockedFactors<Real> {
           }
         }
       };
-      std::fill_n(targets.planes, stride_ * targets.count * parts_, Real{0});
-      for (int probe = 0; probe < probes; ++probe) {
-        for (int row = 0; row < n_; ++row) {
-          targets.planes[stride_ * probe * parts_ + row] =
-              this->probes_[row * factors::kProbes + probe];
-        }
-      }
+      Real* const solutions =
+          std::copy_n(probe_planes_.data(), stride_ * probes * parts_, targets.planes);
+      std::fill_n(solutions, stride_ * (targets.count - probes) * parts_, Real{0});
       for_each_entry([&](int row, int64_t plane, Real& entry) { entry = get(row, plane); });
       substitute(targets, room.factors.data());
       for_each_entry(set);
-      const Real* const solutions = targets.planes + stride_ * probes * parts_;
       if (!std::isfinite(squares_of(solutions, (count - probes) * parts_))) overflows = true;
       if (probes != 0) probed = squares_of(targets.planes, probes * parts_);
     };
@@ -126,6 +130,16 @@ class BlockedLu : public BlockedFactors<Real> {
     Buffer<Real> planes;
     Buffer<Real> factors;
   };
+
+  [[nodiscard]] std::vector<Real> lay_out_probes() const {
+    std::vector<Real> planes(stride_ * factors::kProbes * parts_);
+    for (int probe = 0; probe < factors::kProbes; ++probe) {
+      for (int row = 0; row < n_; ++row) {
+        planes[stride_ * probe * parts_ + row] = this->probes_[row * factors::kProbes + probe];
+      }
+    }
+    return planes;
+  }
 
   [[nodiscard]] Real imaginary_pivot(int k) const {
     return parts_ == 2 ? column(k)[stride_ + k] : 0;
@@ -218,6 +232,7 @@ class BlockedLu : public BlockedFactors<Real> {
     add_products(steps, {first_row, steps.first}, targets, -1, factors);
   }
 
+  std::vector<Real> probe_planes_ = lay_out_probes();
   Real squares_ = 0;
   /// The sizes of the least pivot, and of U's largest entry.
   Real least_ = 0;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "backends/cpu/factors/block_swaps.h"
 #include "backends/cpu/factors/column_steps.h"
 #include "backends/cpu/inverse/pivot_search.h"
 
@@ -14,7 +15,8 @@ OARLOCK_BEGIN_TARGET
 template <class N>
 class ColumnLu : ColumnSteps<N> {
   using Base = ColumnSteps<N>;
-  using Base::column, Base::read, Base::broadcast, Base::write, Base::vector_of, Base::depths;
+  using Base::add_block, Base::column, Base::read, Base::broadcast, Base::write, Base::vector_of,
+      Base::depths;
   using Base::matrix_, Base::next_, Base::kWidth, Base::kTargets;
   using typename Base::Factors;
   using V = typename N::V;
@@ -40,28 +42,21 @@ class ColumnLu : ColumnSteps<N> {
                                            Targets<Real> targets, bool swaps) {
     const ColumnLu own(matrix);
     for (int block = first; block < end; block += kColumnsPerStep) {
-      if (swaps) own.swap_rows(block, targets);
-      own.substitute_down(block, targets);
-      const int below = vector_of(block) + kBlockRows;
-      for (int target = 0; target < targets.count && below < end_row; target += kTargets) {
-        Real* const planes = targets.planes + target * own.next_;
-        Factors factors;
-        own.template read_factors<false>(block, planes, factors);
-        own.add_block(block, factors, planes, below, end_row);
+      if constexpr (kPicksLanes) {
+        if (swaps && end_row - vector_of(block) <= BlockSwaps<Real>::kMostRows) {
+          own.swap_and_substitute(block, end_row, targets);
+          continue;
+        }
       }
+      if (swaps) own.swap_rows(block, targets);
+      own.substitute_down(block, end_row, targets);
     }
   }
 
   static void solve_upper(const Matrix& matrix, int first, int end, Targets<Real> targets) {
     const ColumnLu own(matrix);
     for (int block = end - kColumnsPerStep; block >= first; block -= kColumnsPerStep) {
-      own.substitute_up(block, targets);
-      for (int target = 0; target < targets.count; target += kTargets) {
-        Real* const planes = targets.planes + target * own.next_;
-        Factors factors;
-        own.template read_factors<true>(block, planes, factors);
-        own.add_block(block, factors, planes, first, vector_of(block));
-      }
+      own.substitute_up(block, first, targets);
     }
   }
 
@@ -166,59 +161,150 @@ class ColumnLu : ColumnSteps<N> {
     return true;
   }
 
-  template <bool kNegates>
   OARLOCK_INLINE void read_factors(int block, const Real* targets, Factors& factors) const {
     OARLOCK_UNROLL
     for (int step = 0; step < kColumnsPerStep; ++step) {
       OARLOCK_UNROLL
       for (int index = 0; index < kTargets; ++index) {
-        const N entry = broadcast(targets + index * next_ + block + step);
-        factors[step][index] = kNegates ? -entry : entry;
+        factors[step][index] = broadcast(targets + index * next_ + block + step);
       }
     }
   }
 
-  /// Takes a block's steps on the vectors that hold its own rows. The targets' chains of steps
-  /// overlap, as each step is taken for all of them before the next.
-  OARLOCK_INLINE void substitute_down(int block, Targets<Real> targets) const {
-    for (int k = block; k < block + kColumnsPerStep; ++k) {
-      for (int row = vector_of(k); row < vector_of(block) + kBlockRows; row += kWidth) {
-        const N multipliers = N::choose(depths(row, k) > 0, read(column(k) + row), N{});
-        for_each_target(
-            targets, [&](Real * target) __attribute__((always_inline)) {
-              N entries = read(target + row);
-              entries.add_product(multipliers, broadcast(target + k));
-              write(entries, target + row);
-            });
-      }
+  /// Adds step `from` of the factors, times the block's entry, to step `to`.
+  OARLOCK_INLINE void carry(int block, int from, int to, Factors& factors) const {
+    const N entry = broadcast(column(block + from) + block + to);
+    OARLOCK_UNROLL
+    for (int index = 0; index < kTargets; ++index) {
+      factors[to][index].add_product(entry, factors[from][index]);
     }
   }
 
-  OARLOCK_INLINE void substitute_up(int block, Targets<Real> targets) const {
-    for (int k = std::min(block + kColumnsPerStep, matrix_.n) - 1; k >= block; --k) {
-      const N reciprocal = Pivot<N>(broadcast(column(k) + k)).reciprocal();
-      for (int row = vector_of(block); row <= k; row += kWidth) {
-        const V depth = depths(row, k);
-        const N above = N::choose(depth < 0, -read(column(k) + row), N{});
-        for_each_target(
-            targets, [&](Real * target) __attribute__((always_inline)) {
-              const N solved = broadcast(target + k) * reciprocal;
-              N entries = read(target + row);
-              entries.add_product(above, solved);
-              write(N::choose(depth == 0, solved, entries), target + row);
-            });
-      }
-    }
-  }
-
-  template <class Visit>
-  OARLOCK_INLINE void for_each_target(Targets<Real> targets, const Visit& visit) const {
-    Real* target = targets.planes;
-    for (int done = 0; done < targets.count; done += kColumnsPerStep) {
+  OARLOCK_INLINE void carry_down(int block, Factors& factors) const {
+    OARLOCK_UNROLL
+    for (int to = 1; to < kColumnsPerStep; ++to) {
       OARLOCK_UNROLL
-      for (int own = 0; own < kColumnsPerStep; ++own, target += next_) {
-        visit(target);
+      for (int from = 0; from < to; ++from) {
+        carry(block, from, to, factors);
       }
+    }
+  }
+
+  /// swap_rows and substitute_down, in one pass.
+  OARLOCK_INLINE void swap_and_substitute(int block, int end_row, Targets<Real> targets) const {
+    const int top = vector_of(block);
+    const BlockSwaps<Real> swaps(matrix_.pivots, block, top, end_row);
+    // With these, the block's own rows are made from zeros.
+    const V depth = depths(top, block);
+    N firsts[kColumnsPerStep];
+    OARLOCK_UNROLL
+    for (int step = 0; step < kColumnsPerStep; ++step) {
+      const N below = N::choose(depth >= kColumnsPerStep, read(column(block + step) + top), N{});
+      firsts[step] = N::choose(depth == static_cast<Real>(step), N{{splat(Real{1})}}, below);
+    }
+    const auto is_own = absolute(depth - Real{kColumnsPerStep - 1} / 2) < Real{kColumnsPerStep} / 2;
+    for (int target = 0; target < targets.count; target += kTargets) {
+      Real* const planes = targets.planes + target * next_;
+      Factors factors;
+      N tops[kTargets];
+      OARLOCK_UNROLL
+      for (int index = 0; index < kTargets; ++index) {
+        tops[index] = read(planes + index * next_ + top);
+        OARLOCK_UNROLL
+        for (int step = 0; step < kColumnsPerStep; ++step) {
+          factors[step][index] = broadcast(planes + index * next_ + swaps.sources[step]);
+        }
+      }
+      carry_down(block, factors);
+      const auto update = [&](int row, auto is_top) __attribute__((always_inline)) {
+        N sums[kTargets];
+        OARLOCK_UNROLL
+        for (int index = 0; index < kTargets; ++index) {
+          N sum = is_top ? tops[index] : read(planes + index * next_ + row);
+          OARLOCK_UNROLL
+          for (int part = 0; part < N::kParts; ++part) {
+            sum.part[part] = swaps.swapped(row, sum.part[part], tops[index].part[part]);
+          }
+          if (is_top) sum = N::choose(is_own, N{}, sum);
+          OARLOCK_UNROLL
+          for (int step = 0; step < kColumnsPerStep; ++step) {
+            sum.add_product(is_top ? firsts[step] : read(column(block + step) + row),
+                            factors[step][index]);
+          }
+          sums[index] = sum;
+        }
+        OARLOCK_UNROLL
+        for (int index = 0; index < kTargets; ++index) {
+          write(sums[index], planes + index * next_ + row);
+        }
+      };
+      update(top, std::true_type());
+      for (int row = top + kWidth; row < end_row; row += kWidth) {
+        update(row, std::false_type());
+      }
+    }
+  }
+
+  /// Takes a block's steps on the rows up to `end_row`. Its own triangle is solved in registers,
+  /// as a step through memory would wait for the last one's store.
+  OARLOCK_INLINE void substitute_down(int block, int end_row, Targets<Real> targets) const {
+    const int top = vector_of(block);
+    for (int target = 0; target < targets.count; target += kTargets) {
+      Real* const planes = targets.planes + target * next_;
+      Factors factors;
+      read_factors(block, planes, factors);
+      carry_down(block, factors);
+      add_block(
+          block, factors, planes, top,
+          top + kBlockRows, [&](const N& source, int row, int step) __attribute__((always_inline)) {
+            return N::choose(depths(row, block) > static_cast<Real>(step), source, N{});
+          });
+      add_block(block, factors, planes, top + kBlockRows, end_row);
+    }
+  }
+
+  /// Substitutes back through a block's rows, and updates those from `first_row` on.
+  OARLOCK_INLINE void substitute_up(int block, int first_row, Targets<Real> targets) const {
+    const int top = vector_of(block);
+    N negated_reciprocals[kColumnsPerStep] = {};
+    OARLOCK_UNROLL
+    for (int step = 0; step < kColumnsPerStep; ++step) {
+      const int k = block + step;
+      if (k < matrix_.n)
+        negated_reciprocals[step] = -Pivot<N>(broadcast(column(k) + k)).reciprocal();
+    }
+    for (int target = 0; target < targets.count; target += kTargets) {
+      Real* const planes = targets.planes + target * next_;
+      // They become minus the solutions.
+      Factors factors;
+      read_factors(block, planes, factors);
+      OARLOCK_UNROLL
+      for (int from = kColumnsPerStep - 1; from >= 0; --from) {
+        OARLOCK_UNROLL
+        for (N& factor : factors[from]) {
+          factor = factor * negated_reciprocals[from];
+        }
+        OARLOCK_UNROLL
+        for (int to = 0; to < from; ++to) {
+          carry(block, from, to, factors);
+        }
+      }
+      OARLOCK_UNROLL
+      for (int row = top; row < top + kBlockRows; row += kWidth) {
+        const V depth = depths(row, block);
+        OARLOCK_UNROLL
+        for (int index = 0; index < kTargets; ++index) {
+          N entries = read(planes + index * next_ + row);
+          OARLOCK_UNROLL
+          for (int step = 0; step < kColumnsPerStep; ++step) {
+            const N above = N::choose(depth < 0, read(column(block + step) + row), N{});
+            entries.add_product(above, factors[step][index]);
+            entries = N::choose(depth == static_cast<Real>(step), -factors[step][index], entries);
+          }
+          write(entries, planes + index * next_ + row);
+        }
+      }
+      add_block(block, factors, planes, first_row, top);
     }
   }
 };

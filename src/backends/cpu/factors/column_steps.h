@@ -55,6 +55,16 @@ class ColumnSteps {
   /// Adds the columns of a block, times their factors, to whole vectors of kTargets columns.
   OARLOCK_INLINE void add_block(int block, const Factors& factors, Real* targets, int first_row,
                                 int end_row) const {
+    add_block(
+        block, factors, targets, first_row, end_row,
+        [](const N& source, int /*row*/, int /*step*/)
+            __attribute__((always_inline)) { return source; });
+  }
+
+  /// The same, with each vector of the columns as masked(vector, row, step) gives it.
+  template <class Masked>
+  OARLOCK_INLINE void add_block(int block, const Factors& factors, Real* targets, int first_row,
+                                int end_row, const Masked& masked) const {
     const Real* const sources = column(block);
     for (int row = first_row; row < end_row; row += kWidth) {
       N sums[kTargets];
@@ -64,7 +74,7 @@ class ColumnSteps {
       }
       OARLOCK_UNROLL
       for (int step = 0; step < kColumnsPerStep; ++step) {
-        const N source = read(sources + step * next_ + row);
+        const N source = masked(read(sources + step * next_ + row), row, step);
         OARLOCK_UNROLL
         for (int index = 0; index < kTargets; ++index) {
           sums[index].add_product(source, factors[step][index]);

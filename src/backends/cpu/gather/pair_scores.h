@@ -46,6 +46,9 @@ OARLOCK_INLINE void score_entries(const gather::Stretch& stretch, int64_t first,
                                   const gather::Rows& own, const gather::Rows& x,
                                   const Terms& terms, T factor, T* scores, gather::Write write) {
   constexpr int kPerLine = kCacheLineBytes / sizeof(T);
+  // Wide rows are read one after another, which is what the processor's own prefetching follows.
+  const bool is_wide = x.width >= 8 * kPerLine;
+  const int ahead = is_wide ? kScoredAtOnce : gather::kAhead;
   int64_t entries[kScoredAtOnce];
   OARLOCK_UNROLL
   for (int turn = 0; turn < kScoredAtOnce; ++turn) {
@@ -60,7 +63,7 @@ OARLOCK_INLINE void score_entries(const gather::Stretch& stretch, int64_t first,
     for (int turn = 0; turn < kScoredAtOnce; ++turn) {
       owns[turn] = own.at<const T>(stretch.own[entries[kShareRow ? 0 : turn]], head);
       others[turn] = x.at<const T>(stretch.others[entries[turn]], head);
-      later[turn] = x.at<const T>(stretch.others[entries[turn] + gather::kAhead], head);
+      later[turn] = x.at<const T>(stretch.others[entries[turn] + ahead], head);
     }
     const auto add = [&](const auto& read) __attribute__((always_inline)) {
       OARLOCK_UNROLL
@@ -78,6 +81,22 @@ OARLOCK_INLINE void score_entries(const gather::Stretch& stretch, int64_t first,
       }
     };
     int64_t column = 0;
+    if (is_wide) {
+      column = x.width - x.width % kPerLine;
+      OARLOCK_UNROLL
+      for (int turn = 0; turn < kScoredAtOnce; ++turn) {
+        for (int64_t line = 0; line < column; line += kPerLine) {
+          prefetch_line<Cache::kFirst>(later[turn] + line);
+          OARLOCK_UNROLL
+          for (int lane = 0; lane < kPerLine; lane += kLanes<T>) {
+            const auto read = [&](const T* row) __attribute__((always_inline)) {
+              return load(row + line + lane);
+            };
+            sums[turn] = terms.add(owns[turn], others[turn], entries[turn], head, read, sums[turn]);
+          }
+        }
+      }
+    }
     for (; column + kPerLine <= x.width; column += kPerLine) {
       expect(column);
       OARLOCK_UNROLL
