@@ -8,6 +8,7 @@ import functools
 import importlib
 import importlib.util
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -98,6 +99,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--seconds", type=float, default=1, help="for each size of call")
     options = parser.parse_args(arguments)
 
+    os.environ["CCACHE_DISABLE"] = "1"  # Or a cold build might be none.
     has_torch = importlib.util.find_spec("torch") is not None
     units = {"cold build, s": 1, "cached load, ms": 1e3} | {
         f"call on {n:,}, µs": 1e6 for n in SIZES

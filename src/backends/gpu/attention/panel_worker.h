@@ -145,12 +145,11 @@ class PanelWorker {
       bool is_finite = true;
       if constexpr (kPass == Pass::kForward) {
         softmax_[row].total = sum_lanes(softmax_[row].total, kMates, 4 * kMates);
-        const Softmax<Sum> softmax = softmax_[row];
         if constexpr (Shape::kIsBinary) {
           if (index >= 0 && softmax_[row].is_too_large()) reasons |= kHasHugeScores;
         }
-        is_finite = write(writer, 1, row, first_value, softmax.factor() * gain);
-        if (index >= 0 && Tiles::column_of(0) == 0) writer.write_lse(softmax);
+        is_finite = write(writer, 1, row, first_value, softmax_[row].factor() * gain);
+        if (index >= 0 && Tiles::column_of(0) == 0) writer.write_lse(Softmax<Sum>(softmax_[row]));
       } else {
         if (kPass == Pass::kKeys && job_.key_mask != nullptr) clear_if_hidden(row);
         Sum factor = job_.scale;

@@ -93,7 +93,14 @@ struct BinarySoftmax {
     return top != -FLT_MAX && !(fabsf(top) < kTooLarge);
   }
 
-  OARLOCK_DEVICE operator Softmax<float>() const { return {top * 0.693147181F, total}; }
+  [[nodiscard]] OARLOCK_DEVICE float factor() const { return total == 0 ? 0 : 1 / total; }
+
+  /// The total makes up for the rounding of a large top, which differs between a row's pieces.
+  OARLOCK_DEVICE operator Softmax<float>() const {
+    const float natural = top * 0.693147181F;
+    const float rest = fabsf(top) < kTooLarge ? multiply_add(-natural, kLog2E, top) : 0;
+    return {natural, total * quick_exp2(rest)};
+  }
 
   float top = -FLT_MAX;
   float total = 0;
