@@ -297,3 +297,20 @@ def test_the_examples_loss_follows_pygs():
 
 def test_it_does_not_import_pyg(python):
     python("import sys, oarlock.compat.pyg; assert 'torch_geometric' not in sys.modules")
+
+
+@pytest.mark.parametrize("loops", [False, True])
+def test_gat_takes_the_number_of_targets_from_an_edge_index(loops):
+    from torch_geometric import EdgeIndex
+
+    edges, x = EdgeIndex([[0, 4, 2], [1, 0, 1]], sparse_size=(5, 3)), torch.randn(5, 6)
+    layers = (make_layer(own, "GATConv", add_self_loops=loops) for own in (pyg, THEIRS))
+    torch.testing.assert_close(*(layer((x, None), edges) for layer in layers))
+
+
+def test_a_layer_stays_free_of_pyg_once_that_is_imported():
+    list(make_layer(pyg, "GATConv").parameters())
+    layer = make_layer(pyg, "GATConv")
+    assert b"torch_geometric" not in pickle.dumps(layer)
+    with pytest.raises(TypeError, match="GATConv: calling propagate is not supported"):
+        layer.propagate(torch.zeros(2, 1), x=None)

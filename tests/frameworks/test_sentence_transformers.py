@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sentence_transformers import CrossEncoder, SentenceTransformer
-from sentence_transformers.base.modules import Dense
+from sentence_transformers import CrossEncoder, MultiVectorEncoder, SentenceTransformer
+from sentence_transformers.base.modules import Dense, Transformer
+from sentence_transformers.multi_vector_encoder.modules import MultiVectorMask
 
 import needs
 import search
@@ -50,6 +51,15 @@ def test_a_packed_model_with_a_dense_module_loads_again(tmp_path):
     model.save(str(tmp_path))
     loaded = SentenceTransformer(str(tmp_path), device="cpu")
     np.testing.assert_array_equal(loaded.encode(TEXTS), expected)
+
+
+def test_colbert_keeps_the_tokens_that_expand_a_query(tmp_path):
+    encoder = Transformer(search.EMBEDDER, query_expansion={"strategy": "fixed", "length": 16})
+    model = MultiVectorEncoder(modules=[encoder, MultiVectorMask()], device="cpu")
+    expected = model.encode_query([QUERY])[0]
+    pack_linear(use_oarlock(model)).save(str(tmp_path))
+    for own in model, MultiVectorEncoder(str(tmp_path), device="cpu"):
+        np.testing.assert_allclose(own.encode_query([QUERY])[0], expected, atol=1e-4)
 
 
 def test_the_example_finds_the_paragraph_and_prints_both_speeds(tmp_path, capsys):

@@ -113,6 +113,22 @@ def test_answers_are_those_of_each_text_alone(kind):
     assert torch.equal(ours(**batch, return_dict=False)[0], got.start_logits)
 
 
+@pytest.mark.parametrize("kind", ["bert", "modernbert"])
+def test_no_answer_is_the_first_token_and_the_loss_keeps_its_scale(kind):
+    theirs, ours = encoders(kind, transformers.AutoModelForQuestionAnswering)
+    ids, zero = batch_with("right")["input_ids"][:1], torch.tensor([0])
+    batch = {"input_ids": ids, "attention_mask": (torch.arange(20) >= 3)[None]}
+    options = {"start_positions": zero, "end_positions": zero, "num_items_in_batch": 8}
+    alone = theirs(ids[:, 3:], position_ids=torch.arange(3, 20)[None], **options)
+    torch.testing.assert_close(ours(**batch, **options).loss, alone.loss, atol=1e-4, rtol=0)
+
+
+def test_a_head_that_averages_all_positions_gets_them():
+    models = encoders("electra", transformers.AutoModelForMultipleChoice, summary_type="mean")
+    batch = {name: own[None] for name, own in batch_with("right").items()}
+    torch.testing.assert_close(*(model(**batch).logits for model in models), atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("kind", ["bert", "roberta"])
 def test_each_way_to_pass_the_tokens(kind):
     (theirs, ours), batch = encoders(kind), batch_with("left")

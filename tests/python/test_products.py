@@ -87,6 +87,11 @@ def test_sums_and_their_gradients_are_numpys(storage, shape):
         assert_has(ol.sum_backward(grad, a.given, axis), storage, spread, a.stored)
 
 
+def test_numpys_sum_is_refused_a_type():
+    with pytest.raises(TypeError, match=r"sum: dtype is .*float.*, but must be None"):
+        np.sum(ol.Csr.from_dense([[1, 2]]), dtype=float)
+
+
 def test_sums_neither_wrap_nor_drift():
     ones = sp.csr_array(np.ones((1, 3)))
     assert ol.sum((ones * (2**31 - 1)).astype(np.int32)) == 3 * (2**31 - 1)

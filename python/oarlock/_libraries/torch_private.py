@@ -93,3 +93,8 @@ def count_holders(tensor: torch.Tensor) -> tuple[int, int]:
 
 def flop_counting_mode() -> Any:
     return torch.utils.flop_counter._FlopCounterMode
+
+
+def has_hooks(layer: torch.nn.Module) -> bool:
+    forward = layer._forward_hooks or layer._forward_pre_hooks
+    return bool(forward or layer._backward_hooks or layer._backward_pre_hooks)

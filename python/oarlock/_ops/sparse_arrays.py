@@ -136,7 +136,7 @@ class SparseArray(OwnSparse):
     def __rmatmul__(self, other: Any) -> Any:
         return products.matmul(other, self)
 
-    def sum(self, axis: int | None = None, out: None = None) -> Any:
+    def sum(self, axis: int | None = None, out: None = None, dtype: None = None) -> Any:
         """As `oarlock.sum`. NumPy's `sum` calls this.
 
         >>> ol.Csr.from_dense([[0, 2], [3, 4]]).sum(0).tolist()
@@ -144,6 +144,8 @@ class SparseArray(OwnSparse):
         """
         if out is not None:
             raise TypeError("sum: out is given, but must be None, as the result is a new array")
+        if dtype is not None:
+            raise TypeError(f"sum: dtype is {dtype!r}, but must be None: convert the result")
         return products.sum(self, axis)
 
     def __radd__(self, other: Any) -> Any:

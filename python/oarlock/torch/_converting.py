@@ -14,6 +14,7 @@ from typing import Any, TypeVar, get_args
 import torch
 
 from oarlock._frameworks import torch_packing
+from oarlock._libraries.torch_modules import require_module
 from oarlock._prepared.packed_weight import Compute, PackedWeight, pack_weight
 from oarlock.torch import _stored
 from oarlock.torch._linear import ActivatedLinear, Linear, TrainableLayer, require_choice
@@ -39,7 +40,7 @@ def convert_linear(model: Model, compute: Compute = "float") -> Model:
     >>> oarlock.torch.convert_linear(torch.nn.Sequential(torch.nn.Linear(8, 2)), compute="int8")[0]
     Linear(in_features=8, out_features=2, bias=True, compute=int8)
     """
-    _require_module("convert_linear", model)
+    require_module("convert_linear", model)
     require_choice("convert_linear", "compute", compute, get_args(Compute))
     counterparts, left = _counterparts(), {}
     for name, module in model.named_modules():
@@ -72,7 +73,7 @@ def pack_linear(
     PackedLinear(in_features=8, out_features=2, bias=True, compute=int8_blocks)
     """
     who = "pack_linear"
-    _require_module(who, model)
+    require_module(who, model)
     require_choice(who, "compute", compute, (None, *get_args(Compute)))
     chosen, left = _choose(model, _patterns(skip))
     if not chosen:
@@ -118,11 +119,6 @@ def _let_transformers_save(model: Any) -> None:
     if theirs and any(isinstance(own, theirs.PreTrainedModel) for own in model.modules()):
         with contextlib.suppress(ImportError):
             importlib.import_module("oarlock.transformers")
-
-
-def _require_module(who: str, model: Any) -> None:
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"{who}: model is a {type(model).__name__}, but must be a torch.nn.Module")
 
 
 def _counterparts() -> dict[type, type]:

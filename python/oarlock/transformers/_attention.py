@@ -11,10 +11,10 @@ from oarlock.transformers._by_pattern import attend_by_pattern, read_sight
 from oarlock.transformers._chosen import TOKEN_COUNTS, block_size_of, kept_by_mask, real_keys
 from oarlock.transformers._guards import CHOICE, window_of
 from oarlock.transformers._masks import Mask, MaskStandIn
-from oarlock.transformers._padding import PACKING, Packing
-from oarlock.transformers._pairs import CALL_PATTERN, FAR, WHO
+from oarlock.transformers._packing import PACKING, Packing
+from oarlock.transformers._pairs import CALL_PATTERN, WHO
 from oarlock.transformers._ranges import ranges_of_texts, up_to, within_both
-from oarlock.transformers._rules import Rule
+from oarlock.transformers._rules import Rule, rule_of_window
 from oarlock.transformers._window import Results
 
 _REFUSED = {
@@ -169,8 +169,7 @@ def _add_ranges(options: dict[str, Any], mask: Any, device: torch.device) -> Non
 def _rule_within_texts(mask: Any, is_causal: bool, window: int | None) -> Rule:
     """What a missing mask would have said, as FlashAttention reads the other arguments."""
     if mask is None:
-        reach = FAR if window is None else window - 1
-        return Rule(left=reach, right=0 if is_causal else reach)
+        return rule_of_window(window, is_causal)
     recipe = getattr(mask.mask if isinstance(mask, MaskStandIn) else mask, "recipe", None)
     rule = None if recipe is None else recipe.rule
     if rule is not None and rule.chunks is not None and rule.texts is None:

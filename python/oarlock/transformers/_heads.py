@@ -8,11 +8,14 @@ from transformers.loss.loss_utils import ForQuestionAnsweringLoss
 
 from oarlock.transformers._padding import (
     ENCODERS,
-    READS_FIRST,
+    READS,
     real_tokens,
     run_without_padding,
     wants_tuple,
 )
+
+# A logit with no weight, which still leaves a smoothed loss finite.
+_NO_ANSWER = -1e4
 
 Forward: TypeAlias = Callable[..., Any]
 Runner: TypeAlias = Callable[[Any, Forward, dict[str, Any]], Any]
@@ -29,8 +32,9 @@ def runner_for(kind: type) -> Runner | None:
 
 
 def _classify(model: Any, forward: Forward, given: dict[str, Any]) -> Any:
-    """It reads the first position, which may be padding."""
-    return forward(model, **given | {READS_FIRST: True})
+    """It reads the first position, which may be padding. ELECTRA can be set to read others."""
+    reads = "first" if getattr(model.config, "summary_type", "first") == "first" else "all"
+    return forward(model, **given | {READS: reads})
 
 
 def _answer(model: Any, forward: Forward, given: dict[str, Any]) -> Any:
@@ -40,18 +44,21 @@ def _answer(model: Any, forward: Forward, given: dict[str, Any]) -> Any:
     labels = [given.pop(name, None) for name in ("start_positions", "end_positions")]
     outputs = forward(model, **given | {"return_dict": True})
     logits = {
-        name: outputs[name].masked_fill(~is_real, torch.finfo(outputs[name].dtype).min)
+        name: outputs[name].masked_fill(~is_real, _NO_ANSWER)
         for name in ("start_logits", "end_logits")
     }
-    # A label in the padding is past the end of its text, which the loss ignores.
-    labels = [own if own is None else _ignoring_padding(own, is_real) for own in labels]
-    loss = ForQuestionAnsweringLoss(*logits.values(), *labels)
+    labels = [own if own is None else _within_texts(own, is_real) for own in labels]
+    # The others ignore the trainer's count of items.
+    count = given.get("num_items_in_batch") if model.config.model_type == "modernbert" else None
+    loss = ForQuestionAnsweringLoss(*logits.values(), *labels, num_items_in_batch=count)
     outputs = type(outputs)(**dict(outputs) | logits | {"loss": loss})
     return outputs.to_tuple() if wants_tuple(model, given) else outputs
 
 
-def _ignoring_padding(labels: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
-    places, length = labels.to(is_real.device).reshape(-1, 1), is_real.shape[1]
+def _within_texts(labels: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
+    """One before its text, as 0 for no answer, is the first token. The loss ignores one past it."""
+    firsts, length = is_real.byte().argmax(1, keepdim=True), is_real.shape[1]
+    places = labels.to(is_real.device).reshape(-1, 1).maximum(firsts)
     return places.where(is_real.gather(1, places.clamp(0, length - 1)), length)
 
 

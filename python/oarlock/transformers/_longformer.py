@@ -12,6 +12,7 @@ from transformers import EncoderDecoderCache
 from transformers.models.led import modeling_led
 from transformers.models.longformer import modeling_longformer
 
+from oarlock._libraries.torch_modules import is_just
 from oarlock._ops.attention import sparse_attention
 from oarlock._prepared.pattern import Pattern
 from oarlock.transformers._attention import attend, compute_for, refuse_arguments
@@ -136,9 +137,8 @@ COUNTERPARTS: dict[type, type] = {kind: own for own in _OURS for kind in (own, o
 
 def _is_plain(layer: torch.nn.Module) -> bool:
     """Whether its weight and bias say all that it does."""
-    has_hooks = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
-    is_linear = type(layer) is torch.nn.Linear and type(layer.weight) is torch.nn.Parameter
-    return is_linear and not has_hooks and layer.bias is not None
+    is_linear = is_just(torch.nn.Linear, layer) and type(layer.weight) is torch.nn.Parameter
+    return is_linear and layer.bias is not None
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -8,17 +8,14 @@ from typing import Any
 
 import torch
 
-from oarlock._libraries import torch_private as private
-from oarlock.transformers._masks import mask_of
-from oarlock.transformers._pairs import FAR
-from oarlock.transformers._rule_patterns import Recipe
-from oarlock.transformers._rules import Frame, Rule
+from oarlock.transformers._layers import models_in
+from oarlock.transformers._packing import PACKING, Packing, with_first
 from oarlock.transformers._values import has_values, is_mapped, is_traced
 
-# The argument by which the layers get the Packing.
-PACKING = "oarlock_packing"
-# The argument by which a head asks for the first position's states, even if that is padding.
-READS_FIRST = "oarlock_reads_first"
+# The argument by which a head says what it reads, even if that is padding: "first", or "all".
+READS = "oarlock_reads"
+# The setting of a configuration whose model must compute on its padding.
+KEEPS_PADDING = "oarlock_keeps_padding"
 # Their layers mix tokens in attention alone, and hand it their `sliding_window`.
 ENCODERS = frozenset(
     [
@@ -38,59 +35,12 @@ ENCODERS = frozenset(
 _OF_EACH_TOKEN = "input_ids", "inputs_embeds", "position_ids", "task_type_ids", "token_type_ids"
 
 
-class Packing:
-    """Between the batch's [B, L] places and the [1, T] real tokens.
-
-    With `keeps_first`, each row's first place is among those. If it is padding, it is no key.
-    """
-
-    def __init__(self, is_real: torch.Tensor, keeps_first: bool) -> None:
-        self.is_real = is_real
-        batch, length = is_real.shape
-        is_kept = (_with_first(is_real) if keeps_first else is_real).flatten()
-        self.places = is_kept.nonzero()[:, 0]
-        if is_traced():
-            private.check_in_program(self.places.shape[0] > 0)
-        # For each place, and the end, the number of tokens before it.
-        self.before = torch.nn.functional.pad(is_kept.cumsum(0), (1, 0))
-        items = self.places // length
-        self.rows, self.first_keys = (items * length)[:, None], (~is_real[items, :1]).long()
-        self.frame = Frame(batch, length, length, 0, 0)
-        self.texts = self._packed_keys(torch.arange(2, device=is_real.device) * length)
-        self._masks: dict[tuple[int | None, bool], Any] = {}
-
-    def pack(self, padded: torch.Tensor) -> torch.Tensor:
-        whole = padded.expand(*self.is_real.shape, *padded.shape[2:])
-        return whole.flatten(0, 1).index_select(0, self.places)[None]
-
-    def unpack(self, packed: torch.Tensor) -> torch.Tensor:
-        padded = packed.new_zeros(self.is_real.numel(), *packed.shape[2:])
-        return padded.index_copy_(0, self.places, packed[0]).unflatten(0, self.is_real.shape)
-
-    def mask(self, sliding_window: int | None, with_sight: bool) -> Any:
-        """The padded batch's, with the window as FlashAttention reads that argument."""
-        if (key := (sliding_window, with_sight)) not in self._masks:
-            reach = FAR if sliding_window is None else sliding_window - 1
-            rule, is_real = Rule(left=reach, right=reach), self.is_real
-            recipe = Recipe(self.frame, rule, None, False, is_real.device, is_real, self.frame.keys)
-            self._masks[key] = mask_of(recipe, with_sight)
-        return self._masks[key]
-
-    def ranges(self, padded: torch.Tensor | None) -> torch.Tensor:
-        """The same keys as the padded batch's `key_range` and padding leave."""
-        if padded is None:
-            return self.texts
-        return self._packed_keys(self.pack(padded if padded.ndim == 3 else padded[None])[0])
-
-    def _packed_keys(self, ranges: torch.Tensor) -> torch.Tensor:
-        return self.before[self.rows + ranges.clamp(max=self.frame.keys).maximum(self.first_keys)]
-
-
 def run_without_padding(model: Any, forward: Callable[..., Any], given: dict[str, Any]) -> Any:
     """`given` has all the arguments by name."""
-    shows_first = given.pop(READS_FIRST, False)
-    if (is_real := real_tokens(model, given)) is None:
+    reads = given.pop(READS, None)
+    if reads == "all" or (is_real := real_tokens(model, given)) is None:
         return forward(model, **given)
+    shows_first = reads == "first"
     as_tuple = wants_tuple(model, given)
     given = given | {"return_dict": True}
     has_pooler = getattr(model, "pooler", None) is not None
@@ -99,7 +49,7 @@ def run_without_padding(model: Any, forward: Callable[..., Any], given: dict[str
         packing = Packing(is_real, shows_first or has_pooler)
         given = _packed_arguments(model, given, packing)
     outputs = forward(model, **given)
-    is_hidden = ~(_with_first(is_real) if shows_first else is_real)[..., None]
+    is_hidden = ~(with_first(is_real) if shows_first else is_real)[..., None]
 
     def restore(states: torch.Tensor) -> torch.Tensor:
         if packing is None:
@@ -129,20 +79,25 @@ def real_tokens(model: Any, given: dict[str, Any]) -> torch.Tensor | None:
     """None if there is no padding to remove. If an argument does not fit, the model will say so."""
     mask: Any = given.get("attention_mask")
     tokens = _tokens(given)
-    if getattr(model.config, "is_decoder", False) or not torch.is_tensor(mask):
+    needs_padding = any(getattr(model.config, x, False) for x in ("is_decoder", KEEPS_PADDING))
+    if needs_padding or not torch.is_tensor(mask):
         return None
     if not (torch.is_tensor(tokens) and mask.ndim == 2 and tokens.shape[:2] == mask.shape):
         return None
     return None if has_values(mask) and mask.all() else mask.to(tokens.device, torch.bool)
 
 
+def keep_padding_that_is_read(model: torch.nn.Module) -> None:
+    """ColBERT, in sentence-transformers, scores the masked tokens that it adds to a query."""
+    for module in model.modules():
+        if getattr(module, "query_expansion", None):
+            for part in models_in(module):
+                setattr(part.config, KEEPS_PADDING, True)
+
+
 def wants_tuple(model: Any, given: dict[str, Any]) -> bool:
     asked = given.get("return_dict")
     return not (model.config.return_dict if asked is None else asked)
-
-
-def _with_first(is_real: torch.Tensor) -> torch.Tensor:
-    return is_real | (torch.arange(is_real.shape[1], device=is_real.device) == 0)
 
 
 def _can_pack(model: Any, is_real: Any, given: dict[str, Any]) -> bool:

@@ -104,3 +104,9 @@ def _narrowed(rule: Rule, function: MaskFunction) -> Rule | None:
 def _may_rise(texts: torch.Tensor) -> bool:
     """transformers' own numbers do. Where their values can be seen, that is checked."""
     return not has_values(texts) or bool((texts.diff() >= 0).all())
+
+
+def rule_of_window(sliding_window: int | None, is_causal: bool) -> Rule:
+    """As FlashAttention reads a layer's arguments."""
+    reach = FAR if sliding_window is None else sliding_window - 1
+    return Rule(left=reach, right=0 if is_causal else reach)

@@ -7,6 +7,7 @@ import torch
 from transformers import PreTrainedModel
 
 from oarlock._arrays.scalars import integer
+from oarlock._libraries.torch_modules import require_module
 from oarlock._prepared.pattern import Pattern
 from oarlock.transformers._calls import SWITCHED, watch_calls
 from oarlock.transformers._checkpoints import forget_saved_pattern, store_window
@@ -18,6 +19,7 @@ from oarlock.transformers._layers import (
     models_in,
     name_some,
 )
+from oarlock.transformers._padding import keep_padding_that_is_read
 from oarlock.transformers._pairs import NAME, Choice
 from oarlock.transformers._window import Window
 
@@ -42,7 +44,7 @@ def use_oarlock(model: Model, *, window: int | None = None, first_tokens: int = 
     torch.Size([1, 1000, 8])
     """
     who = "use_oarlock"
-    _require_module(who, model)
+    require_module(who, model)
     count = _count(who, "first_tokens", first_tokens)
     chosen = None if window is None else Window(_count(who, "window", window), count)
     layers, of_tokens = find_self_attention(model)
@@ -72,6 +74,7 @@ def use_oarlock(model: Model, *, window: int | None = None, first_tokens: int = 
     for part in models_in(model):
         setattr(part, SWITCHED, True)
         store_window(part.config, chosen)
+    keep_padding_that_is_read(model)
     watch_calls(model)
     return model
 
@@ -95,7 +98,7 @@ def use_pattern(model: Model, make_pattern: Callable[[int, int], Pattern] | None
     torch.Size([1, 1000, 8])
     """
     who = "use_pattern"
-    _require_module(who, model)
+    require_module(who, model)
     if make_pattern is not None and not callable(make_pattern):
         raise TypeError(
             f"{who}: make_pattern is a {type(make_pattern).__name__}, but must be a function that "
@@ -121,11 +124,6 @@ def use_pattern(model: Model, make_pattern: Callable[[int, int], Pattern] | None
         watch_passes(model, layers)
     forget_saved_pattern(model)
     return model
-
-
-def _require_module(who: str, model: Any) -> None:
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"{who}: model is a {type(model).__name__}, but must be a torch.nn.Module")
 
 
 def _count(who: str, name: str, value: Any) -> int:

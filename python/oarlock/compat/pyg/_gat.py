@@ -119,6 +119,9 @@ class GATConv(AdditiveLayer):
         sources, targets = self._read_nodes(x, needs_targets=False)
         # PyG's layer ignores features that it has no map for.
         edges = read_edges(who, edge_index, None if self.edge_dim is None else edge_attr)
+        # PyG's EdgeIndex may know the number of targets, but loses it when loops are added.
+        if size is None and targets is None and not self.add_self_loops:
+            size = None, getattr(edge_index, "num_cols", None)
         counts = self._count_nodes(sources, targets, size)
         edges = self._with_loops(edges, min(counts), return_attention_weights)
         residual = self._find_residual(targets)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from oarlock._libraries.torch_modules import is_just
+
 
 def fill_glorot(tensor: Tensor) -> None:
     bound = math.sqrt(6 / (tensor.shape[-2] + tensor.shape[-1]))
@@ -61,9 +63,7 @@ def make_linear(inputs: int, outputs: int, *, bias: bool, glorot: bool) -> Any:
 
 def map_features(layer: nn.Module, features: Tensor, width: int) -> tuple[Tensor, Tensor]:
     """Two factors whose product is layer(features), which has `width` columns."""
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks
-    is_plain = type(layer) is Linear and "forward" not in vars(layer) and not any(hooks)
-    if is_plain and layer.bias is None and features.shape[1] <= width:
+    if is_just(Linear, layer) and layer.bias is None and features.shape[1] <= width:
         return features, layer.weight.T
     # The features shrink, or what stands in the layer's place may not be linear.
     mapped = layer(features)

@@ -24,8 +24,13 @@ class FusedLayer(nn.Module):  # type: ignore[misc]
     aggr = "add"
     flow = "source_to_target"
     decomposed_layers = 1
+    node_dim = 0
     explain: bool | None = None
     __setstate__ = nn.Module.__setstate__
+
+    def __init__(self) -> None:
+        # PyG's class may have become the base, and would add modules of its own.
+        nn.Module.__init__(self)
 
     def __init_subclass__(cls) -> None:
         for step in _STEPS:
@@ -48,6 +53,9 @@ class FusedLayer(nn.Module):  # type: ignore[misc]
         if base is not None and not isinstance(self, base):
             FusedLayer.__bases__ = (base,)
         return super().named_modules(*args, **kwargs)
+
+    def propagate(self, *_: Any, **__: Any) -> NoReturn:
+        _refuse(type(self).__name__, "calling propagate")
 
     def _refuse_hook(self, hook: Any) -> NoReturn:
         _refuse(type(self).__name__, "a hook on a step of message passing")
