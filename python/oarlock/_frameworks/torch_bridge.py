@@ -25,7 +25,12 @@ from oarlock._frameworks.torch_kernels import (
 from oarlock._frameworks.torch_library import apply, guess_size
 from oarlock._frameworks.torch_tokens import exported_token
 from oarlock._libraries.loaded import has_tangent
-from oarlock._libraries.torch_private import is_functorch_wrapper, is_tracing, is_transformed
+from oarlock._libraries.torch_private import (
+    is_exporting,
+    is_functorch_wrapper,
+    is_tracing,
+    is_transformed,
+)
 from oarlock._libraries.untraced import untraced
 from oarlock._prepared.tickets import Ticket
 
@@ -133,8 +138,7 @@ def _constant(array: NDArray[Any], is_saved: bool) -> torch.Tensor:
 
 
 def _claim(held: Any) -> Claim:
-    is_exported = torch.compiler.is_exporting()
-    token = exported_token(held) if is_exported else torch.from_numpy(held._ticket.token)
+    token = exported_token(held) if is_exporting() else torch.from_numpy(held._ticket.token)
     return Claim(claim_parts(held._ticket, token))
 
 

@@ -20,7 +20,7 @@ from oarlock._frameworks import torch_bridge
 from oarlock._frameworks.calls import Claim
 from oarlock._frameworks.torch_guards import draw_seeds, snapshot
 from oarlock._frameworks.torch_tokens import as_constant, exported_token
-from oarlock._libraries.torch_private import is_in_functorch
+from oarlock._libraries.torch_private import is_exporting, is_in_functorch
 from oarlock._prepared.tickets import give_tickets_tensors
 
 give_tickets_tensors(as_constant)
@@ -49,7 +49,7 @@ def call(
 
 def _passable(value: Any, is_saved: bool) -> Any:
     if isinstance(value, OBJECTS):
-        token = exported_token(value) if torch.compiler.is_exporting() else value._ticket.tensor
+        token = exported_token(value) if is_exporting() else value._ticket.tensor
         return {"claim": torch_bridge.claim_parts(value._ticket, token)}
     if isinstance(value, (list, tuple)):
         return [_passable(item, is_saved) for item in value]

@@ -76,6 +76,11 @@ def without_tangent(tensor: torch.Tensor) -> Any:
     return _C._functorch._add_batch_dim(without_tangent(inner), axis, level)
 
 
+def is_exporting() -> bool:
+    """In PyTorch 2.10, `torch.compiler.is_exporting()` is true under `torch.compile` too."""
+    return bool(torch.compiler._is_exporting_flag)
+
+
 def is_tracing() -> bool:
     """Whether a program is being recorded, in which whatever we read now would be a constant."""
     recorder = _C._TorchDispatchModeKey.PROXY

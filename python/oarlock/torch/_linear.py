@@ -10,7 +10,7 @@ import torch
 import oarlock as ol
 from oarlock._frameworks import torch_packing
 from oarlock._frameworks.torch_schema import LIBRARY
-from oarlock._libraries.torch_private import NAME_METHOD, PRE_HOOKS
+from oarlock._libraries.torch_private import NAME_METHOD, PRE_HOOKS, is_exporting
 from oarlock._ops.linear import Activation
 from oarlock._prepared.packed_weight import Compute
 
@@ -30,7 +30,7 @@ class TrainableLayer(torch.nn.Module):  # type: ignore[misc]
         if getattr(input, "is_nested", False):
             return on_nested(self.forward, input)
         arguments = input, self.weight, self.bias, self.compute, self.activation, self.is_transposed
-        if not self.training and torch.compiler.is_exporting():
+        if not self.training and is_exporting():
             return torch.ops.oarlock.evaluated_layer(*arguments)
         return _layer(*arguments, is_training=self.training)
 

@@ -33,7 +33,7 @@ def values_of(name: str, tensor: torch.Tensor) -> NDArray[Any]:
             f"oarlock.transformers: vmap maps over {name}, but a pattern is made from it, so it "
             "must be the same for all samples"
         )
-    if torch.compiler.is_exporting() and type(tensor) is not torch.Tensor:
+    if private.is_exporting() and type(tensor) is not torch.Tensor:
         raise NotImplementedError(
             f"oarlock.transformers: a pattern is made from the values of {name}, so this model "
             "cannot be exported with that input. A window from use_oarlock can"
