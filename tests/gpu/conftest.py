@@ -24,6 +24,7 @@ class State(ctypes.Structure):
         ("uploads", ctypes.c_int64),
         ("allocations", ctypes.c_int64),
         ("live_allocations", ctypes.c_int64),
+        ("largest_allocation", ctypes.c_int64),
         ("matrix_instructions", ctypes.c_int64),
         ("meetings", ctypes.c_int64),
         ("stream", ctypes.c_void_p),

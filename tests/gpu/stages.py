@@ -45,7 +45,7 @@ def steps_by_stage():
         "sanitizers": {
             f"{tool}-{op}": ["compute-sanitizer", "--tool", tool, "--error-exitcode=1", *tour, op]
             for tool in SANITIZERS
-            for op in OPERATORS
+            for op in (*OPERATORS, "graphs")
         },
         "benchmarks": {op: [PYTHON, "bench/gpu_race.py", op] for op in OPERATORS},
     }

@@ -34,6 +34,12 @@ def attention(move):
         options["compute"] = "float16"
         out, lse = ol.sparse_attention(q, k, k, pattern, return_lse=True, **options)
         yield from ol.sparse_attention_backward(q, q, k, k, out, lse, pattern, **options)
+    # Tall panels, and a table that is read by runs since there are no positions.
+    pattern, x = ol.Pattern.causal(200), move(random(np.float16, 200, 64))
+    for options in ({}, {"relative_bias": move(random(np.float32, 9))}):
+        options["compute"] = "float16"
+        out, lse = ol.sparse_attention(x, x, x, pattern, return_lse=True, **options)
+        yield from ol.sparse_attention_backward(x, x, x, x, out, lse, pattern, **options)
     # A bias this large has every row recounted, and its panels redone by rows.
     pattern = ol.Pattern.causal(70)
     x, bias = move(random(np.float32, 70, 8)), move(np.full(pattern.nnz, -1e9, np.float32))

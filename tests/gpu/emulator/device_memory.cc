@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <new>
@@ -80,6 +81,7 @@ Status allocate(void** memory, size_t bytes) {
   }
   ++state.allocations;
   ++state.live_allocations;
+  state.largest_allocation = std::max(state.largest_allocation, static_cast<int64_t>(bytes));
   return kSuccess;
 }
 

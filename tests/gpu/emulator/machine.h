@@ -48,6 +48,7 @@ struct State {
   int64_t uploads = 0;
   int64_t allocations = 0;
   int64_t live_allocations = 0;
+  int64_t largest_allocation = 0;
   int64_t matrix_instructions = 0;
   // These two are of the last launch.
   int64_t meetings = 0;

@@ -45,7 +45,7 @@ def test_the_manuals_example_holds(device):
 
 
 def test_the_sanitizers_tour_runs(device):
-    assert tour.count_finite_results(device) == 147
+    assert tour.count_finite_results(device) == 154
 
 
 @pytest.mark.usefixtures("emulator")

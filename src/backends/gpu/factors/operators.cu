@@ -160,20 +160,14 @@ OARLOCK_DEVICE T times_power(T value, int64_t exponent) {
                        static_cast<RealOf<T>>(factors::shifted(imaginary_part(value), exponent)));
 }
 
-/// `flaws` has a flag for each row.
 void mend_adjugates(const Call& call, int64_t count, Batch a, Batch grad, Batch da,
                     const uint8_t* flaws) {
   const auto work = [=] __device__(const Team& team, int64_t index, second_look::Line* lines,
                                    second_look::Wide* wides) {
-    int flawed = 0;
-    for (int row = 0; row < a.first.n; ++row) {
-      flawed |= flaws[index * a.first.n + row];
-    }
-    if (flawed == 0) return;
     factors::adjugate_wide(team, a[index], grad[index].get(0, 0, 0),
                            factors::imaginary_at(grad[index], 0, 0), da[index], lines, wides);
   };
-  inversion::for_each_with_scratch(call, a, count, work);
+  inversion::for_each_flagged(call, a, count, flaws, work);
 }
 
 template <class T>
@@ -188,7 +182,8 @@ void derive_determinant(const Call& call) {
       invert_adjoints(call, da, determinants_at<T>(factors::Form::kScaled, values, exponents));
   const T* const grad = aligned_input<T>(call, "grad");
   T* const entries = da.data();
-  auto* const flaws = call.room<uint8_t>(da.count() * n);
+  auto* const flaws = call.room<uint8_t>(da.count());
+  call.fill(flaws, 0, da.count());
   call.for_each(da.count() * n, [=] __device__(int64_t row) {
     const int64_t index = row / n;
     const bool is_left_out = size_of(grad[index]) == 0;
@@ -201,7 +196,7 @@ void derive_determinant(const Call& call) {
       is_sound = is_sound && size_of(*entry - *entry) == 0;
       *entry = is_left_out ? T{} : times_power(*entry * factor, exponent + shift);
     }
-    flaws[row] = !is_sound && !is_left_out && size_of(factor - factor) == 0 ? 1 : 0;
+    if (!is_sound && !is_left_out && size_of(factor - factor) == 0) flaws[index] = 1;
   });
   mend_adjugates(call, da.count(), Batch(adjoints, n, n), Batch(grad, 1, 1), Batch(entries, n, n),
                  flaws);

@@ -46,29 +46,42 @@ struct Endings {
   int32_t* info;
   AtomicWord* report;
   factors::Determinants determinants;
-  const Outcome* outcomes;
+  Outcome* outcomes;
 };
 
-/// Records the failures, and takes the plain methods where the arithmetic was not sound.
-inline void finish(const Call& call, const Endings& all) {
+/// Takes the plain methods where the arithmetic was not sound.
+inline void redo_unclean(const Call& call, const Endings& all) {
+  auto* const flags = call.room<uint8_t>(all.count);
+  call.for_each(all.count, [=] __device__(int64_t index) {
+    const auto [step, is_clean] = all.outcomes[index];
+    flags[index] = !is_clean && (step == 0 || (all.is_hermitian && step > 0)) ? 1 : 0;
+  });
   const auto work = [=] __device__(const Team& team, int64_t index, second_look::Line* lines,
                                    second_look::Wide* wides) {
-    const Outcome outcome = all.outcomes[index];
     const factors::System system{all.a[index], all.b[index], all.x[index], all.columns};
-    int step = outcome.step;
-    if (!outcome.is_clean && all.is_hermitian && step >= 0) {
-      step = factors::earlier_step(step, factors::factor_plainly(team, system.a, system.x, wides));
-    } else if (!outcome.is_clean && step == 0) {
+    if (all.is_hermitian) {
+      const int failure = factors::factor_plainly(team, system.a, system.x, wides);
+      int& step = all.outcomes[index].step;
+      if (team.rank == 0) step = factors::earlier_step(step, failure);
+    } else {
       const factors::Determinant found = factors::solve_wide(team, system, lines, wides);
       if (team.rank == 0) all.determinants.record(index, found);
     }
+  };
+  inversion::for_each_flagged(call, all.a, all.count, flags, work);
+}
+
+inline void record_failures(const Call& call, const Endings& all) {
+  const int n = all.a.first.n;
+  const auto work = [=] __device__(const Team& team, int64_t index) {
+    const int step = all.outcomes[index].step;
     if (team.rank == 0 && all.info != nullptr) all.info[index] = step > 0 ? step : 0;
     if (step == 0) return;
-    team.share(system.a.n, [&](Share rows) {
+    team.share(n, [&](Share rows) {
       for (const int row : rows) {
-        for (int column = 0; column < (all.is_hermitian ? system.a.n : all.columns); ++column) {
+        for (int column = 0; column < (all.is_hermitian ? n : all.columns); ++column) {
           const double nan = second_look::not_a_number();
-          factors::set_entry(system.x, row, column, nan, nan);
+          factors::set_entry(all.x[index], row, column, nan, nan);
         }
       }
     });
@@ -78,7 +91,7 @@ inline void finish(const Call& call, const Endings& all) {
       atomicMin(all.report, static_cast<AtomicWord>(index) << inversion::kStepBits | step);
     }
   };
-  inversion::for_each_with_scratch(call, all.a, all.count, work);
+  inversion::for_each_team(call, n, all.count, work);
 }
 
 template <class T>
@@ -197,9 +210,18 @@ void run(const Call& call, const Systems<T>& all) {
     outcomes[index] = all.is_hermitian ? judge_hermitian(work, index, step)
                                        : judge(all, work, index, step, rows + index * n);
   });
-  finish(call, {all.count, Batch(all.a, n, n), Batch(all.b, n, all.columns),
-                Batch(all.x, n, all.is_hermitian ? n : all.columns), all.columns, all.is_hermitian,
-                all.info, all.report, all.determinants, outcomes});
+  const Endings endings{all.count,
+                        Batch(all.a, n, n),
+                        Batch(all.b, n, all.columns),
+                        Batch(all.x, n, all.is_hermitian ? n : all.columns),
+                        all.columns,
+                        all.is_hermitian,
+                        all.info,
+                        all.report,
+                        all.determinants,
+                        outcomes};
+  redo_unclean(call, endings);
+  record_failures(call, endings);
 }
 
 }  // namespace oarlock::gpu::factoring

@@ -68,12 +68,9 @@ template <class T>
 void clear_where_zero(const Call& call, int64_t count, const T* grad, int64_t grad_size,
                       T* gradient, int64_t size) {
   auto* const is_zero = call.room<uint8_t>(count);
-  call.for_each(count, [=] __device__(int64_t index) {
-    int64_t place = 0;
-    while (place < grad_size && size_of(grad[index * grad_size + place]) == 0) {
-      ++place;
-    }
-    is_zero[index] = place == grad_size ? 1 : 0;
+  call.fill(is_zero, 1, count);
+  call.for_each(count * grad_size, [=] __device__(int64_t place) {
+    if (size_of(grad[place]) != 0) is_zero[place / grad_size] = 0;
   });
   call.for_each(count * size, [=] __device__(int64_t place) {
     if (is_zero[place / size] != 0) gradient[place] = T{};

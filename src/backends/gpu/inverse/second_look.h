@@ -9,9 +9,6 @@
 
 namespace oarlock::gpu::inversion {
 
-/// Past this order, one block takes far longer than waiting for the stream and using the CPU.
-inline constexpr int kMostForOneBlock = 256;
-
 /// A Problem, whatever its type.
 struct Review {
   template <class T>
@@ -47,19 +44,17 @@ struct Review {
 };
 
 inline void look_again_on_device(const Call& call, const Review& review) {
-  for_each_with_scratch(call, review.a, review.count,
-                        [=] __device__(const Team& team, int64_t index, second_look::Line* lines,
-                                       second_look::Wide* wides) {
-                          if (review.doubts[index] == 0) return;
-                          const second_look::Verdict verdict = second_look::look_again(
-                              team, review.a[index], review.y[index], lines, wides);
-                          if (team.rank == 0) review.record(index, verdict);
-                        });
+  const auto work = [=] __device__(const Team& team, int64_t index, second_look::Line* lines,
+                                   second_look::Wide* wides) {
+    const second_look::Verdict verdict =
+        second_look::look_again(team, review.a[index], review.y[index], lines, wides);
+    if (team.rank == 0) review.record(index, verdict);
+  };
+  for_each_flagged(call, review.a, review.count, review.doubts, work);
 }
 
 inline void look_again_on_host(const Call& call, const Review& review) {
-  std::vector<uint8_t> doubts(review.count);
-  call.download(doubts.data(), review.doubts, review.count);
+  const std::vector<uint8_t> doubts = flags_on_host(call, review.doubts, review.count);
   for (int64_t index = 0; index < review.count; ++index) {
     if (doubts[index] == 0) continue;
     std::vector<uint8_t> a(review.a.matrix_bytes);
@@ -74,9 +69,7 @@ inline void look_again_on_host(const Call& call, const Review& review) {
 }
 
 inline void look_again_at_doubts(const Call& call, const Review& review) {
-  if (review.a.first.n > kMostForOneBlock && !call.is_capturing()) {
-    return look_again_on_host(call, review);
-  }
+  if (may_wait_for_flags(call, review.a)) return look_again_on_host(call, review);
   look_again_on_device(call, review);
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <vector>
 
 #include "backends/gpu/call.h"
 #include "backends/gpu/complex.h"
@@ -15,6 +16,8 @@ namespace oarlock::gpu::inversion {
 inline constexpr int kMostTeamThreads = 256;
 /// Up to this order, a matrix gets one thread, and past it a block.
 inline constexpr int kMostForOneThread = 8;
+/// Past this order, one block takes far longer than waiting for the stream does.
+inline constexpr int kMostForOneBlock = 256;
 
 /// A block, or else one thread.
 struct Team {
@@ -65,10 +68,25 @@ struct Batch {
   int64_t matrix_bytes;
 };
 
-/// Calls work(team, index, lines, wides) for each matrix, with the scratch that a second look
-/// needs.
+inline bool may_wait_for_flags(const Call& call, const Batch& batch) {
+  return batch.first.n > kMostForOneBlock && !call.is_capturing();
+}
+
+inline std::vector<uint8_t> flags_on_host(const Call& call, const uint8_t* flags, int64_t count) {
+  std::vector<uint8_t> copy(count);
+  call.download(copy.data(), flags, count);
+  return copy;
+}
+
+/// Calls work(team, index, lines, wides) for each matrix whose flag is set, with the scratch that a
+/// second look needs. That is several times a matrix, so large ones get it only if a flag is set.
 template <class Work>
-void for_each_with_scratch(const Call& call, const Batch& batch, int64_t count, const Work& work) {
+void for_each_flagged(const Call& call, const Batch& batch, int64_t count, const uint8_t* flags,
+                      const Work& work) {
+  if (may_wait_for_flags(call, batch) &&
+      flags_on_host(call, flags, count) == std::vector<uint8_t>(count)) {
+    return;
+  }
   constexpr int64_t kLeastBudget = 32 << 20;
   const int n = batch.first.n;
   const int64_t each = second_look::count_wides(n, batch.first.parts);
@@ -81,7 +99,7 @@ void for_each_with_scratch(const Call& call, const Batch& batch, int64_t count, 
   auto* const wides = call.room<second_look::Wide>(teams * each);
   for_each_team(call, n, teams, [=] __device__(const Team& team, int64_t number) {
     for (int64_t index = number; index < count; index += teams) {
-      work(team, index, lines + number * n, wides + number * each);
+      if (flags[index] != 0) work(team, index, lines + number * n, wides + number * each);
     }
   });
 }
