@@ -61,6 +61,23 @@ def test_exact_modes_follow_the_manual_to_the_bit(mode, depth, dtype):
     assert_same_bits([plain, packed], [expected, expected])
 
 
+@pytest.mark.parametrize("share", [0, 0.01, 0.04, 0.5])
+@pytest.mark.parametrize("depth", [61, 64, 1024, 1090, 2051])
+def test_int8_is_exact_where_neighbouring_products_overflow_16_bits(depth, share):
+    rng = np.random.default_rng(0)
+    w = rng.choice([-127, 127, 127, 90], (depth, 70))
+    w[0] = 127
+    x = rng.integers(-64, 65, (7, depth))
+    pairs = x[:, : depth // 2 * 2].reshape(7, -1, 2)
+    large = rng.choice([64, 65, 100, 127], pairs.shape) * rng.choice([-1, 1], (7, depth // 2, 1))
+    pairs = np.where(rng.random((7, depth // 2, 1)) < share, large, pairs)
+    x[:, : depth // 2 * 2] = pairs.reshape(7, -1)
+    x[:, -1] = 127
+    for rows in x[:1], x[:2], x[:3], x:
+        got = ol.linear(np.float64(rows), np.float64(w), compute="int8")
+        assert_same_bits([got], [np.float64(rows @ w)])
+
+
 def rounded_in_blocks(rows):
     """Integers [rows, blocks, 32], the blocks' scales and the rows', as in docs/linear.md."""
     scales = 2.0 ** np.floor(np.log2(np.abs(rows).max(1, keepdims=True).astype(float)))

@@ -9,6 +9,8 @@
 OARLOCK_BEGIN_TARGET
 
 using Ints = Vec<int32_t>;
+using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
+using UnsignedShorts = uint16_t __attribute__((vector_size(kVectorBytes)));
 
 // What differs between instruction sets:
 //   dot_pairs(sums, x, w)    adds the products of each word's two int16 values
@@ -86,13 +88,18 @@ OARLOCK_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
 #endif
 }
 
+/// The products of unsigned and signed bytes, added in pairs and clamped to 16 bits.
+OARLOCK_INLINE Shorts saturated_pairs(Ints unsigned_bytes, Ints signed_bytes) {
+  return Shorts(_mm256_maddubs_epi16(__m256i(unsigned_bytes), __m256i(signed_bytes)));
+}
+
 OARLOCK_INLINE Ints dot_quads(Ints sums, Ints x, Ints w) {
 #if defined(OARLOCK_TARGET_AVXVNNI)
   return Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(x), __m256i(w)));
 #else
   // With w's signs moved to x, two products come to at most 2 * 127², which does not saturate.
-  const __m256i moved = _mm256_sign_epi8(__m256i(x), __m256i(w));
-  const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(w)), moved);
+  const auto moved = Ints(_mm256_sign_epi8(__m256i(x), __m256i(w)));
+  const Shorts pairs = saturated_pairs(Ints(_mm256_abs_epi8(__m256i(w))), moved);
   return dot_pairs(sums, splat(0x10001), Ints(pairs));
 #endif
 }
@@ -158,8 +165,6 @@ OARLOCK_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
 }
 
 OARLOCK_INLINE Ints dot_quads(Ints sums, Ints x, Ints w) {
-  using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
-  using UnsignedShorts = uint16_t __attribute__((vector_size(kVectorBytes)));
   const auto [x_even, x_odd] = halves<UnsignedShorts, UnsignedShorts>(x);
   const auto [w_even, w_odd] = halves<Shorts, UnsignedShorts>(w);
   return dot_pairs(dot_pairs(sums, x_even, w_even), x_odd, w_odd);

@@ -11,6 +11,8 @@
 #include "backends/cpu/linear/matrix_products.h"
 #elif defined(OARLOCK_FLOAT_SET)
 #include "backends/cpu/linear/pair_arithmetic.h"
+#elif defined(OARLOCK_TARGET_AVX2) && !defined(OARLOCK_EXTENDS)
+#include "backends/cpu/linear/saturating_products.h"
 #endif
 
 #if defined(OARLOCK_EXTENDS)
@@ -61,7 +63,11 @@ MicroKernels all_kernels() {
 #elif defined(OARLOCK_FLOAT_SET)
   kernels.bfloat16 = multiplier<PairArithmetic>();
 #else
+#if defined(OARLOCK_TARGET_AVX2) && !defined(OARLOCK_EXTENDS)
+  kernels.int8 = mending_multiplier();
+#else
   kernels.int8 = multiplier<NarrowArithmetic<Compute::kInt8>>();
+#endif
   kernels.int16 = multiplier<NarrowArithmetic<Compute::kInt16>>();
   kernels.int8_blocks = multiplier<BlockArithmetic>();
 #endif

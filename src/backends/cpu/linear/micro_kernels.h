@@ -94,6 +94,8 @@ struct Multiplier {
   /// How it wants x, in any mode but float.
   Form form;
   Totals totals = Totals::kReal;
+  /// If not null, it adds to a rounded row of x what else the tiles must know about it.
+  void (*add_notes)(std::byte* row, int64_t lines) = nullptr;
   /// If not null, a thread calls these before its tiles and after them.
   void (*claim)() = nullptr;
   void (*release)() = nullptr;

@@ -253,7 +253,7 @@ constexpr int strip_vectors(int rows) {
 }
 
 template <class A, int kRows>
-void multiply_tile(const Tile& tile) {
+OARLOCK_NOINLINE void multiply_tile(const Tile& tile) {
   constexpr int kWide = strip_vectors<A>(kRows);
   const int64_t vectors = tile.panels * kPanelVectorsOf<A>;
   int64_t first = 0;

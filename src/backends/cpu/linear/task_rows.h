@@ -23,6 +23,8 @@ class TaskRows {
         kernels_(kernels),
         parts_(multiplier.parts),
         form_(multiplier.form),
+        add_notes_(multiplier.add_notes),
+        lines_(layout.lines),
         in_place_(settings_.compute == Compute::kFloat && is_plain() && x_.is_even() &&
                   !(reused && most_rows > multiplier.rows && crowds_caches(x_.stride * kBytes))),
         stride_(in_place_ ? x_.stride * kBytes
@@ -94,8 +96,10 @@ class TaskRows {
     const T* values = is_plain() ? reinterpret_cast<const T*>(rows.data) : gathered_.data();
     const int64_t stride = is_plain() ? rows.stride : rows.columns;
     for (int64_t row = 0; row < rows.rows; ++row) {
-      scales_[first + row] = kernels_.of<T>().quantize(values + row * stride, rows.columns, form_,
-                                                       to + row * parts_ * stride_, stride_);
+      std::byte* own = to + row * parts_ * stride_;
+      scales_[first + row] =
+          kernels_.of<T>().quantize(values + row * stride, rows.columns, form_, own, stride_);
+      if (add_notes_ != nullptr) add_notes_(own, lines_);
     }
   }
 
@@ -105,6 +109,8 @@ class TaskRows {
   const MicroKernels& kernels_;
   int64_t parts_;
   Form form_;
+  decltype(Multiplier::add_notes) add_notes_;
+  int64_t lines_;
   bool in_place_;
   int64_t stride_;
   Buffer<std::byte> copies_;
