@@ -123,7 +123,7 @@ class ColumnLu : ColumnSteps<N> {
         displaced[own] = broadcast(column(block + own) + k);
       }
       if (!std::isfinite(pivots[step].size()[0])) return false;
-      const Pivot<N> pivot(pivots[step]);
+      Pivot<N> pivot(pivots[step]);
       const auto pass = [&](int row, auto is_top) __attribute__((always_inline)) {
         const auto is_chosen = rows == static_cast<Lane<WordsOf<V>>>(chosen);
         N multipliers{};

@@ -26,11 +26,20 @@ class LaneDeterminant {
     exponents_ += (bits >> kFractionBits) - kBias;
   }
 
-  OARLOCK_INLINE void write(const factors::Determinants& to, int64_t group) const {
+  /// Leaves the product in the group's place, for `finish`.
+  OARLOCK_INLINE void put_aside(const factors::Determinants& to, int64_t group) const {
+    value_.write(static_cast<Real*>(to.values) + group * kEntry<N>);
+    store(static_cast<Real*>(to.scales) + group * kLanes<Real>, V(exponents_));
+  }
+
+  /// Its steps wait on one another, so it is quicker in a loop of its own, where groups overlap.
+  static OARLOCK_INLINE void finish(const factors::Determinants& to, int64_t group) {
+    Real* const values = static_cast<Real*>(to.values) + group * kEntry<N>;
+    Real* const scales = static_cast<Real*>(to.scales) + group * kLanes<Real>;
     // An integer that is added to this number's bits adds to its value.
     const V carrier = splat(static_cast<Real>(uint64_t{3} << (kFractionBits - 1)));
-    V scale = V(Words(carrier) + exponents_) - carrier;
-    N value = value_;
+    V scale = V(Words(carrier) + Words(load(scales))) - carrier;
+    N value = N::read(values);
     if (to.form == factors::Form::kValue) {
       // In two factors, so that each is a normal number.
       constexpr auto kMost = static_cast<Real>(2 * kBias - 2);
@@ -47,9 +56,8 @@ class LaneDeterminant {
     }
     Real parts[kEntry<N>];
     value.write(parts);
-    move_group<N::kParts, /*kLoads=*/false>(parts,
-                                            static_cast<Real*>(to.values) + group * kEntry<N>);
-    store(static_cast<Real*>(to.scales) + group * kLanes<Real>, scale);
+    move_group<N::kParts, /*kLoads=*/false>(parts, values);
+    store(scales, scale);
   }
 
  private:

@@ -50,7 +50,7 @@ class LaneLu {
     const bool wants_determinant = job_.determinants.values != nullptr;
     for_each_step<kOrder>(
         n(), [&](int k) __attribute__((always_inline)) {
-          const LanePivot<N> found(a_ + k * kEntry<N>, row(), k, n());
+          LanePivot<N> found(a_ + k * kEntry<N>, row(), k, n());
           least = min(least, found.size);
           if constexpr (kOrder != 0) volume *= found.size * found.size * unit;
           if (wants_determinant) {
@@ -59,7 +59,7 @@ class LaneLu {
           }
           largest = max(largest, take_step(k, found));
         });
-    if (wants_determinant) determinant.write(job_.determinants, group);
+    if (wants_determinant) determinant.put_aside(job_.determinants, group);
 
     V probed;
     if constexpr (kOrder != 0) {
@@ -107,13 +107,13 @@ class LaneLu {
   /// It leaves the pivot's reciprocal on the diagonal, and returns the largest size in U's row.
   OARLOCK_INLINE V take_step(int k, const LanePivot<N>& found) {
     Real* const own = a_ + k * kEntry<N>;
-    const Pivot<N> pivot(found.best);
+    Pivot<N> pivot(found.best);
     found.write_multipliers(pivot, own, row(), k, n(), own);
     pivot.reciprocal().write(own + k * row());
     const auto sweep = [&](Real * columns, int64_t stride, auto count)
         __attribute__((always_inline)) {
       constexpr int kCount = decltype(count)::value;
-      const LaneSweep<N, kCount> done(columns, stride, k, n(), found.choice, own, row());
+      LaneSweep<N, kCount> done(columns, stride, k, n(), found.choice, own, row());
       V most{};
       OARLOCK_UNROLL
       for (int column = 0; column < kCount; ++column) {
@@ -187,5 +187,15 @@ class LaneLu {
   const Trust trust_;
   PrefetchQueue ahead_;
 };
+
+template <class N>
+bool solve_lanes(const FactorJob<typename N::Real>& job) {
+  const bool trusts_all = factor_lanes<LaneLu, N>(job);
+  const factors::Determinants determinants = job.determinants;
+  for (int64_t group = 0; determinants.values != nullptr && group < job.groups; ++group) {
+    LaneDeterminant<N>::finish(determinants, group);
+  }
+  return trusts_all;
+}
 
 OARLOCK_END_TARGET

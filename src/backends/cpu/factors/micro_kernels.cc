@@ -19,7 +19,7 @@ template <class Real, int kParts>
 const FactorKernels<Real>& factor_kernels() {
   using N = Numbers<Real, kParts>;
   static const FactorKernels<Real> kernels{.shared = &inverse_kernels<Real, kParts>(),
-                                           .solve_lanes = factor_lanes<LaneLu, N>,
+                                           .solve_lanes = solve_lanes<N>,
                                            .cholesky_lanes = factor_lanes<LaneCholesky, N>,
                                            .factor = ColumnLu<N>::factor,
                                            .solve_lower = ColumnLu<N>::solve_lower,

@@ -99,7 +99,7 @@ class ColumnElimination {
       const N entry = N::broadcast(own + chosen, stride);
       if (!std::isfinite(entry.size()[0])) return false;
       *matrix_.largest_pivot = std::max(*matrix_.largest_pivot, entry.size()[0]);
-      const Pivot<N> pivot(entry);
+      Pivot<N> pivot(entry);
       Real* others[kOthers];
       N factors[kOthers];
       OARLOCK_UNROLL

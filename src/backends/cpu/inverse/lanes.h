@@ -55,7 +55,7 @@ OARLOCK_INLINE void invert_tiny(typename N::Real* entries) {
         swap_where(swapped[k][row], a[k][column], a[row][column]);
       }
     }
-    const Pivot<N> pivot(a[k][k]);
+    Pivot<N> pivot(a[k][k]);
     OARLOCK_UNROLL
     for (int row = 0; row < kOrder; ++row) {
       if (row != k) a[row][k] = pivot.multiplier(a[row][k]);
@@ -123,9 +123,9 @@ class LaneElimination {
  private:
   /// Records each lane's choice of row, writes the multipliers, and returns the pivots' sizes.
   OARLOCK_INLINE V choose_pivot(int k) const {
-    const LanePivot<N> found(a_, row_, k, n_);
+    LanePivot<N> found(a_, row_, k, n_);
     store(choices_ + k * kLanes<Real>, found.choice);
-    const Pivot<N> pivot(found.best);
+    Pivot<N> pivot(found.best);
     found.write_multipliers(pivot, a_, row_, k, n_, a_ + row_);
     pivot.reciprocal().write(a_ + (k + 1) * row_);
     for (int row = k - 1; row >= 0; --row) {
@@ -139,7 +139,7 @@ class LaneElimination {
   OARLOCK_INLINE void update(int k, Real* columns) const {
     const V choice = load(choices_ + k * kLanes<Real>);
     const Real* const multipliers = a_ + row_ - kEntry<N>;
-    const LaneSweep<N, kCount> sweep(columns, row_, k, n_, choice, multipliers, row_);
+    LaneSweep<N, kCount> sweep(columns, row_, k, n_, choice, multipliers, row_);
     sweep.update(columns + k * row_, N::read(multipliers + k * row_),
                  [](int, const N&) { return N{}; });
     for (int64_t place = 0; place < k * row_; place += row_) {

@@ -8,6 +8,8 @@
 
 OARLOCK_BEGIN_TARGET
 
+/// A local object that holds these is not declared const. GCC would keep it in memory, and copy it
+/// in halves, which the next load of a whole vector must wait for.
 template <class R, int kCount>
 struct Numbers {
   using Real = R;
