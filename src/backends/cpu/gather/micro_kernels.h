@@ -53,6 +53,9 @@ struct Factor {
   int64_t column_step;
 };
 
+/// What is thrown for a bad index. A full check can then name it.
+struct OutOfRange {};
+
 /// What makes a score score_vector · leaky_relu(own + other + mapped).
 struct Additive {
   const void* score_vector;
@@ -71,11 +74,11 @@ struct TypedKernels {
   void (*add_up)(const Stretch&, const void* weights, const Rows& x, const Rows& out);
   /// out[other] += weight * x[row], for one head. out's rows are padded.
   void (*scatter)(const Stretch&, const void* weights, const Rows& x, const Rows& out);
-  /// The same two for contiguous vectors. They read the entries' indices where those lie.
-  void (*add_up_vector)(const Stretch&, Strip indices, const void* weights, const void* x,
-                        void* out);
-  void (*scatter_vector)(const Stretch&, Strip indices, const void* weights, const void* x,
-                         void* out);
+  /// The same two for contiguous vectors. They check the entries' indices where those lie.
+  void (*add_up_vector)(const Stretch&, Strip indices, int64_t limit, const void* weights,
+                        const void* x, void* out);
+  void (*scatter_vector)(const Stretch&, Strip indices, int64_t limit, const void* weights,
+                         const void* x, void* out);
   /// score = factor * own[row] · x[other]. The factor is 1 unless the type is a real float.
   void (*dots)(const Stretch&, const Rows& own, const Rows& x, double factor, void* scores, Write);
 

@@ -177,8 +177,8 @@ void Passes::add_up(const Compressed& lines, const Weights& weights, const Rows&
       const void* own = read(weights, piece, out.heads, scratch);
       const Rows to = sums.place_for(piece);
       if (is_vector(x, dtype) && is_vector(out, dtype)) {
-        kernels.add_up_vector(reader.rows_of(piece), reader.indices_of(piece), own, x.data,
-                              to.data);
+        kernels.add_up_vector(reader.rows_of(piece), lines.indices.strip().from(piece.entry),
+                              lines.columns, own, x.data, to.data);
       } else {
         kernels.add_up(reader.entries_of(piece), own, x, to);
       }
@@ -219,8 +219,8 @@ Elements Passes::scatter(const Compressed& lines, const Weights& weights, const 
       const Piece& piece = pieces.all[place];
       const void* own = read(weights, piece, 1, scratch);
       if (stride == 1) {
-        kernels.scatter_vector(reader.rows_of(piece), reader.indices_of(piece), own,
-                               x.at(piece.row), out.data);
+        kernels.scatter_vector(reader.rows_of(piece), lines.indices.strip().from(piece.entry),
+                               lines.columns, own, x.at(piece.row), out.data);
       } else {
         kernels.scatter(reader.entries_of(piece), own, x.from(piece.row), out);
       }

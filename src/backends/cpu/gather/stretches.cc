@@ -70,12 +70,6 @@ Stretch StretchReader::pairs_of(const Piece& piece) {
   return stretch;
 }
 
-Strip StretchReader::indices_of(const Piece& piece) const {
-  const Strip indices = lines_.indices.strip().from(piece.entry);
-  if (!kernels_.read_indices(indices, piece.entries, lines_.columns, nullptr)) throw OutOfRange{};
-  return indices;
-}
-
 void number_rows(const Stretch& stretch, int32_t* own) {
   // Most short rows end within one round of stores, so that the loop's exit is predictable.
   constexpr int kRound = kWidestVectorBytes / sizeof(int32_t);

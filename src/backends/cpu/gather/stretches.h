@@ -57,9 +57,6 @@ class Pieces {
   int threads;
 };
 
-/// What a StretchReader throws. A full check can then name the index.
-struct OutOfRange {};
-
 /// One thread's copy of a piece's indices.
 class StretchReader {
  public:
@@ -70,9 +67,6 @@ class StretchReader {
   Stretch rows_of(const Piece& piece);
   Stretch entries_of(const Piece& piece);
   Stretch pairs_of(const Piece& piece);
-
-  /// Checked, but not copied.
-  [[nodiscard]] Strip indices_of(const Piece& piece) const;
 
  private:
   const Kernels& kernels_;

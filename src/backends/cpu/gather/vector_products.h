@@ -4,6 +4,7 @@
 
 #include "backends/cpu/gather/micro_kernels.h"
 #include "backends/cpu/simd.h"
+#include "base/memory.h"
 
 OARLOCK_BEGIN_TARGET
 
@@ -14,21 +15,37 @@ OARLOCK_INLINE T in_register(T term) {
   return term;
 }
 
+/// Checking an index here is free, where a pass of its own would leave the weights' stream idle.
+template <class Index>
+OARLOCK_INLINE uint64_t checked(Index index, int64_t limit) {
+  const auto place = static_cast<uint64_t>(int64_t{index});
+  if (place >= static_cast<uint64_t>(limit)) [[unlikely]] {
+    throw gather::OutOfRange{};
+  }
+  return place;
+}
+
 template <class T, class Index>
 OARLOCK_NOINLINE void add_up_numbers(const gather::Stretch stretch, const Index* indices,
-                                     const T* weights, const T* x, T* out) {
+                                     int64_t limit, const T* weights, const T* x, T* out) {
   // A shorter row is one loop, whose end is the only branch to mispredict.
   constexpr int kLongRow = 24;
-  constexpr int kSums = 4;
+  constexpr int kSums = 8;
+  constexpr int kEntriesAhead = 512;
+  const auto term = [=](int64_t entry) __attribute__((always_inline)) {
+    return in_register(weights[entry] * x[checked(indices[entry], limit)]);
+  };
   for (int64_t row = 0, entry = 0; row < stretch.rows; ++row) {
     const int64_t end = stretch.starts[row + 1];
     T sum{};
     if (end - entry >= kLongRow) {
       T sums[kSums] = {};
       for (; entry + kSums <= end; entry += kSums) {
+        prefetch_line<Cache::kFirst>(indices + entry + kEntriesAhead);
+        prefetch_line<Cache::kFirst>(weights + entry + kEntriesAhead);
         OARLOCK_UNROLL
         for (int turn = 0; turn < kSums; ++turn) {
-          sums[turn] += in_register(weights[entry + turn] * x[indices[entry + turn]]);
+          sums[turn] += term(entry + turn);
         }
       }
       OARLOCK_UNROLL
@@ -37,7 +54,7 @@ OARLOCK_NOINLINE void add_up_numbers(const gather::Stretch stretch, const Index*
       }
     }
     for (; entry < end; ++entry) {
-      sum += in_register(weights[entry] * x[indices[entry]]);
+      sum += term(entry);
     }
     out[row] = sum;
   }
@@ -45,23 +62,22 @@ OARLOCK_NOINLINE void add_up_numbers(const gather::Stretch stretch, const Index*
 
 template <class T, class Index>
 OARLOCK_NOINLINE void scatter_numbers(const gather::Stretch stretch, const Index* indices,
-                                      const T* weights, const T* x, T* out) {
+                                      int64_t limit, const T* weights, const T* x, T* out) {
   for (int64_t row = 0, entry = 0; row < stretch.rows; ++row) {
     const T own = x[row];
     for (const int64_t end = stretch.starts[row + 1]; entry < end; ++entry) {
-      out[indices[entry]] += weights[entry] * own;
+      out[checked(indices[entry], limit)] += weights[entry] * own;
     }
   }
 }
 
 template <class T, bool kScatters>
-void times_vector(const gather::Stretch& stretch, oarlock::Strip indices, const void* weights,
-                  const void* x, void* out) {
+void times_vector(const gather::Stretch& stretch, oarlock::Strip indices, int64_t limit,
+                  const void* weights, const void* x, void* out) {
   const auto run = [&]<class Index>(Index) {
-    (kScatters ? scatter_numbers<T, Index>
-               : add_up_numbers<T, Index>)(stretch, reinterpret_cast<const Index*>(indices.data),
-                                           static_cast<const T*>(weights), static_cast<const T*>(x),
-                                           static_cast<T*>(out));
+    const auto walk = kScatters ? scatter_numbers<T, Index> : add_up_numbers<T, Index>;
+    walk(stretch, reinterpret_cast<const Index*>(indices.data), limit,
+         static_cast<const T*>(weights), static_cast<const T*>(x), static_cast<T*>(out));
   };
   indices.dtype == kInt32 ? run(int32_t{}) : run(int64_t{});
 }
