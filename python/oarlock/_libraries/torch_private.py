@@ -77,8 +77,13 @@ def without_tangent(tensor: torch.Tensor) -> Any:
 
 
 def is_exporting() -> bool:
-    """In PyTorch 2.10, `torch.compiler.is_exporting()` is true under `torch.compile` too."""
-    return bool(torch.compiler._is_exporting_flag)
+    """In PyTorch 2.10, `torch.compiler.is_exporting()` is true under `torch.compile` too.
+
+    That release's private flag tells them apart. Later ones need no flag.
+    """
+    return bool(
+        torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+    )
 
 
 def is_tracing() -> bool:
