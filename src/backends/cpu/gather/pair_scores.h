@@ -47,7 +47,7 @@ OARLOCK_INLINE void score_entries(const gather::Stretch& stretch, int64_t first,
                                   const Terms& terms, T factor, T* scores, gather::Write write) {
   constexpr int kPerLine = kCacheLineBytes / sizeof(T);
   // Wide rows are read one after another, which is what the processor's own prefetching follows.
-  const bool is_wide = x.width >= 8 * kPerLine;
+  const bool is_wide = x.width >= int64_t{8} * kPerLine;
   const int ahead = is_wide ? kScoredAtOnce : gather::kAhead;
   int64_t entries[kScoredAtOnce];
   OARLOCK_UNROLL
