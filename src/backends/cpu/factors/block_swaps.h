@@ -9,38 +9,39 @@ OARLOCK_BEGIN_TARGET
 
 /// Whether one instruction picks any lanes of two vectors.
 inline constexpr bool kPicksLanes = kVectorBytes == 64;
+inline constexpr int kMostSwappedVectors = 9;
 
 /// A row below the block only ever gets what one of the block's own rows had, and those all lie in
 /// one vector.
-template <class Real>
+template <class Real, int kVectors>
 class BlockSwaps {
  public:
   using V = Vec<Real>;
-  static constexpr int kMostRows = 9 * kLanes<Real>;
 
   /// `top` is the first row of the block's vector.
-  OARLOCK_INLINE BlockSwaps(const int32_t* pivots, int block, int top, int end_row) : top_(top) {
+  OARLOCK_INLINE BlockSwaps(const int32_t* pivots, int block, int top) {
     int displaced[kColumnsPerStep];
     OARLOCK_UNROLL
     for (int step = 0; step < kColumnsPerStep; ++step) {
       displaced[step] = origin(pivots, block, step, block + step);
       sources[step] = origin(pivots, block, step, pivots[block + step]);
     }
-    for (int row = top; row < end_row; row += kLanes<Real>) {
+    OARLOCK_UNROLL
+    for (int vector = 0; vector < kVectors; ++vector) {
       Words picks = lane_numbers<V>();
-      const Words rows = picks + static_cast<Word>(row);
+      const Words rows = picks + static_cast<Word>(top + vector * kLanes<Real>);
       OARLOCK_UNROLL
       for (int step = 0; step < kColumnsPerStep; ++step) {
         const Words from = Words{} + static_cast<Word>(kLanes<Real> + displaced[step] - top);
         picks = rows == static_cast<Word>(pivots[block + step]) ? from : picks;
       }
-      picks_[(row - top) / kLanes<Real>] = picks;
+      picks_[vector] = picks;
     }
   }
 
-  /// The vector at `row`, with what the swaps bring from the block's vector.
-  [[nodiscard]] OARLOCK_INLINE V swapped(int row, V own, [[maybe_unused]] V top) const {
-    [[maybe_unused]] const Words picks = picks_[static_cast<unsigned>(row - top_) / kLanes<Real>];
+  /// The vector that many below the block's, with what the swaps bring from the block's vector.
+  [[nodiscard]] OARLOCK_INLINE V swapped(int vector, V own, [[maybe_unused]] V top) const {
+    [[maybe_unused]] const Words picks = picks_[vector];
 #if defined(OARLOCK_TARGET_AVX512)
     if constexpr (sizeof(Real) == 4) return _mm512_permutex2var_ps(own, __m512i(picks), top);
     if constexpr (sizeof(Real) == 8) return _mm512_permutex2var_pd(own, __m512i(picks), top);
@@ -65,8 +66,7 @@ class BlockSwaps {
     return row;
   }
 
-  int top_;
-  Words picks_[kMostRows / kLanes<Real>];
+  Words picks_[kVectors];
 };
 
 OARLOCK_END_TARGET

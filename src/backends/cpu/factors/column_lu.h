@@ -43,7 +43,7 @@ class ColumnLu : ColumnSteps<N> {
     const ColumnLu own(matrix);
     for (int block = first; block < end; block += kColumnsPerStep) {
       if constexpr (kPicksLanes) {
-        if (swaps && end_row - vector_of(block) <= BlockSwaps<Real>::kMostRows) {
+        if (swaps && end_row - vector_of(block) <= kMostSwappedVectors * kWidth) {
           own.swap_and_substitute(block, end_row, targets);
           continue;
         }
@@ -190,57 +190,64 @@ class ColumnLu : ColumnSteps<N> {
     }
   }
 
-  /// swap_rows and substitute_down, in one pass.
+  /// A vector of a block's columns of L, times the inverse of the block's triangle, so that the
+  /// targets need no substitution. The block's own rows are made from zeros with it.
+  OARLOCK_INLINE void read_solved(int block, int row, bool is_top,
+                                  N (&solved)[kColumnsPerStep]) const {
+    const V depth = depths(row, block);
+    OARLOCK_UNROLL
+    for (int step = kColumnsPerStep - 1; step >= 0; --step) {
+      N own = read(column(block + step) + row);
+      if (is_top) {
+        own = N::choose(depth == static_cast<Real>(step), N{{splat(Real{1})}},
+                        N::choose(depth >= kColumnsPerStep, own, N{}));
+      }
+      OARLOCK_UNROLL
+      for (int later = kColumnsPerStep - 1; later > step; --later) {
+        own.add_product(solved[later], broadcast(column(block + step) + block + later));
+      }
+      solved[step] = own;
+    }
+  }
+
+  /// swap_rows and substitute_down, in one pass. The block's columns stay in registers.
+  template <int kVectors = 1>
   OARLOCK_INLINE void swap_and_substitute(int block, int end_row, Targets<Real> targets) const {
     const int top = vector_of(block);
-    const BlockSwaps<Real> swaps(matrix_.pivots, block, top, end_row);
-    // With these, the block's own rows are made from zeros.
-    const V depth = depths(top, block);
-    N firsts[kColumnsPerStep];
-    OARLOCK_UNROLL
-    for (int step = 0; step < kColumnsPerStep; ++step) {
-      const N below = N::choose(depth >= kColumnsPerStep, read(column(block + step) + top), N{});
-      firsts[step] = N::choose(depth == static_cast<Real>(step), N{{splat(Real{1})}}, below);
+    if constexpr (kVectors < kMostSwappedVectors) {
+      if (end_row - top > kVectors * kWidth)
+        return swap_and_substitute<kVectors + 1>(block, end_row, targets);
     }
+    const BlockSwaps<Real, kVectors> swaps(matrix_.pivots, block, top);
+    N solved[kVectors][kColumnsPerStep];
+    OARLOCK_UNROLL
+    for (int vector = 0; vector < kVectors; ++vector) {
+      read_solved(block, top + vector * kWidth, vector == 0, solved[vector]);
+    }
+    const V depth = depths(top, block);
     const auto is_own = absolute(depth - Real{kColumnsPerStep - 1} / 2) < Real{kColumnsPerStep} / 2;
-    for (int target = 0; target < targets.count; target += kTargets) {
-      Real* const planes = targets.planes + target * next_;
-      Factors factors;
-      N tops[kTargets];
+    Real* planes = targets.planes;
+    for (int target = 0; target < targets.count; ++target, planes += next_) {
+      const N first = read(planes + top);
+      N factors[kColumnsPerStep];
       OARLOCK_UNROLL
-      for (int index = 0; index < kTargets; ++index) {
-        tops[index] = read(planes + index * next_ + top);
+      for (int step = 0; step < kColumnsPerStep; ++step) {
+        factors[step] = broadcast(planes + swaps.sources[step]);
+      }
+      OARLOCK_UNROLL
+      for (int vector = 0; vector < kVectors; ++vector) {
+        Real* const place = planes + top + vector * kWidth;
+        N sum = vector == 0 ? first : read(place);
+        OARLOCK_UNROLL
+        for (int part = 0; part < N::kParts; ++part) {
+          sum.part[part] = swaps.swapped(vector, sum.part[part], first.part[part]);
+        }
+        if (vector == 0) sum = N::choose(is_own, N{}, sum);
         OARLOCK_UNROLL
         for (int step = 0; step < kColumnsPerStep; ++step) {
-          factors[step][index] = broadcast(planes + index * next_ + swaps.sources[step]);
+          sum.add_product(solved[vector][step], factors[step]);
         }
-      }
-      carry_down(block, factors);
-      const auto update = [&](int row, auto is_top) __attribute__((always_inline)) {
-        N sums[kTargets];
-        OARLOCK_UNROLL
-        for (int index = 0; index < kTargets; ++index) {
-          N sum = is_top ? tops[index] : read(planes + index * next_ + row);
-          OARLOCK_UNROLL
-          for (int part = 0; part < N::kParts; ++part) {
-            sum.part[part] = swaps.swapped(row, sum.part[part], tops[index].part[part]);
-          }
-          if (is_top) sum = N::choose(is_own, N{}, sum);
-          OARLOCK_UNROLL
-          for (int step = 0; step < kColumnsPerStep; ++step) {
-            sum.add_product(is_top ? firsts[step] : read(column(block + step) + row),
-                            factors[step][index]);
-          }
-          sums[index] = sum;
-        }
-        OARLOCK_UNROLL
-        for (int index = 0; index < kTargets; ++index) {
-          write(sums[index], planes + index * next_ + row);
-        }
-      };
-      update(top, std::true_type());
-      for (int row = top + kWidth; row < end_row; row += kWidth) {
-        update(row, std::false_type());
+        write(sum, place);
       }
     }
   }
