@@ -26,22 +26,14 @@ void cap_scores(double softcap, int64_t count, void* given, void* slopes) {
 }
 
 template <class T>
-constexpr gather::TypedKernels kOfFloats{add_up<T>,
-                                         scatter<T>,
-                                         times_vector<T, false>,
-                                         times_vector<T, true>,
-                                         dots<T>,
-                                         additive_scores<T>,
-                                         additive_terms<T>,
-                                         softmax<T>,
-                                         softmax_backward<T>,
-                                         multiply_small<T>,
-                                         cap_scores<T>};
+constexpr gather::TypedKernels kOfFloats{add_up<T>,         scatter<T>,   add_up_vector<T>,
+                                         scatter_vector<T>, dots<T>,      additive_scores<T>,
+                                         additive_terms<T>, softmax<T>,   softmax_backward<T>,
+                                         multiply_small<T>, cap_scores<T>};
 
 template <class T>
-constexpr gather::TypedKernels kOfOthers{add_up_others<T>, scatter_others<T>,
-                                         times_vector<T, false>, times_vector<T, true>,
-                                         dots_of_others<T>};
+constexpr gather::TypedKernels kOfOthers{add_up_others<T>, scatter_others<T>, add_up_vector<T>,
+                                         scatter_vector<T>, dots_of_others<T>};
 
 const gather::TypedKernels& kernels_of(DType dtype) {
   if (dtype == kFloat32) return kOfFloats<float>;

@@ -75,8 +75,9 @@ struct TypedKernels {
   /// out[other] += weight * x[row], for one head. out's rows are padded.
   void (*scatter)(const Stretch&, const void* weights, const Rows& x, const Rows& out);
   /// The same two for contiguous vectors. They check the entries' indices where those lie.
+  /// `scratch` has an element for each entry.
   void (*add_up_vector)(const Stretch&, Strip indices, int64_t limit, const void* weights,
-                        const void* x, void* out);
+                        const void* x, void* out, void* scratch);
   void (*scatter_vector)(const Stretch&, Strip indices, int64_t limit, const void* weights,
                          const void* x, void* out);
   /// score = factor * own[row] · x[other]. The factor is 1 unless the type is a real float.

@@ -104,8 +104,9 @@ OARLOCK_INLINE void score_entries(const gather::Stretch& stretch, int64_t first,
         add_whole(column + lane);
       }
     }
+    // A row that does not start on a cache line ends in one more.
+    expect(x.width - 1);
     if (column < x.width) {
-      expect(x.width - 1);
       for (; column + kLanes<T> <= x.width; column += kLanes<T>) {
         add_whole(column);
       }
@@ -125,10 +126,26 @@ OARLOCK_INLINE void score_entries(const gather::Stretch& stretch, int64_t first,
   }
 }
 
+/// For one head of a vector or two, where a mispredicted branch costs more than the loads that a
+/// shared row saves. Knowing those sizes, the compiler drops the loops.
+template <class T, class Terms>
+OARLOCK_NOINLINE void score_narrow(const gather::Stretch stretch, const gather::Rows own,
+                                   gather::Rows x, const Terms terms, T factor, T* scores,
+                                   gather::Write write) {
+  x.heads = 1;
+  if (x.width < 0 || x.width > 2 * kLanes<T>) __builtin_unreachable();
+  for (int64_t first = 0; first < stretch.entries; first += kScoredAtOnce) {
+    score_entries<false>(stretch, first, own, x, terms, factor, scores, write);
+  }
+}
+
 template <class T, class Terms>
 OARLOCK_NOINLINE void score_stretch(const gather::Stretch stretch, const gather::Rows own,
                                     const gather::Rows x, const Terms terms, T factor, T* scores,
                                     gather::Write write) {
+  if (x.heads == 1 && x.width <= 2 * kLanes<T>) {
+    return score_narrow(stretch, own, x, terms, factor, scores, write);
+  }
   for (int64_t first = 0; first < stretch.entries; first += kScoredAtOnce) {
     const int64_t last = first + kScoredAtOnce - 1;
     if (last < stretch.entries && stretch.own[first] == stretch.own[last]) {

@@ -172,13 +172,15 @@ void Passes::add_up(const Compressed& lines, const Weights& weights, const Rows&
   parallel_workers(pieces.count(), pieces.threads, [&](TaskQueue& queue) {
     StretchReader reader(all, lines);
     Scratch scratch;
+    Scratch terms;
     while (queue.take(kPiecesInARow)) {
       const Piece& piece = pieces.all[queue.task()];
       const void* own = read(weights, piece, out.heads, scratch);
       const Rows to = sums.place_for(piece);
       if (is_vector(x, dtype) && is_vector(out, dtype)) {
         kernels.add_up_vector(reader.rows_of(piece), lines.indices.strip().from(piece.entry),
-                              lines.columns, own, x.data, to.data);
+                              lines.columns, own, x.data, to.data,
+                              terms.room(piece.entries, dtype.bytes()));
       } else {
         kernels.add_up(reader.entries_of(piece), own, x, to);
       }
