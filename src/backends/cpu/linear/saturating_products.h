@@ -94,7 +94,7 @@ OARLOCK_INLINE void mend(const Tile& tile, int row, int64_t panel) {
     const Ints x = in_order(splat(read_word(words + line)));
     OARLOCK_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) {
-      const std::byte* own = lines + line * kLineBytes + vector * kVectorBytes;
+      const std::byte* own = lines + line * kLineBytes + int64_t{vector} * kVectorBytes;
       const Ints w = SaturatingBytes::read(reinterpret_cast<const int32_t*>(own), 0);
       // What was lost fits in 16 bits, so it does not matter that the true sum wraps.
       const auto lost = UnsignedShorts(saturated_pairs(w, x & 0x00ff00ff)) +

@@ -212,8 +212,9 @@ class ChunkAdjuster {
       for (int row = 0; row < kRowsPerLane; ++row) {
         const int32_t gap =
             positions.first + columns.first + Tiles::line_of(0) - rows_[row].position;
-        firsts[row] =
-            middle + kSign * smaller(larger(gap, -table.middle - kTableMargin), table.middle);
+        const int32_t offset =
+            kSign * smaller(larger(gap, -table.middle - kTableMargin), table.middle);
+        firsts[row] = middle + offset;
       }
       return for_each_item(dots, [&](Sum& dot, int tile, int item) {
         const Sum* first = firsts[Tiles::own_row_of(item)];
