@@ -32,9 +32,12 @@ class Window:
         reach, count = min(self.neighbours, FAR), min(self.first_tokens, FAR)
         if count == 0:
             return attend_within(torch.stack([places - reach, places + (reach + 1)], -1))
-        later = starts + count
-        near = torch.stack([later.maximum(places - reach), places + (reach + 1)], -1)
-        return _merged(attend_within(near), attend_within(torch.stack([starts, later], -1)))
+        later, left, right = starts + count, places - reach, places + (reach + 1)
+        # Where the two touch they are one range, so a window that hides nothing changes no bit.
+        touches = left <= later
+        near = torch.stack([starts.where(touches, left), right.maximum(later)], -1)
+        first = torch.stack([starts, starts.where(touches, later)], -1)
+        return _merged(attend_within(near), attend_within(first))
 
 
 def sight_in(pairs: Pairs, device: torch.device) -> torch.Tensor:
