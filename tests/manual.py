@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-_ROOT = Path(__file__).parents[1]
+_ROOT = Path(__file__).resolve().parents[1]
 _IMPORTS_A_FRAMEWORK = re.compile(r">>> (import|from) .*(torch|jax|paddle|transformers|compat)")
 
 
