@@ -141,6 +141,7 @@ def test_a_replay_under_another_window_is_refused():
         ({"window": -1}, ValueError, "window is -1, but must be 0 or more"),
         ({"window": 2.5}, TypeError, "window"),
         ({"window": 2, "first_tokens": -4}, ValueError, "first_tokens is -4"),
+        ({"first_tokens": 4}, ValueError, "first_tokens is 4, but must be 0 unless a window"),
     ],
 )
 def test_a_bad_option_is_named(options, error, message):

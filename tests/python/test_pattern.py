@@ -123,6 +123,11 @@ def test_an_additive_mask_is_refused(hiding):
         Pattern.blocks(mask.clip(-(2**30)).astype(np.int32), 2)
 
 
+def test_and_is_refused_as_it_would_drop_a_pattern():
+    with pytest.raises(TypeError, match="truth value, but has none: combine patterns with &"):
+        _ = Pattern.causal(8) and Pattern.window(8, 2, 2)
+
+
 def test_union_and_intersection_broadcast():
     a, b = random_mask((2, 1, 10, 30), 0.5), random_mask((3, 10, 30), 0.5, seed=1)
     assert_pairs(Pattern.from_mask(a) | Pattern.from_mask(b), a | b)

@@ -250,7 +250,7 @@ class Csr(SparseArray):
 
     @property
     def T(self) -> Csr:
-        """The transpose, as a copy in compressed rows. A vector is its own."""
+        """The transpose, as a copy in compressed rows. A vector is unchanged."""
         if self.ndim == 1:
             return self
         turned = self._parts._replace(storage=CSC, shape=self.shape[::-1])

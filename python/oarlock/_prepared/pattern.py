@@ -325,6 +325,13 @@ class Pattern:
     def __invert__(self) -> Pattern:
         return _wrap(self._core.complement())
 
+    def __bool__(self) -> bool:
+        # Or `a and b` would silently be b alone.
+        raise TypeError(
+            "Pattern: it is used as a truth value, but has none: combine patterns with &, | and ~, "
+            "and test for a missing one with `is None`"
+        )
+
     # Or NumPy would take `mask | pattern` element by element.
     __array_ufunc__ = None
 
@@ -371,9 +378,11 @@ class Pattern:
 
 def require_pattern(who: str, name: str, value: Any) -> Pattern:
     if not isinstance(value, Pattern):
+        hint = "Pattern.from_mask makes one from a mask or a sparse matrix"
+        if isinstance(getattr(value, "pattern", None), Pattern):
+            hint = "pass its attribute `pattern`"
         raise TypeError(
-            f"{who}: {name} is of type {type(value).__name__}, but must be a Pattern "
-            "(Pattern.from_mask makes one from a mask or a sparse matrix)"
+            f"{who}: {name} is of type {type(value).__name__}, but must be a Pattern ({hint})"
         )
     return value
 

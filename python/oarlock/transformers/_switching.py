@@ -46,6 +46,8 @@ def use_oarlock(model: Model, *, window: int | None = None, first_tokens: int = 
     who = "use_oarlock"
     require_module(who, model)
     count = _count(who, "first_tokens", first_tokens)
+    if window is None and count > 0:
+        raise ValueError(f"{who}: first_tokens is {count}, but must be 0 unless a window is given")
     chosen = None if window is None else Window(_count(who, "window", window), count)
     layers, of_tokens = find_self_attention(model)
     own_code = find_own_attention(model)

@@ -82,11 +82,11 @@ def _attend(
         options["scale"] = factor * (1 / math.sqrt(max(size, 1)) if scale is None else scale)
         if inner is not None and factor != 0:
             options |= {"scale": options["scale"] * inner, "softcap": abs(factor)}
-        if has_term:
-            pattern = pattern or Pattern.full((queries, keys))
-        if has_term and pattern and heads > 0 and suits_table(trace, pattern):
+        if has_term and pattern is None:
+            pattern = Pattern.full((queries, keys))
+        if has_term and pattern is not None and heads > 0 and suits_table(trace, pattern):
             options |= table_of(trace, pattern, heads)
-        elif has_term and pattern:
+        elif has_term and pattern is not None:
             options["bias"] = bias_of(trace, pattern, batch, heads)
             # The bias takes q's type, and 16 bits are too few for a term such as a position.
             if dtype in _COMPUTES:

@@ -85,7 +85,10 @@ def _form_of_step(node: Node, form_of: Any) -> Form:
         form_of(condition)  # It refuses one that depends on the score.
         forms = {form_of(way)._replace(has_term=True) for way in ways if not _hides(way)}
         if len(forms) != 1:
-            _refuse(f"gives {name} two ways that use the score differently, and neither is -inf")
+            _refuse(
+                f"gives {name} two ways that use the score differently (to hide a pair, replace "
+                "its score with -math.inf, or use a mask_mod)"
+            )
         return _scaled(forms.pop(), 1)
     _refuse(f"applies {name} to the score")
 
