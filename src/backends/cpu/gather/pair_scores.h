@@ -133,7 +133,7 @@ OARLOCK_NOINLINE void score_narrow(const gather::Stretch stretch, const gather::
                                    gather::Rows x, const Terms terms, T factor, T* scores,
                                    gather::Write write) {
   x.heads = 1;
-  if (x.width < 0 || x.width > 2 * kLanes<T>) __builtin_unreachable();
+  x.width = std::min<int64_t>(x.width, int64_t{2} * kLanes<T>);
   for (int64_t first = 0; first < stretch.entries; first += kScoredAtOnce) {
     score_entries<false>(stretch, first, own, x, terms, factor, scores, write);
   }
