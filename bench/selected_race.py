@@ -66,8 +66,9 @@ class Case:
 
     def scores(self, rows: slice, dtype: Any) -> Any:
         q, k, *_ = self.tensors
-        dots = q[:, rows].transpose(0, 1).to(dtype) @ k[0].to(dtype).T
-        scores = (self.weights[:, rows].T[:, None].to(dtype) @ dots.relu_())[:, 0].float()
+        # PyTorch's products are several times slower on strided operands.
+        q, weights = (x[:, rows].transpose(0, 1).to(dtype).contiguous() for x in (q, self.weights))
+        scores = (weights[:, None] @ (q @ k[0].to(dtype).T).relu_())[:, 0].float()
         is_later = self.places[rows] < self.places.new_tensor(range(k.shape[1]))
         return scores.masked_fill_(is_later, float("-inf"))
 
