@@ -212,13 +212,13 @@ class ChunkAdjuster {
       for (int row = 0; row < kRowsPerLane; ++row) {
         const int32_t gap =
             positions.first + columns.first + Tiles::line_of(0) - rows_[row].position;
-        const int32_t offset =
-            kSign * smaller(larger(gap, -table.middle - kTableMargin), table.middle);
-        firsts[row] = middle + offset;
+        firsts[row] =
+            middle + kSign * smaller(larger(gap, -table.middle - kTableMargin), table.middle);
       }
       return for_each_item(dots, [&](Sum& dot, int tile, int item) {
         const Sum* first = firsts[Tiles::own_row_of(item)];
-        dot = multiply_add(dot, factor, first[kSign * step_to(tile, item)]);
+        const int step = kSign * step_to(tile, item);
+        dot = multiply_add(dot, factor, first[step]);
       });
     }
     OARLOCK_UNROLL
